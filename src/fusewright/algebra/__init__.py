@@ -1,0 +1,1 @@
+"""Symbolic sizes and the affine maps between index spaces."""

@@ -1,0 +1,380 @@
+"""LLVM IR as text: the CPU's `Builder`, with the memory access and control flow that whole functions need.
+
+Code comes out in SSA form with explicit vectors, so it goes to instruction selection with no LLVM pass before it.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fusewright.cpu.target import Target
+from fusewright.kernel.builder import BOOL, Builder, Primitive, State, Value, select
+
+POINTER: np.dtype[Any] = np.dtype(object)
+INT: np.dtype[Any] = np.dtype(np.int64)
+
+# Each primitive's spelling for floats, signed integers and unsigned integers.
+_INSTRUCTIONS = {
+    "add": ("fadd", "add", "add"),
+    "subtract": ("fsub", "sub", "sub"),
+    "multiply": ("fmul", "mul", "mul"),
+    "divide": ("fdiv", "sdiv", "udiv"),
+    "remainder": ("frem", "srem", "urem"),
+    "negate": ("fneg", "", ""),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shift_left": ("", "shl", "shl"),
+    "shift_right": ("", "ashr", "lshr"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+_INTRINSICS = {"abs": "fabs", "rint": "roundeven", "count_ones": "ctpop"}
+
+
+def type_text(dtype: np.dtype[Any], lanes: int = 1) -> str:
+    """float16 travels as its bits, because not every processor converts it."""
+    element = {"O": "ptr", "?": "i1", "f": "float", "d": "double"}.get(dtype.char) or f"i{8 * dtype.itemsize}"
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def typed(value: Value) -> str:
+    return f"{type_text(value.dtype, value.lanes)} {value.text}"
+
+
+def _number_text(number: float, dtype: np.dtype[Any]) -> str:
+    if dtype == POINTER:
+        return "null"
+    if dtype == BOOL:
+        return "true" if number else "false"
+    if dtype.kind != "f":
+        half_range = 1 << (8 * dtype.itemsize - 1)
+        return str((int(number) + half_range) % (2 * half_range) - half_range)
+    if dtype.itemsize < 8:
+        with np.errstate(over="ignore"):
+            rounded = dtype.type(number)
+        if dtype.itemsize == 2:
+            return str(rounded.view(np.int16))
+        number = float(rounded)
+    return "0x" + struct.pack(">d", number).hex()
+
+
+class Module:
+    """Functions, with the declarations and tables that they use."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.declarations: dict[str, str] = {}
+        self.definitions: list[str] = []
+        self._tables: dict[bytes, str] = {}
+
+    def table(self, contents: bytes) -> str:
+        if contents not in self._tables:
+            name = self._tables[contents] = f"@table{len(self._tables)}"
+            escaped = "\\" + contents.hex("\\")
+            self.declarations[name] = f'{name} = private constant [{len(contents)} x i8] c"{escaped}", align 64'
+        return self._tables[contents]
+
+    @contextmanager
+    def function(
+        self, name: str, parameters: Sequence[np.dtype[Any]], result: np.dtype[Any] | None = None
+    ) -> Iterator[Function]:
+        function = Function(self, parameters, result)
+        yield function
+        self.definitions.append(function.text(name))
+
+    def text(self) -> str:
+        return "\n".join([*self.declarations.values(), *self.definitions, ""])
+
+
+class Function(Builder):
+    """One LLVM function under construction."""
+
+    def __init__(self, module: Module, parameters: Sequence[np.dtype[Any]], result: np.dtype[Any] | None) -> None:
+        self.module, self.has_fma = module, module.target.has_fma
+        self.parameters = tuple(Value(self, dtype, f"%p{index}") for index, dtype in enumerate(parameters))
+        self._result = result
+        self._stack: list[str] = []
+        self._lines: list[str] = []
+        self._block = "entry"
+        self._names = 0
+
+    def text(self, name: str) -> str:
+        result, ending = ("void", "ret void") if self._result is None else (type_text(self._result), "unreachable")
+        header = f"define {result} @{name}({', '.join(map(typed, self.parameters))}) nounwind {{"
+        return "\n".join([header, "entry:", *self._stack, *self._lines, ending, "}"])
+
+    # Instructions
+
+    def statement(self, text: str) -> None:
+        self._lines.append(text)
+
+    def emit(self, dtype: np.dtype[Any], lanes: int, text: str) -> Value:
+        name = "%" + self._fresh("v")
+        self._lines.append(f"{name} = {text}")
+        return Value(self, dtype, name, lanes)
+
+    def constant(self, number: float, dtype: DTypeLike = INT) -> Value:
+        dtype = np.dtype(dtype)
+        return Value(self, dtype, _number_text(number, dtype), number=number)
+
+    def primitive(self, name: Primitive, dtype: np.dtype[Any], *operands: Value) -> Value:
+        lanes = max(operand.lanes for operand in operands)
+        operands = tuple(self.spread(operand, lanes) for operand in operands)
+        first = operands[0]
+        if name in _INSTRUCTIONS:
+            assert first.dtype == operands[-1].dtype, f"{name} of {first.dtype} and {operands[-1].dtype}"
+            instruction = _INSTRUCTIONS[name][0 if first.is_float else 1 if first.is_signed else 2]
+            rest = "".join(f", {operand.text}" for operand in operands[1:])
+            return self.emit(dtype, lanes, f"{instruction} {typed(first)}{rest}")
+        if name == "select":
+            return self.emit(dtype, lanes, f"select {', '.join(map(typed, operands))}")
+        if name == "cast":
+            return self._convert(first, dtype)
+        if name == "bitcast":
+            return self._reinterpret(first, dtype)
+        if name == "abs" and not first.is_float:
+            return select(first < 0, -first, first)
+        return self.call(f"llvm.{_INTRINSICS.get(name, name)}.{self.suffix(first)}", dtype, *operands, lanes=lanes)
+
+    def _reinterpret(self, value: Value, dtype: np.dtype[Any]) -> Value:
+        target = type_text(dtype, value.lanes)
+        if target == type_text(value.dtype, value.lanes):
+            return Value(self, dtype, value.text, value.lanes)
+        instruction = "inttoptr" if dtype == POINTER else "ptrtoint" if value.dtype == POINTER else "bitcast"
+        return self.emit(dtype, value.lanes, f"{instruction} {typed(value)} to {target}")
+
+    def _convert(self, value: Value, dtype: np.dtype[Any]) -> Value:
+        widens = dtype.itemsize > value.dtype.itemsize or value.is_bool
+        if value.is_float and dtype.kind == "f":
+            instruction = "fpext" if widens else "fptrunc"
+        elif value.is_float:
+            instruction = "fptosi" if dtype.kind == "i" else "fptoui"
+        elif dtype.kind == "f":
+            instruction = "sitofp" if value.is_signed else "uitofp"
+        elif widens:
+            instruction = "sext" if value.is_signed else "zext"
+        elif dtype.itemsize == value.dtype.itemsize:
+            return self._reinterpret(value, dtype)
+        else:
+            instruction = "trunc"
+        result = self.emit(dtype, value.lanes, f"{instruction} {typed(value)} to {type_text(dtype, value.lanes)}")
+        if instruction.startswith("fpto"):  # out of range it is poison, which would spread to all that it touches
+            return self.emit(dtype, value.lanes, f"freeze {typed(result)}")
+        return result
+
+    @staticmethod
+    def suffix(value: Value) -> str:
+        """The value's type as the names of intrinsics spell it."""
+        element = "i1" if value.is_bool else f"{'f' if value.dtype.char in 'fd' else 'i'}{value.bits}"
+        return element if value.lanes == 1 else f"v{value.lanes}{element}"
+
+    # Calls
+
+    def call(self, callee: str | Value, result: np.dtype[Any], *arguments: Value, lanes: int = 1) -> Value:
+        """Call a symbol, which is declared on first use, or a function pointer."""
+        return self.emit(result, lanes, self._call_text(callee, type_text(result, lanes), arguments))
+
+    def call_void(self, callee: str | Value, *arguments: Value) -> None:
+        self.statement(self._call_text(callee, "void", arguments))
+
+    def _call_text(self, callee: str | Value, result: str, arguments: Sequence[Value]) -> str:
+        if isinstance(callee, str):
+            types = ", ".join(type_text(argument.dtype, argument.lanes) for argument in arguments)
+            self.module.declarations[callee] = f"declare {result} @{callee}({types})"
+        name = f"@{callee}" if isinstance(callee, str) else callee.text
+        return f"call {result} {name}({', '.join(map(typed, arguments))})"
+
+    def call_library(self, name: str, *operands: Value) -> Value:
+        dtype, lanes = operands[0].dtype, max(operand.lanes for operand in operands)
+        symbol = name + "f" * (dtype.itemsize == 4)
+        if lanes == 1:
+            return self.call(symbol, dtype, *operands)
+        slots = [self.spill(self.spread(operand, lanes)) for operand in operands]
+        with self.each(lanes) as lane:
+            places = [self.advance(slot, lane, dtype) for slot in slots]
+            self.store(places[0], self.call(symbol, dtype, *(self.load(place, dtype) for place in places)))
+        return self.load(slots[0], dtype, lanes)
+
+    # Lanes
+
+    def spread(self, value: Value, lanes: int) -> Value:
+        """A one-lane value repeated in every lane."""
+        if value.lanes == lanes:
+            return value
+        assert value.lanes == 1
+        if value.number is not None:
+            return Value(self, value.dtype, f"splat ({typed(value)})", lanes, value.number)
+        return self.shuffle(self.insert(self.undefined(value.dtype, lanes), value, 0), [0] * lanes)
+
+    def undefined(self, dtype: np.dtype[Any], lanes: int) -> Value:
+        return Value(self, dtype, "poison", lanes)
+
+    def lane_numbers(self, lanes: int, dtype: np.dtype[Any] = INT) -> Value:
+        return Value(self, dtype, f"<{', '.join(f'{type_text(dtype)} {lane}' for lane in range(lanes))}>", lanes)
+
+    def insert(self, vector: Value, element: Value, lane: int) -> Value:
+        return self.emit(vector.dtype, vector.lanes, f"insertelement {typed(vector)}, {typed(element)}, i32 {lane}")
+
+    def extract(self, vector: Value, lane: int) -> Value:
+        if vector.lanes == 1:
+            return vector
+        return self.emit(vector.dtype, 1, f"extractelement {typed(vector)}, i32 {lane}")
+
+    def assemble(self, elements: Sequence[Value]) -> Value:
+        if len(elements) == 1:
+            return elements[0]
+        vector = self.undefined(elements[0].dtype, len(elements))
+        for lane, element in enumerate(elements):
+            vector = self.insert(vector, element, lane)
+        return vector
+
+    def shuffle(self, vector: Value, lanes: Sequence[int], second: Value | None = None) -> Value:
+        """The given lanes of `vector` followed by `second`."""
+        if len(lanes) == 1 and second is None:
+            return self.extract(vector, lanes[0])
+        second = self.undefined(vector.dtype, vector.lanes) if second is None else second
+        mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
+        return self.emit(vector.dtype, len(lanes), f"shufflevector {typed(vector)}, {typed(second)}, {mask}")
+
+    def any_lane(self, mask: Value) -> Value:
+        return mask if mask.lanes == 1 else self.call(f"llvm.vector.reduce.or.{self.suffix(mask)}", BOOL, mask)
+
+    # Memory
+
+    def advance(self, address: Value, count: Value | int, dtype: np.dtype[Any] = INT) -> Value:
+        """The address `count` elements further on."""
+        count = self.constant(count) if isinstance(count, int) else count
+        return self.emit(POINTER, 1, f"getelementptr {type_text(dtype)}, {typed(address)}, {typed(count)}")
+
+    def load(self, address: Value, dtype: np.dtype[Any] = INT, lanes: int = 1) -> Value:
+        return self.emit(dtype, lanes, f"load {type_text(dtype, lanes)}, {typed(address)}, align 1")
+
+    def store(self, address: Value, value: Value) -> None:
+        self.statement(f"store {typed(value)}, {typed(address)}, align 1")
+
+    def copy_bytes(self, destination: Value, source: Value, count: Value) -> None:
+        self.call("memcpy", POINTER, destination, source, count)
+
+    def stack_slot(self, byte_count: int) -> Value:
+        name = "%" + self._fresh("slot")
+        self._stack.append(f"{name} = alloca [{byte_count} x i8], align 16")
+        return Value(self, POINTER, name)
+
+    def spill(self, value: Value) -> Value:
+        """The address of a copy of `value` on the stack."""
+        slot = self.stack_slot(value.dtype.itemsize * value.lanes)
+        self.store(slot, value)
+        return slot
+
+    def lookup(self, table: np.ndarray[Any, Any], index: Value) -> Value:
+        base = Value(self, POINTER, self.module.table(table.tobytes()))
+        places = (self.advance(base, self.extract(index, lane).cast(INT), table.dtype) for lane in range(index.lanes))
+        return self.assemble([self.load(place, table.dtype) for place in places])
+
+    # Control flow
+
+    def _fresh(self, stem: str) -> str:
+        self._names += 1
+        return f"{stem}{self._names}"
+
+    def _begin(self, block: str) -> None:
+        self._lines.append(f"{block}:")
+        self._block = block
+
+    def _jump(self, block: str) -> str:
+        """End the current block with a jump, and return its name."""
+        self.statement(f"br label %{block}")
+        return self._block
+
+    def leave(self, value: Value | None = None) -> None:
+        """Return from the function."""
+        self.statement("ret void" if value is None else f"ret {typed(value)}")
+        self._begin(self._fresh("unreached"))
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        then, after = self._fresh("then"), self._fresh("after")
+        self.statement(f"br {typed(condition)}, label %{then}, label %{after}")
+        self._begin(then)
+        yield
+        self._jump(after)
+        self._begin(after)
+
+    def branch(self, condition: Value, taken: Callable[[], State], otherwise: State, *, rare: bool = False) -> State:
+        """`taken() if condition else otherwise`; the two agree in dtypes and lanes."""
+        origin, then, after = self._block, self._fresh("then"), self._fresh("after")
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rare else ""
+        self.statement(f"br {typed(condition)}, label %{then}, label %{after}{weights}")
+        self._begin(then)
+        results = [self.spread(new, old.lanes) for new, old in zip(taken(), otherwise, strict=True)]
+        end = self._jump(after)
+        self._begin(after)
+        return tuple(
+            self.emit(old.dtype, old.lanes, _phi_text(old, origin, new, end))
+            for old, new in zip(otherwise, results, strict=True)
+        )
+
+    def loop(self, goes_on: Callable[[State], Value], step: Callable[[State], State], state: State) -> State:
+        """`while goes_on(state): state = step(state)`."""
+        head, body, after = self._fresh("head"), self._fresh("body"), self._fresh("after")
+        origin = self._jump(head)
+        self._begin(head)
+        first_phi = len(self._lines)
+        current = tuple(self.emit(value.dtype, value.lanes, "") for value in state)  # completed below
+        self.statement(f"br {typed(goes_on(current))}, label %{body}, label %{after}")
+        self._begin(body)
+        following = [self.spread(new, old.lanes) for new, old in zip(step(current), state, strict=True)]
+        end = self._jump(head)
+        for line, (old, new) in enumerate(zip(state, following, strict=True), first_phi):
+            self._lines[line] += _phi_text(old, origin, new, end)
+        self._begin(after)
+        return current
+
+    def count(
+        self, start: Value, stop: Value, stride: int, step: Callable[[Value, State], State], state: State = ()
+    ) -> State:
+        """`for index in range(start, stop, stride): state = step(index, state)`."""
+
+        def advance(carried: State) -> State:
+            following = step(carried[0], carried[1:])
+            return self.emit(INT, 1, f"add nsw {typed(carried[0])}, {stride}"), *following
+
+        return self.loop(lambda carried: carried[0] < stop, advance, (start, *state))[1:]
+
+    @contextmanager
+    def each(self, stop: Value | int) -> Iterator[Value]:
+        """`for index in range(stop)`, for a body that carries nothing from one turn to the next."""
+        head, body, after = self._fresh("head"), self._fresh("body"), self._fresh("after")
+        origin = self._jump(head)
+        self._begin(head)
+        phi, index = len(self._lines), self.emit(INT, 1, "")
+        self.statement(f"br {typed(index < stop)}, label %{body}, label %{after}")
+        self._begin(body)
+        yield index
+        following = index + 1
+        self._lines[phi] += _phi_text(self.constant(0), origin, following, self._jump(head))
+        self._begin(after)
+
+    def rarely(self, needed: Value, repair: Callable[[], State], otherwise: State) -> State:
+        lanes = max(value.lanes for value in (needed, *otherwise))
+        otherwise = tuple(self.spread(value, lanes) for value in otherwise)
+        return self.branch(self.any_lane(needed), repair, otherwise, rare=True)
+
+    def repeat(self, unfinished: Callable[[State], Value], step: Callable[[State], State], state: State) -> State:
+        lanes = max(value.lanes for value in state)
+        state = tuple(self.spread(value, lanes) for value in state)
+        return self.loop(lambda current: self.any_lane(unfinished(current)), step, state)
+
+
+def _phi_text(first: Value, first_block: str, second: Value, second_block: str) -> str:
+    edges = f"[{first.text}, %{first_block}], [{second.text}, %{second_block}]"
+    return f"phi {type_text(first.dtype, first.lanes)} {edges}"

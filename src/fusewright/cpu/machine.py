@@ -1,0 +1,66 @@
+"""From LLVM text to object code, and from object code to addresses that can be called."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from fusewright.cpu.target import Target
+
+_library_numbers = itertools.count()
+_first_use = threading.Lock()
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+@functools.cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def _parse(text: str, target: Target) -> Any:
+    # A context of its own is freed with the module; the global one would keep every constant for good.
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = target.triple, str(_machine(target).target_data)
+    module.verify()
+    return module
+
+
+def object_code(text: str, target: Target) -> bytes:
+    """Relocatable machine code that names what it imports and holds no address."""
+    return bytes(_machine(target).emit_object(_parse(text, target)))
+
+
+def assembly(text: str, target: Target) -> str:
+    return str(_machine(target).emit_assembly(_parse(text, target)))
+
+
+class Library:
+    """Object code linked into this process. It is unloaded when this object is dropped."""
+
+    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in (imports or {}).items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        with _first_use:
+            linker = _linker()
+        self._tracker = builder.link(linker, f"fusewright{next(_library_numbers)}")
+
+    def address(self, name: str) -> int:
+        return int(self._tracker[name])

@@ -1,0 +1,57 @@
+"""The table of processors that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    """What code generation needs to know of a processor.
+
+    `vector_bits` may exceed what `features` provide: LLVM then splits each vector.
+    """
+
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    vector_bits: int
+    vector_registers: int
+    has_fma: bool
+    narrowest_masked_access: int | None
+    """The smallest element, in bytes, that can be loaded and stored under a mask, if any can."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+
+SSE = Target("SSE", _X86, "x86-64-v2", "", 128, 16, has_fma=False, narrowest_masked_access=None)
+AVX2 = Target("AVX2", _X86, "x86-64-v3", "", 256, 16, has_fma=True, narrowest_masked_access=4)
+AVX512 = Target("AVX-512", _X86, "x86-64-v4", "", 512, 32, has_fma=True, narrowest_masked_access=1)
+NEON = Target("NEON", _ARM, "generic", "+neon", 128, 32, has_fma=True, narrowest_masked_access=None)
+
+
+@functools.cache
+def host() -> Target:
+    """The widest row of the table that this machine runs, tuned for its own processor."""
+    triple = llvm.get_process_triple()
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot list them on every system; the processor's name implies them
+        features = llvm.FeatureMap()
+    if not triple.startswith("x86_64"):
+        family = NEON
+    elif all(features.get(name) for name in ("avx512f", "avx512bw", "avx512dq", "avx512vl")):
+        family = AVX512
+    elif features.get("avx2") and features.get("fma"):
+        family = AVX2
+    else:
+        family = SSE
+    return replace(family, triple=triple, cpu=llvm.get_host_cpu_name(), features=features.flatten())

@@ -1,0 +1,1 @@
+"""The graph: types, ops, nodes, and the printer, verifier and interpreter that read them."""

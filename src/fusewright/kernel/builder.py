@@ -1,0 +1,238 @@
+"""Machine arithmetic, written once and emitted by any back end.
+
+An op's scalar body is an ordinary Python function over `Value`s. Running it makes the back end's
+`Builder` emit one instruction per operator, so the same body serves one lane or sixty-four.
+Nothing here promotes: operands share a dtype, and a Python number takes that of the other operand.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+Operand: TypeAlias = "Value | float"
+State: TypeAlias = "tuple[Value, ...]"
+
+Primitive: TypeAlias = Literal[
+    "add", "subtract", "multiply", "divide", "remainder", "negate", "and", "or", "xor", "shift_left", "shift_right",
+    "equal", "not_equal", "less", "less_equal", "select", "cast", "bitcast",
+    "abs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma", "count_ones",
+]  # fmt: skip
+
+BOOL: np.dtype[Any] = np.dtype(np.bool_)
+
+
+class Builder(ABC):
+    """What a back end provides for scalar bodies to run on."""
+
+    has_fma: bool
+    """Whether the target multiplies and adds with a single rounding."""
+
+    @abstractmethod
+    def constant(self, number: float, dtype: DTypeLike) -> Value:
+        """`number` rounded to a float dtype, or wrapped to an integer one."""
+
+    @abstractmethod
+    def primitive(self, name: Primitive, dtype: np.dtype[Any], *operands: Value) -> Value:
+        """Emit one instruction whose result has `dtype`."""
+
+    @abstractmethod
+    def lookup(self, table: np.ndarray[Any, Any], index: Value) -> Value:
+        """`table[index]` for a constant table. Every lane's index must be in range."""
+
+    @abstractmethod
+    def call_library(self, name: str, *operands: Value) -> Value:
+        """Apply a function of the C math library, by its double-precision name, to each lane. This is slow."""
+
+    @abstractmethod
+    def rarely(self, needed: Value, repair: Callable[[], State], otherwise: State) -> State:
+        """`repair()` if `needed` holds in any lane, else `otherwise`. The repair runs on all lanes."""
+
+    @abstractmethod
+    def repeat(self, unfinished: Callable[[State], Value], step: Callable[[State], State], state: State) -> State:
+        """Apply `step` while any lane is `unfinished`. Finished lanes take the step too."""
+
+
+class Value:
+    """A number in a register, in one lane or in several."""
+
+    __slots__ = ("builder", "dtype", "lanes", "number", "text")
+
+    def __init__(
+        self, builder: Builder, dtype: np.dtype[Any], text: str, lanes: int = 1, number: float | None = None
+    ) -> None:
+        self.builder, self.dtype, self.text, self.lanes = builder, dtype, text, lanes
+        self.number = number  # set for constants
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def is_signed(self) -> bool:
+        return self.dtype.kind == "i"
+
+    @property
+    def is_bool(self) -> bool:
+        return self.dtype.kind == "b"
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.dtype.itemsize
+
+    def like(self, operand: Operand) -> Value:
+        """`operand` as a value of this dtype."""
+        return operand if isinstance(operand, Value) else self.builder.constant(operand, self.dtype)
+
+    def cast(self, dtype: DTypeLike) -> Value:
+        """Convert as C does. A float out of an integer's range gives some value, never a trap."""
+        target = np.dtype(dtype)
+        if target == self.dtype:
+            return self
+        return self != 0 if target == BOOL else self.builder.primitive("cast", target, self)
+
+    def bitcast(self, dtype: DTypeLike) -> Value:
+        """The same bits read as another dtype of the same width."""
+        return self.builder.primitive("bitcast", np.dtype(dtype), self)
+
+    def as_signed(self) -> Value:
+        return self.bitcast(f"i{self.dtype.itemsize}")
+
+    def as_unsigned(self) -> Value:
+        return self.bitcast(f"u{self.dtype.itemsize}")
+
+    def apply(self, name: Primitive, *others: Operand) -> Value:
+        return self.builder.primitive(name, self.dtype, self, *map(self.like, others))
+
+    def _compare(self, name: Primitive, other: Operand) -> Value:
+        return self.builder.primitive(name, BOOL, self, self.like(other))
+
+    def __add__(self, other: Operand) -> Value:
+        return self.apply("add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.apply("subtract", other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Value:
+        return self.apply("multiply", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        """On integers this is C's division: it truncates, and traps on zero and on overflow."""
+        return self.apply("divide", other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self.like(other) / self
+
+    def __mod__(self, other: Operand) -> Value:
+        """C's integer remainder, with the traps of its division."""
+        return self.apply("remainder", other)
+
+    def __and__(self, other: Operand) -> Value:
+        return self.apply("and", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.apply("or", other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return self.apply("xor", other)
+
+    def __lshift__(self, count: Operand) -> Value:
+        """The count must be less than the width."""
+        return self.apply("shift_left", count)
+
+    def __rshift__(self, count: Operand) -> Value:
+        """Arithmetic on signed dtypes, logical on unsigned ones. The count must be less than the width."""
+        return self.apply("shift_right", count)
+
+    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
+
+    def __neg__(self) -> Value:
+        return self.apply("negate") if self.is_float else 0 - self
+
+    def __abs__(self) -> Value:
+        return self.apply("abs") if self.dtype.kind in "fi" else self
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
+        return self._compare("equal", other)
+
+    def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
+        return self._compare("not_equal", other)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self._compare("less", other)
+
+    def __le__(self, other: Operand) -> Value:
+        return self._compare("less_equal", other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.like(other) < self
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.like(other) <= self
+
+    def __bool__(self) -> bool:
+        raise TypeError("a kernel value is not known while its code is generated; use select()")
+
+
+def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    """Choose lane by lane. At least one choice must be a `Value`, to give the dtype."""
+    typed = if_true if isinstance(if_true, Value) else if_false
+    assert isinstance(typed, Value)
+    return typed.builder.primitive("select", typed.dtype, condition, typed.like(if_true), typed.like(if_false))
+
+
+def select_each(condition: Value, if_true: Sequence[Value], if_false: Sequence[Value]) -> State:
+    return tuple(select(condition, a, b) for a, b in zip(if_true, if_false, strict=True))
+
+
+def lesser(a: Operand, b: Value) -> Value:
+    """`a if a < b else b`: one instruction, which gives `b` when either is NaN."""
+    return select(b.like(a) < b, a, b)
+
+
+def greater(a: Operand, b: Value) -> Value:
+    """`a if a > b else b`: one instruction, which gives `b` when either is NaN."""
+    return select(b.like(a) > b, a, b)
+
+
+def is_nan(x: Value) -> Value:
+    return x != x
+
+
+def is_finite(x: Value) -> Value:
+    return abs(x) < np.inf
+
+
+def sqrt(x: Value) -> Value:
+    return x.apply("sqrt")
+
+
+def floor(x: Value) -> Value:
+    return x.apply("floor")
+
+
+def trunc(x: Value) -> Value:
+    return x.apply("trunc")
+
+
+def rint(x: Value) -> Value:
+    return x.apply("rint")
+
+
+def copysign(magnitude: Operand, sign: Value) -> Value:
+    return sign.like(magnitude).apply("copysign", sign)
+
+
+def mul_add(a: Value, b: Operand, c: Operand) -> Value:
+    """`a * b + c`, rounded once where the builder `has_fma` and twice elsewhere."""
+    return a.apply("fma", b, c) if a.builder.has_fma else a * b + c
