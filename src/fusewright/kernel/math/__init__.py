@@ -1,0 +1,24 @@
+"""Elementary functions of float32 and float64 values, inlined into the kernels that use them.
+
+Over its whole range, subnormals included, a function is within 4 ULP of the true value in float32 and 2 ULP in
+float64, with or without fused multiply-add. Zeros, infinities and NaN behave as in NumPy. No lane's result depends
+on another lane.
+
+Only huge quotients of `fmod` and huge arguments of `sin`, `cos` and `tan` go to the C library, and they have its
+accuracy. glibc's exceeds the bound on a few float64 arguments that lie extremely near a multiple of pi/2.
+"""
+
+from fusewright.kernel.math.error_function import erf, erfc
+from fusewright.kernel.math.exponential import exp, exp2, expm1
+from fusewright.kernel.math.hyperbolic import arccosh, arcsinh, arctanh, cosh, sinh, tanh
+from fusewright.kernel.math.inverse_trigonometric import arccos, arcsin, arctan, arctan2
+from fusewright.kernel.math.logarithm import log, log1p, log2, log10, logaddexp, logaddexp2
+from fusewright.kernel.math.powers import cbrt, hypot, power
+from fusewright.kernel.math.remainder import fmod
+from fusewright.kernel.math.trigonometric import cos, sin, tan
+
+__all__ = [
+    "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "cos", "cosh", "erf", "erfc",
+    "exp", "exp2", "expm1", "fmod", "hypot", "log", "log1p", "log2", "log10", "logaddexp", "logaddexp2", "power",
+    "sin", "sinh", "tan", "tanh",
+]  # fmt: skip

@@ -1,0 +1,74 @@
+"""Nearly twice a float's precision, for the few steps whose rounding would show in a result."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fusewright.kernel.builder import Operand, Value, mul_add, select, sqrt
+from fusewright.kernel.math.floats import upper_half
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The sum `high + low`, where `low` is far smaller. Arithmetic that makes `high` infinite makes `low` NaN."""
+
+    high: Value
+    low: Value
+
+    def rounded(self) -> Value:
+        return self.high + self.low
+
+    def plus_smaller(self, other: Pair) -> Pair:
+        """The sum, under the condition of `ordered_sum`."""
+        total = ordered_sum(self.high, other.high)
+        return Pair(total.high, total.low + (self.low + other.low))
+
+    def __mul__(self, other: Pair | Value) -> Pair:
+        if isinstance(other, Value):
+            product = exact_product(self.high, other)
+            return Pair(product.high, mul_add(self.low, other, product.low))
+        product = self * other.high
+        return Pair(product.high, mul_add(self.high, other.low, product.low))
+
+    def __truediv__(self, other: Pair) -> Pair:
+        quotient = self.high / other.high
+        remainder = mul_add(-quotient, other.low, _residual(self.high, quotient, other.high) + self.low)
+        return Pair(quotient, remainder / other.high)
+
+    def sqrt(self) -> Pair:
+        root = sqrt(self.high)
+        correction = (_residual(self.high, root, root) + self.low) / (root + root)
+        return Pair(root, select(root == 0, 0, correction))
+
+
+def select_pair(condition: Value, if_true: Pair, if_false: Pair) -> Pair:
+    return Pair(select(condition, if_true.high, if_false.high), select(condition, if_true.low, if_false.low))
+
+
+def ordered_sum(larger: Operand, smaller: Value) -> Pair:
+    """The exact sum, provided that `larger` is a multiple of the ULP of `smaller`, as 0 and all larger floats are."""
+    total = smaller + larger
+    return Pair(total, (larger - total) + smaller)
+
+
+def exact_sum(a: Value, b: Operand) -> Pair:
+    total = a + b
+    share_of_b = total - a
+    return Pair(total, (a - (total - share_of_b)) + (b - share_of_b))
+
+
+def exact_product(a: Value, b: Value) -> Pair:
+    product = a * b
+    if a.builder.has_fma:
+        return Pair(product, mul_add(a, b, -product))
+    a_high, b_high = upper_half(a), upper_half(b)
+    a_low, b_low = a - a_high, b - b_high
+    return Pair(product, (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low)
+
+
+def _residual(target: Value, a: Value, b: Value) -> Value:
+    """`target - a * b`, for a product so near the target that rounding it would lose the difference."""
+    if a.builder.has_fma:
+        return mul_add(-a, b, target)
+    product = exact_product(a, b)
+    return (target - product.high) - product.low

@@ -1,0 +1,92 @@
+"""Powers and roots."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fusewright.kernel.builder import State, Value, copysign, is_finite, is_nan, mul_add, select, sqrt, trunc
+from fusewright.kernel.math import coefficients
+from fusewright.kernel.math.exponential import exp2_normal, exp_extended, saturating_exponent
+from fusewright.kernel.math.floats import (
+    LOG_2,
+    bias,
+    clamp,
+    decompose,
+    decompose_normal,
+    mantissa_bits,
+    nearest_whole,
+    power_of_two,
+    scale,
+)
+from fusewright.kernel.math.logarithm import log_extended
+from fusewright.kernel.math.pairs import Pair
+from fusewright.kernel.math.polynomials import horner, polynomial
+
+_CBRT_2, _CBRT_HALF = 1.2599210498948732, 0.7937005259840998
+
+
+def power(x: Value, y: Value) -> Value:
+    """`x**y` with the special values of C's pow."""
+    size = abs(x)
+    magnitude = _widened_power(size, y) if x.bits == 32 else _extended_power(size, y)
+
+    def repair() -> State:
+        at_limit = select((size == 0) ^ (y < 0), 0, x.like(math.inf))
+        result = select((size == 0) | (size == math.inf), at_limit, select(size == 1, 1, magnitude))
+        whole = trunc(y) == y
+        odd = whole & (trunc(y * 0.5) != y * 0.5)
+        result = select(odd, copysign(result, x), result)
+        undefined = is_nan(x) | is_nan(y) | ((x < 0) & is_finite(x) & ~whole)
+        return (select((x == 1) | (y == 0), 1, select(undefined, math.nan, result)),)
+
+    ordinary = (x > 0) & (x + abs(y) < math.inf)
+    return x.builder.rarely(~ordinary, repair, (magnitude,))[0]
+
+
+def cbrt(x: Value) -> Value:
+    m, e = decompose(abs(x))
+    third, biased_third = nearest_whole(e, 1 / 3, offset=bias(x))
+    leftover, biased_leftover = nearest_whole(mul_add(third, -3, e), offset=bias(x))
+    leftover_root = select(leftover > 0, _CBRT_2, select(leftover < 0, _CBRT_HALF, x.like(1)))
+    # A guess with a third of the precision has an exact cube, so what it misses is known exactly.
+    steps = 2.0 ** ((mantissa_bits(x) + 1) // 3 - 1)
+    guess = nearest_whole(polynomial(m, coefficients.CBRT) * leftover_root, steps)[0] * (1 / steps)
+    cube = guess * guess * guess
+    miss = mul_add(m, power_of_two(biased_leftover), -cube) / cube
+    root = mul_add(guess * miss, horner(miss, (1 / 3, -1 / 9, 5 / 81)), guess)  # the series of cbrt(1 + miss)
+    return select(is_finite(e), copysign(root * power_of_two(biased_third), x), x)
+
+
+def hypot(x: Value, y: Value) -> Value:
+    x, y = abs(x), abs(y)
+    # Scaling by a power of two keeps the squares from overflow and underflow.
+    threshold = 2.0 ** (bias(x) * 7 // 20)
+    large, small = x + y > threshold, x + y < 1 / threshold
+
+    def factor(if_large: float) -> Value:
+        return select(large, if_large, select(small, 1 / if_large, x.like(1)))
+
+    inward = factor(threshold**-2)
+    a, b = x * inward, y * inward
+    length = sqrt(mul_add(a, a, b * b)) * factor(threshold**2)
+    return select((x == math.inf) | (y == math.inf), math.inf, length)
+
+
+def _widened_power(x: Value, y: Value) -> Value:
+    """`x**y` for a positive finite float32 `x`. float64 has the extra bits that the logarithm needs."""
+    m, e = decompose_normal(x.cast(np.float64))
+    s = (m - 1) / (m + 1)
+    logarithm = mul_add(s, polynomial(s * s, coefficients.LOG2_WIDENED), e)
+    exponent = clamp(logarithm * y.cast(np.float64), saturating_exponent(x))
+    return exp2_normal(exponent, coefficients.EXP2_WIDENED).cast(x.dtype)
+
+
+def _extended_power(x: Value, y: Value) -> Value:
+    """`x**y` for a positive finite float64 `x`."""
+    exponent = log_extended(x) * y
+    limit = saturating_exponent(x) * LOG_2
+    held = Pair(clamp(exponent.high, limit), select(abs(exponent.high) < limit, exponent.low, 0))
+    factor, twice_biased = exp_extended(held)
+    return scale(factor.high, twice_biased)
