@@ -73,7 +73,7 @@ class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.declarations: dict[str, str] = {}
-        self.definitions: list[str] = []
+        self.definitions: dict[str, str] = {}
         self._tables: dict[bytes, str] = {}
 
     def table(self, contents: bytes) -> str:
@@ -89,10 +89,11 @@ class Module:
     ) -> Iterator[Function]:
         function = Function(self, parameters, result)
         yield function
-        self.definitions.append(function.text(name))
+        self.definitions[name] = function.text(name)
 
     def text(self) -> str:
-        return "\n".join([*self.declarations.values(), *self.definitions, ""])
+        imports = (text for name, text in self.declarations.items() if name not in self.definitions)
+        return "\n".join([*imports, *self.definitions.values(), ""])
 
 
 class Function(Builder):
@@ -102,15 +103,16 @@ class Function(Builder):
         self.module, self.has_fma = module, module.target.has_fma
         self.parameters = tuple(Value(self, dtype, f"%p{index}") for index, dtype in enumerate(parameters))
         self._result = result
-        self._stack: list[str] = []
+        self._prologue: list[str] = []
         self._lines: list[str] = []
         self._block = "entry"
         self._names = 0
+        self._numbered: dict[str, str] = {}  # pure instructions that dominate this point, and their names
 
     def text(self, name: str) -> str:
         result, ending = ("void", "ret void") if self._result is None else (type_text(self._result), "unreachable")
         header = f"define {result} @{name}({', '.join(map(typed, self.parameters))}) nounwind {{"
-        return "\n".join([header, "entry:", *self._stack, *self._lines, ending, "}"])
+        return "\n".join([header, "entry:", *self._prologue, *self._lines, ending, "}"])
 
     # Instructions
 
@@ -121,6 +123,12 @@ class Function(Builder):
         name = "%" + self._fresh("v")
         self._lines.append(f"{name} = {text}")
         return Value(self, dtype, name, lanes)
+
+    def _pure(self, dtype: np.dtype[Any], lanes: int, text: str) -> Value:
+        """Emit an instruction only if its result is not at hand, so that sine and cosine share their reduction."""
+        if text not in self._numbered:
+            self._numbered[text] = self.emit(dtype, lanes, text).text
+        return Value(self, dtype, self._numbered[text], lanes)
 
     def constant(self, number: float, dtype: DTypeLike = INT) -> Value:
         dtype = np.dtype(dtype)
@@ -134,23 +142,24 @@ class Function(Builder):
             assert first.dtype == operands[-1].dtype, f"{name} of {first.dtype} and {operands[-1].dtype}"
             instruction = _INSTRUCTIONS[name][0 if first.is_float else 1 if first.is_signed else 2]
             rest = "".join(f", {operand.text}" for operand in operands[1:])
-            return self.emit(dtype, lanes, f"{instruction} {typed(first)}{rest}")
+            return self._pure(dtype, lanes, f"{instruction} {typed(first)}{rest}")
         if name == "select":
-            return self.emit(dtype, lanes, f"select {', '.join(map(typed, operands))}")
+            return self._pure(dtype, lanes, f"select {', '.join(map(typed, operands))}")
         if name == "cast":
             return self._convert(first, dtype)
         if name == "bitcast":
             return self._reinterpret(first, dtype)
         if name == "abs" and not first.is_float:
             return select(first < 0, -first, first)
-        return self.call(f"llvm.{_INTRINSICS.get(name, name)}.{self.suffix(first)}", dtype, *operands, lanes=lanes)
+        intrinsic = f"llvm.{_INTRINSICS.get(name, name)}.{self.suffix(first)}"
+        return self._pure(dtype, lanes, self._call_text(intrinsic, type_text(dtype, lanes), operands))
 
     def _reinterpret(self, value: Value, dtype: np.dtype[Any]) -> Value:
         target = type_text(dtype, value.lanes)
         if target == type_text(value.dtype, value.lanes):
             return Value(self, dtype, value.text, value.lanes)
         instruction = "inttoptr" if dtype == POINTER else "ptrtoint" if value.dtype == POINTER else "bitcast"
-        return self.emit(dtype, value.lanes, f"{instruction} {typed(value)} to {target}")
+        return self._pure(dtype, value.lanes, f"{instruction} {typed(value)} to {target}")
 
     def _convert(self, value: Value, dtype: np.dtype[Any]) -> Value:
         widens = dtype.itemsize > value.dtype.itemsize or value.is_bool
@@ -166,9 +175,9 @@ class Function(Builder):
             return self._reinterpret(value, dtype)
         else:
             instruction = "trunc"
-        result = self.emit(dtype, value.lanes, f"{instruction} {typed(value)} to {type_text(dtype, value.lanes)}")
+        result = self._pure(dtype, value.lanes, f"{instruction} {typed(value)} to {type_text(dtype, value.lanes)}")
         if instruction.startswith("fpto"):  # out of range it is poison, which would spread to all that it touches
-            return self.emit(dtype, value.lanes, f"freeze {typed(result)}")
+            return self._pure(dtype, value.lanes, f"freeze {typed(result)}")
         return result
 
     @staticmethod
@@ -194,14 +203,24 @@ class Function(Builder):
         return f"call {result} {name}({', '.join(map(typed, arguments))})"
 
     def call_library(self, name: str, *operands: Value) -> Value:
+        return self._call_each_lane(name + "f" * (operands[0].bits == 32), operands)
+
+    def call_outlined(self, body: Callable[..., Value], *operands: Value) -> Value:
+        name = f"{body.__name__}.{operands[0].dtype}"
+        if name not in self.module.definitions:
+            with self.module.function(name, [each.dtype for each in operands], operands[0].dtype) as function:
+                function.leave(body(*function.parameters))
+        return self._call_each_lane(name, operands)
+
+    def _call_each_lane(self, symbol: str, operands: Sequence[Value]) -> Value:
         dtype, lanes = operands[0].dtype, max(operand.lanes for operand in operands)
-        symbol = name + "f" * (dtype.itemsize == 4)
         if lanes == 1:
             return self.call(symbol, dtype, *operands)
         slots = [self.spill(self.spread(operand, lanes)) for operand in operands]
         with self.each(lanes) as lane:
-            places = [self.advance(slot, lane, dtype) for slot in slots]
-            self.store(places[0], self.call(symbol, dtype, *(self.load(place, dtype) for place in places)))
+            places = [self.advance(slot, lane, each.dtype) for slot, each in zip(slots, operands, strict=True)]
+            arguments = (self.load(place, each.dtype) for place, each in zip(places, operands, strict=True))
+            self.store(places[0], self.call(symbol, dtype, *arguments))
         return self.load(slots[0], dtype, lanes)
 
     # Lanes
@@ -222,12 +241,12 @@ class Function(Builder):
         return Value(self, dtype, f"<{', '.join(f'{type_text(dtype)} {lane}' for lane in range(lanes))}>", lanes)
 
     def insert(self, vector: Value, element: Value, lane: int) -> Value:
-        return self.emit(vector.dtype, vector.lanes, f"insertelement {typed(vector)}, {typed(element)}, i32 {lane}")
+        return self._pure(vector.dtype, vector.lanes, f"insertelement {typed(vector)}, {typed(element)}, i32 {lane}")
 
     def extract(self, vector: Value, lane: int) -> Value:
         if vector.lanes == 1:
             return vector
-        return self.emit(vector.dtype, 1, f"extractelement {typed(vector)}, i32 {lane}")
+        return self._pure(vector.dtype, 1, f"extractelement {typed(vector)}, i32 {lane}")
 
     def assemble(self, elements: Sequence[Value]) -> Value:
         if len(elements) == 1:
@@ -243,7 +262,7 @@ class Function(Builder):
             return self.extract(vector, lanes[0])
         second = self.undefined(vector.dtype, vector.lanes) if second is None else second
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        return self.emit(vector.dtype, len(lanes), f"shufflevector {typed(vector)}, {typed(second)}, {mask}")
+        return self._pure(vector.dtype, len(lanes), f"shufflevector {typed(vector)}, {typed(second)}, {mask}")
 
     def any_lane(self, mask: Value) -> Value:
         return mask if mask.lanes == 1 else self.call(f"llvm.vector.reduce.or.{self.suffix(mask)}", BOOL, mask)
@@ -253,7 +272,7 @@ class Function(Builder):
     def advance(self, address: Value, count: Value | int, dtype: np.dtype[Any] = INT) -> Value:
         """The address `count` elements further on."""
         count = self.constant(count) if isinstance(count, int) else count
-        return self.emit(POINTER, 1, f"getelementptr {type_text(dtype)}, {typed(address)}, {typed(count)}")
+        return self._pure(POINTER, 1, f"getelementptr {type_text(dtype)}, {typed(address)}, {typed(count)}")
 
     def load(self, address: Value, dtype: np.dtype[Any] = INT, lanes: int = 1) -> Value:
         return self.emit(dtype, lanes, f"load {type_text(dtype, lanes)}, {typed(address)}, align 1")
@@ -266,7 +285,7 @@ class Function(Builder):
 
     def stack_slot(self, byte_count: int) -> Value:
         name = "%" + self._fresh("slot")
-        self._stack.append(f"{name} = alloca [{byte_count} x i8], align 16")
+        self._prologue.append(f"{name} = alloca [{byte_count} x i8], align 16")
         return Value(self, POINTER, name)
 
     def spill(self, value: Value) -> Value:
@@ -290,6 +309,23 @@ class Function(Builder):
         self._lines.append(f"{block}:")
         self._block = block
 
+    @contextmanager
+    def _conditional(self, block: str) -> Iterator[None]:
+        """Begin a block that may be skipped: what it computes is forgotten afterwards."""
+        self._begin(block)
+        known = len(self._numbered)
+        yield
+        while len(self._numbered) > known:
+            self._numbered.popitem()
+
+    @contextmanager
+    def prologue(self) -> Iterator[None]:
+        """Emit straight-line code at the start of the function, wherever the rest has got to."""
+        saved = self._lines, self._numbered
+        self._lines, self._numbered = self._prologue, {}
+        yield
+        self._lines, self._numbered = saved
+
     def _jump(self, block: str) -> str:
         """End the current block with a jump, and return its name."""
         self.statement(f"br label %{block}")
@@ -304,8 +340,8 @@ class Function(Builder):
     def when(self, condition: Value) -> Iterator[None]:
         then, after = self._fresh("then"), self._fresh("after")
         self.statement(f"br {typed(condition)}, label %{then}, label %{after}")
-        self._begin(then)
-        yield
+        with self._conditional(then):
+            yield
         self._jump(after)
         self._begin(after)
 
@@ -314,8 +350,8 @@ class Function(Builder):
         origin, then, after = self._block, self._fresh("then"), self._fresh("after")
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rare else ""
         self.statement(f"br {typed(condition)}, label %{then}, label %{after}{weights}")
-        self._begin(then)
-        results = [self.spread(new, old.lanes) for new, old in zip(taken(), otherwise, strict=True)]
+        with self._conditional(then):
+            results = [self.spread(new, old.lanes) for new, old in zip(taken(), otherwise, strict=True)]
         end = self._jump(after)
         self._begin(after)
         return tuple(
@@ -331,8 +367,8 @@ class Function(Builder):
         first_phi = len(self._lines)
         current = tuple(self.emit(value.dtype, value.lanes, "") for value in state)  # completed below
         self.statement(f"br {typed(goes_on(current))}, label %{body}, label %{after}")
-        self._begin(body)
-        following = [self.spread(new, old.lanes) for new, old in zip(step(current), state, strict=True)]
+        with self._conditional(body):
+            following = [self.spread(new, old.lanes) for new, old in zip(step(current), state, strict=True)]
         end = self._jump(head)
         for line, (old, new) in enumerate(zip(state, following, strict=True), first_phi):
             self._lines[line] += _phi_text(old, origin, new, end)
@@ -358,9 +394,9 @@ class Function(Builder):
         self._begin(head)
         phi, index = len(self._lines), self.emit(INT, 1, "")
         self.statement(f"br {typed(index < stop)}, label %{body}, label %{after}")
-        self._begin(body)
-        yield index
-        following = index + 1
+        with self._conditional(body):
+            yield index
+            following = index + 1
         self._lines[phi] += _phi_text(self.constant(0), origin, following, self._jump(head))
         self._begin(after)
 

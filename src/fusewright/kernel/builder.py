@@ -49,6 +49,13 @@ class Builder(ABC):
         """Apply a function of the C math library, by its double-precision name, to each lane. This is slow."""
 
     @abstractmethod
+    def call_outlined(self, body: Callable[..., Value], *operands: Value) -> Value:
+        """`body(*operands)`, a lane at a time, from one copy of its code. For long code that seldom runs.
+
+        The result has the first operand's dtype.
+        """
+
+    @abstractmethod
     def rarely(self, needed: Value, repair: Callable[[], State], otherwise: State) -> State:
         """`repair()` if `needed` holds in any lane, else `otherwise`. The repair runs on all lanes."""
 
