@@ -31,6 +31,8 @@ TARGETS = {"host": target.host()} | ({"no-fma": target.SSE} if target.host().is_
 BINARY = ("arctan2", "fmod", "hypot", "logaddexp", "logaddexp2", "power")
 UNARY = tuple(name for name in library.__all__ if name not in BINARY)
 TRIGONOMETRIC = ("sin", "cos", "tan")
+# The first of each dtype is its nearest to a multiple of pi/2.
+HARD_ANGLES = {F32: [16367173 * 2.0**72], F64: [6381956970095103 * 2.0**797, 563416747700.2246, 1e22]}
 LONG_DOUBLE_IS_WIDER = np.finfo(np.longdouble).nmant > 60
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -101,8 +103,12 @@ def oracle(name: str, *operands: Array) -> tuple[Array, Array]:
         truth = rough_oracle(name, *wide) if dtype == F32 else getattr(np, name)(*wide)
         rounded = truth.astype(dtype)
         return rounded, ((truth - rounded) / ulp(rounded)).astype(F64)
-    rounded = rough_oracle(name, *operands)
-    dropped = np.zeros_like(rounded)
+    return mpmath_oracle(name, *operands)
+
+
+def mpmath_oracle(name: str, *operands: Array) -> tuple[Array, Array]:
+    rounded = rough_oracle(name, *operands).astype(operands[0].dtype)
+    dropped = np.zeros_like(rounded, F64)
     function = MPMATH_FUNCTIONS.get(name) or getattr(mpmath, name)
     with mpmath.workprec(90):
         for i in np.flatnonzero(np.isfinite([rounded, *operands]).all(axis=0) & (rounded != 0)):
@@ -202,17 +208,22 @@ class Sampler:
         return (np.concatenate(list(self.unary(name))),)
 
 
+@functools.cache
 def nearest_to_multiples_of_half_pi(dtype: DType) -> Array:
     """The hardest cases for range reduction, from the continued fraction of pi/2 in units of each binade's ULP."""
-    precision, found = np.finfo(dtype).nmant + 1, []
-    with mpmath.workprec(300):
-        for exponent in range(1 - precision, 45 - precision):
-            rest, previous, numerator = mpmath.ldexp(mpmath.pi / 2, -exponent), 0, 1
-            while numerator < 2**precision:
-                found.append(math.ldexp(numerator, exponent))
-                previous, numerator = numerator, int(rest) * numerator + previous
-                rest = 1 / mpmath.frac(rest)
-    return np.array(found, dtype)
+    info, found = np.finfo(dtype), []
+    precision, point = info.nmant + 1, info.maxexp + 300
+    with mpmath.workprec(point):
+        half_pi = int(mpmath.ldexp(mpmath.pi / 2, point))
+    for exponent in range(1 - precision, info.maxexp - precision + 1):
+        dividend, divisor, previous, numerator = half_pi, 1 << (point + exponent), 0, 1
+        convergents = []
+        while numerator < 2**precision:
+            convergents.append(math.ldexp(numerator, exponent))
+            previous, numerator = numerator, dividend // divisor * numerator + previous
+            dividend, divisor = divisor, dividend % divisor
+        found += convergents if exponent < 45 - precision else convergents[-3:]  # all, where reduction is inline
+    return np.unique(np.array(found, dtype))
 
 
 def special_operands(name: str, dtype: DType) -> tuple[Array, ...]:
@@ -248,11 +259,29 @@ def test_error_is_within_the_bound(name: str, dtype: DType, processor: Target) -
     operands, truth = cases(name, dtype)
     result = run(name, processor, *operands)
     errors = ulp_errors(result, *truth)
-    if name in TRIGONOMETRIC and dtype == F64:  # where the C library answers, its errors are not ours
-        huge = np.flatnonzero(np.isfinite(operands[0]) & (np.abs(operands[0]) > 2**23))
-        errors[huge[result[huge] == [getattr(math, name)(x) for x in operands[0][huge]]]] = 0
     worst = errors.argmax()
     assert errors[worst] <= ULP_BOUND[dtype], ([x[worst] for x in operands], result[worst], truth[0][worst])
+
+
+@each_dtype
+@pytest.mark.parametrize("name", TRIGONOMETRIC)
+def test_angles_nearest_to_multiples_of_half_pi(name: str, dtype: DType) -> None:
+    x = np.concatenate([np.array(HARD_ANGLES[dtype], dtype), nearest_to_multiples_of_half_pi(dtype)])
+    x = np.concatenate([x, -x, x / 2])  # halving an odd multiple lands where two quadrants meet
+    truth = mpmath_oracle(name, x)
+    for label, processor in TARGETS.items():
+        errors = ulp_errors(run(name, processor, x), *truth)
+        assert errors.max() <= ULP_BOUND[dtype], (label, x[errors.argmax()])
+
+
+def test_huge_angles_share_one_function_and_call_no_library() -> None:
+    module = llvm.Module(target.host())
+    with module.function("kernel", [POINTER]) as function:
+        (array,) = function.parameters
+        for name, dtype in itertools.product(TRIGONOMETRIC, map(np.dtype, ("f4", "f8"))):
+            function.store(array, getattr(library, name)(function.load(array, dtype, 8)))
+    assert len(module.definitions) == 2
+    assert all(name.startswith(("llvm.", "@table")) for name in module.declarations.keys() - module.definitions.keys())
 
 
 @each_target
@@ -335,6 +364,15 @@ def test_bounded_functions_never_exceed_one(name: str, dtype: DType, processor: 
 def test_lanes_are_independent(name: str, dtype: DType, processor: Target) -> None:
     operands = mixed_operands(name, dtype)
     assert_identical(run(name, processor, *operands), run(name, processor, *operands, lanes=1), *operands)
+
+
+@each_dtype
+@pytest.mark.parametrize("name", library.__all__)
+def test_512_bit_vectors_give_the_same_results(name: str, dtype: DType) -> None:
+    """LLVM splits the vectors on a narrower host."""
+    operands, host = mixed_operands(name, dtype), target.host()
+    wide = run(name, host, *operands, lanes=64 // dtype.itemsize)
+    assert_identical(wide, run(name, host, *operands, lanes=1), *operands)
 
 
 @each_dtype

@@ -7,6 +7,7 @@ mpmath's, so the output is the same on every machine.
 from __future__ import annotations
 
 import itertools
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,6 +73,26 @@ class Split:
             parts.append(round_to(self.number - sum(parts), PRECISION[width]))
             yield from row(width, parts, f"spare bits: {', '.join(map(str, (*spares, 0)))}")
         yield "}"
+
+
+@dataclass(frozen=True)
+class Bits:
+    """The first `count` bits of a constant between 0 and 1, as one integer."""
+
+    name: str
+    meaning: str
+    number: Callable[[], Real]
+    count: int
+
+    def lines(self) -> Iterator[str]:
+        with mp.workprec(self.count + 64):
+            digits = f"{int(mp.ldexp(self.number(), self.count)):x}"
+        yield f"# {self.meaning}, times 2**{self.name}_BITS and rounded down"
+        yield f"{self.name}_BITS = {self.count}"
+        yield f"{self.name} = int("
+        yield "\n".join(f'    "{line}"' for line in textwrap.wrap(digits, 96)) + ","
+        yield "    16,"
+        yield ")"
 
 
 def round_to(number: Real, bits: int, rounding: str = "n") -> Real:
@@ -151,7 +172,7 @@ EXP_REACH = 1.0001 * mp.ln2 / 2
 TRIG_REACH = 1.01 * mp.pi / 4
 LOG_INTERVAL = (0, 1.0001 * (3 - mp.sqrt(8)) ** 2)
 
-TABLES: list[Fit | Split] = [
+TABLES: list[Fit | Split | Bits] = [
     Split("LN_2", "log(2), to multiply by an exponent", mp.ln2, {32: (8,), 64: (11,)}),
     Split("LOG10_2", "log10(2), to multiply by an exponent", mp.log10(2), {32: (8,), 64: (11,)}),
     Split("LOG2_E_EXCESS", "log2(e) - 1", 1 / mp.ln2 - 1, {32: (), 64: ()}),
@@ -160,6 +181,8 @@ TABLES: list[Fit | Split] = [
     Split("QUARTER_PI", "pi/4, to multiply by at most 4", mp.pi / 4, {32: (2,), 64: (2,)}),
     Split("HALF_PI", "pi/2, for fused multiply-adds", mp.pi / 2, {32: (0, 0), 64: (0, 0)}),
     Split("HALF_PI_SHORT", "pi/2, for plain products", mp.pi / 2, {32: (13, 13, 13, 13), 64: (23, 23, 23)}),
+    # Read as a number, infinity has a last bit worth 2**972, and the reduction reads 180 bits beyond that.
+    Bits("TWO_OVER_PI", "2/pi", lambda: 2 / mp.pi, 972 + 180),
     Fit(
         "EXP",
         "exp(r) = 1 + r * P(r) for |r| <= log(2)/2",

@@ -4,8 +4,8 @@ Over its whole range, subnormals included, a function is within 4 ULP of the tru
 float64, with or without fused multiply-add. Zeros, infinities and NaN behave as in NumPy. No lane's result depends
 on another lane.
 
-Only huge quotients of `fmod` and huge arguments of `sin`, `cos` and `tan` go to the C library, and they have its
-accuracy. glibc's exceeds the bound on a few float64 arguments that lie extremely near a multiple of pi/2.
+Huge arguments of `sin`, `cos` and `tan` take a slower path, a lane at a time. Only huge quotients of `fmod` go to the
+C library, whose result is exact.
 """
 
 from fusewright.kernel.math.error_function import erf, erfc
