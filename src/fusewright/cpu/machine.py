@@ -17,11 +17,11 @@ _first_use = threading.Lock()
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, optimize: bool = True) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small", jit=True
+        cpu=target.cpu, features=target.features, opt=2 * optimize, reloc="pic", codemodel="small", jit=True
     )
 
 
@@ -40,9 +40,9 @@ def _parse(text: str, target: Target) -> Any:
     return module
 
 
-def object_code(text: str, target: Target) -> bytes:
+def object_code(text: str, target: Target, optimize: bool = True) -> bytes:
     """Relocatable machine code that names what it imports and holds no address."""
-    return bytes(_machine(target).emit_object(_parse(text, target)))
+    return bytes(_machine(target, optimize).emit_object(_parse(text, target)))
 
 
 def assembly(text: str, target: Target) -> str:

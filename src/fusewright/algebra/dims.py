@@ -1,0 +1,222 @@
+"""Sizes and indices that are not known until a call: integer polynomials over symbols that are never negative.
+
+A `Dim` is a plain `int` wherever it can be, and equal polynomials are equal objects.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+Dim: TypeAlias = "int | Polynomial"
+Shape: TypeAlias = "tuple[Dim, ...]"
+
+
+class Compound(NamedTuple):
+    """A factor that no polynomial can express."""
+
+    kind: Literal["floordiv", "min", "max"]
+    left: Dim
+    right: Dim
+
+    def __str__(self) -> str:
+        if self.kind == "floordiv":
+            return f"({_grouped(self.left)}//{_grouped(self.right)})"
+        return f"{self.kind}({self.left}, {self.right})"
+
+
+Factor: TypeAlias = "str | Compound"
+Term: TypeAlias = "tuple[tuple[Factor, ...], int]"
+
+
+class Polynomial:
+    """A sum of terms, each a product of factors with an integer coefficient. Start from `symbol`."""
+
+    __slots__ = ("_hash", "symbols", "terms")
+
+    def __init__(self, terms: tuple[Term, ...]) -> None:
+        self.terms = terms
+        self.symbols: frozenset[str] = frozenset().union(*(_factor_symbols(f) for term in terms for f in term[0]))
+        self._hash = hash(terms)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self.terms == other.terms
+
+    def __add__(self, other: Dim) -> Dim:
+        return self if other == 0 else from_terms((*self.terms, *terms(other)))
+
+    def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        return from_terms((_sorted(a + b), x * y) for a, x in self.terms for b, y in terms(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, divisor: Dim) -> Dim:
+        """The divisor must be positive."""
+        if not isinstance(divisor, int):
+            return from_factor(Compound("floordiv", self, divisor))
+        whole = from_terms((factors, count // divisor) for factors, count in self.terms if count % divisor == 0)
+        rest = self - whole * divisor
+        return whole + (rest // divisor if isinstance(rest, int) else from_factor(Compound("floordiv", rest, divisor)))
+
+    def __rfloordiv__(self, dividend: int) -> Dim:
+        return from_factor(Compound("floordiv", dividend, self))
+
+    def __repr__(self) -> str:
+        products = ("*".join(map(str, (count,) * (count != 1 or not fs) + fs)) for fs, count in self.terms)
+        return " + ".join(products).replace("+ -", "- ").replace("- 1*", "- ")
+
+
+def symbol(name: str) -> Polynomial:
+    return from_factor(name)
+
+
+def terms(dim: Dim) -> tuple[Term, ...]:
+    return dim.terms if isinstance(dim, Polynomial) else (((), dim),)
+
+
+def from_factor(factor: Factor) -> Polynomial:
+    return Polynomial((((factor,), 1),))
+
+
+def from_terms(parts: Iterable[Term]) -> Dim:
+    totals: dict[tuple[Factor, ...], int] = {}
+    for factors, count in parts:
+        totals[factors] = totals.get(factors, 0) + count
+    constant = totals.pop((), 0)
+    kept = [term for term in totals.items() if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: [str(factor) for factor in term[0]])
+    return Polynomial((*kept, ((), constant)) if constant else tuple(kept)) if kept else constant
+
+
+def symbols(*dims: Dim) -> frozenset[str]:
+    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Polynomial)))
+
+
+def symbol_name(dim: Dim) -> str | None:
+    """The name, if `dim` is one symbol and nothing more."""
+    match terms(dim):
+        case (((str(name),), 1),):
+            return name
+    return None
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    total: Dim = 1
+    for dim in dims:
+        total = total * dim
+    return total
+
+
+def dot(left: Iterable[Dim], right: Iterable[Dim]) -> Dim:
+    return from_terms(term for a, b in zip(left, right, strict=True) for term in terms(a * b))
+
+
+def ceil_divide(dividend: Dim, divisor: Dim) -> Dim:
+    return (dividend + divisor - 1) // divisor
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    a_is_larger = is_nonnegative(a - b)
+    return from_factor(Compound("min", a, b)) if a_is_larger is None else b if a_is_larger else a
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    a_is_larger = is_nonnegative(a - b)
+    return from_factor(Compound("max", a, b)) if a_is_larger is None else a if a_is_larger else b
+
+
+def is_nonnegative(dim: Dim) -> bool | None:
+    """Yes, no, or None where that depends on the symbols or is too hard to tell."""
+    if isinstance(dim, int):
+        return dim >= 0
+    if not all(_factor_is_nonnegative(factor) for factors, _ in dim.terms for factor in factors):
+        return None
+    if all(count > 0 for _, count in dim.terms):
+        return True
+    return False if all(count < 0 for _, count in dim.terms) and constant_term(dim) < 0 else None
+
+
+def constant_term(dim: Dim) -> int:
+    factors, count = terms(dim)[-1]
+    return 0 if factors else count
+
+
+def coefficient(dim: Dim, name: str) -> Dim:
+    """How much `dim` grows with each step of a symbol in which it is linear."""
+    return from_terms((tuple(f for f in fs if f != name), count) for fs, count in terms(dim) if name in fs)
+
+
+def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
+    """Replace symbols, all at once."""
+    if isinstance(dim, int) or not any(name in values for name in dim.symbols):
+        return dim
+
+    def replace(factor: Factor) -> Dim:
+        if isinstance(factor, str):
+            return values[factor] if factor in values else symbol(factor)
+        return _COMBINE[factor.kind](substitute(factor.left, values), substitute(factor.right, values))
+
+    return dot((product(map(replace, factors)) for factors, _ in dim.terms), (count for _, count in dim.terms))
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
+    """The value of `dim`, given every one of its symbols."""
+    if isinstance(dim, int):
+        return dim
+    total = 0
+    for factors, count in dim.terms:
+        for factor in factors:
+            if isinstance(factor, str):
+                count *= sizes[factor]
+            else:
+                count *= _COMPUTE[factor.kind](evaluate(factor.left, sizes), evaluate(factor.right, sizes))
+        total += count
+    return total
+
+
+def evaluate_all(dims: Iterable[Dim], sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(evaluate(dim, sizes) for dim in dims)
+
+
+def element_count(shape: Shape, sizes: Mapping[str, int]) -> int:
+    return math.prod(evaluate_all(shape, sizes))
+
+
+_COMBINE: dict[str, Callable[[Dim, Dim], Dim]] = {"floordiv": operator.floordiv, "min": minimum, "max": maximum}
+_COMPUTE: dict[str, Callable[[int, int], int]] = {"floordiv": operator.floordiv, "min": min, "max": max}
+
+
+def _sorted(factors: tuple[Factor, ...]) -> tuple[Factor, ...]:
+    return tuple(sorted(factors, key=str)) if len(factors) > 1 else factors
+
+
+def _grouped(dim: Dim) -> str:
+    return str(dim) if isinstance(dim, int) or symbol_name(dim) else f"({dim})"
+
+
+def _factor_symbols(factor: Factor) -> Iterable[str]:
+    return (factor,) if isinstance(factor, str) else symbols(factor.left, factor.right)
+
+
+def _factor_is_nonnegative(factor: Factor) -> bool:
+    if isinstance(factor, str):
+        return True
+    sides = (is_nonnegative(factor.left), is_nonnegative(factor.right))
+    return any(sides) if factor.kind == "max" else all(sides)

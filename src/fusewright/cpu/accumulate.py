@@ -1,0 +1,69 @@
+"""Loops that carry the states of reducers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from fusewright.cpu.llvm import Function
+from fusewright.kernel.builder import State, Value, is_finite, lesser, select
+from fusewright.kernel.loops import Accumulator
+
+Turn: TypeAlias = Callable[[Value, State], State]
+
+_TURNS_PER_BLOCK = 16  # as many additions in a row as NumPy's pairwise sum has
+
+
+class Accumulators:
+    """A loop's accumulators. Their states travel end to end in one tuple."""
+
+    def __init__(self, f: Function, accumulators: Sequence[Accumulator]) -> None:
+        self._f, self._accumulators = f, accumulators
+        self._is_sum = [each.reducer.is_float_sum for each in accumulators for _ in each.item]
+
+    def separate(self, state: State) -> list[State]:
+        values = iter(state)
+        return [tuple(itertools.islice(values, len(each.item))) for each in self._accumulators]
+
+    def start(self, lanes: int) -> State:
+        return tuple(
+            self._f.spread(self._f.constant(number, value.dtype), lanes)
+            for each in self._accumulators
+            for number, value in zip(each.reducer.identity, each.item, strict=True)
+        )
+
+    def step(self, state: State, items: State) -> State:
+        triples = zip(self._accumulators, self.separate(state), self.separate(items), strict=True)
+        return tuple(value for each, own, item in triples for value in each.reducer.step(own, item))
+
+    def merge_lanes(self, state: State, lanes: int) -> State:
+        """Merge halves until `lanes` are left."""
+        while state and (half := state[0].lanes // 2) >= lanes:
+            low, high = (
+                self.separate(tuple(self._f.shuffle(value, range(first, first + half)) for value in state))
+                for first in (0, half)
+            )
+            triples = zip(self._accumulators, low, high, strict=True)
+            state = tuple(value for each, a, b in triples for value in each.reducer.merge(a, b))
+        return state
+
+    def run_long(self, start: Value, stop: Value, stride: int, turn: Turn, state: State) -> State:
+        """A loop of any length. Float sums are taken in short blocks, which are added with Kahan's compensation."""
+        if not any(self._is_sum):
+            return self._f.count(start, stop, stride, turn, state)
+        sums = [place for place, is_sum in enumerate(self._is_sum) if is_sum]
+
+        def block(first: Value, carried: State) -> State:
+            before, errors = carried[: len(state)], list(carried[len(state) :])
+            fresh = tuple(state[place] if place in sums else value for place, value in enumerate(before))
+            after = list(self._f.count(first, lesser(first + stride * _TURNS_PER_BLOCK, stop), stride, turn, fresh))
+            for number, place in enumerate(sums):
+                addend = after[place] - errors[number]
+                after[place] = before[place] + addend
+                error = (after[place] - before[place]) - addend
+                errors[number] = select(is_finite(error), error, 0)
+            return *after, *errors
+
+        no_errors = (state[place] for place in sums)
+        return self._f.count(start, stop, stride * _TURNS_PER_BLOCK, block, (*state, *no_errors))[: len(state)]

@@ -1,0 +1,105 @@
+"""Chooses the loops whose turns become vector lanes: one on each path through a nest.
+
+The choice rests on strides and on small extents only, so it holds for every size that the code will serve.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fusewright.algebra import dims
+from fusewright.cpu.target import Target
+from fusewright.kernel.expr import Axis, Expr, Load, Number, Store
+from fusewright.kernel.loops import Loop, Stage, Statement, access, statements
+
+_TYPICAL_EXTENT = 256
+_HORIZONTAL_COST = 12  # merging the lanes of one accumulator
+_OUTER_PENALTY = 1.25  # an outer loop may turn out short, so it must be clearly better
+LONGEST_INTERLEAVE = 4
+
+
+class Vectors(NamedTuple):
+    lanes: int
+    """In one register."""
+    copies: int
+    """How many registers' worth one turn takes, to hide the latency of long chains."""
+
+
+def choose_vectors(stage: Stage, target: Target) -> dict[Loop, Vectors]:
+    return {loop: _vectors(loop, target) for loop in _cheapest(stage.body, target)[1]}
+
+
+def element_stride(memory: Load | Store, axis_name: str) -> float | None:
+    """How many elements an access moves with each turn, if that is known now."""
+    stride = dims.coefficient(memory.index, axis_name)
+    return stride / memory.buffer.dtype.itemsize if isinstance(stride, int) else None
+
+
+def _cheapest(body: list[Statement], target: Target) -> tuple[float, list[Loop]]:
+    total, chosen = 0.0, []
+    for statement in body:
+        if not isinstance(statement, Loop):
+            total += _cost(statement, None, 1)
+            continue
+        inner_cost, inner_choice = _cheapest(statement.body, target)
+        best = _turns(statement.axis) * (inner_cost + len(statement.accumulators)), inner_choice
+        if all(each.reducer.may_reorder for each in statement.accumulators) and not _shapes_inner_loops(statement):
+            lanes = _register_lanes(statement, target)
+            cost = -(-_turns(statement.axis) // lanes) * _turn_cost(statement, statement.axis, lanes)
+            cost += _HORIZONTAL_COST * len(statement.accumulators)
+            if (not statement.axis.is_small and not inner_choice) or cost * (
+                _OUTER_PENALTY if inner_choice else 1
+            ) < best[0]:
+                best = cost, [statement]
+        total += best[0]
+        chosen += best[1]
+    return total, chosen
+
+
+def _turns(axis: Axis) -> int:
+    return axis.extent if isinstance(axis.extent, int) and axis.is_small else _TYPICAL_EXTENT
+
+
+def _shapes_inner_loops(loop: Loop) -> bool:
+    inner = (each for each in statements(loop.body) if isinstance(each, Loop))
+    return any(loop.axis.name in dims.symbols(each.axis.extent) for each in inner)
+
+
+def _turn_cost(loop: Loop, along: Axis, lanes: int) -> float:
+    return len(loop.accumulators) + sum(
+        _turns(each.axis) * _turn_cost(each, along, lanes) if isinstance(each, Loop) else _cost(each, along, lanes)
+        for each in loop.body
+    )
+
+
+def _cost(statement: Statement, along: Axis | None, lanes: int) -> float:
+    if (memory := access(statement)) is None:
+        return statement.own_cost if isinstance(statement, Expr) else 0
+    stride = element_stride(memory, along.name) if along else 0
+    if stride in (-1, 0, 1):
+        return 1
+    return 3 if stride in range(2, LONGEST_INTERLEAVE + 1) else 1.5 * lanes
+
+
+def _register_lanes(loop: Loop, target: Target) -> int:
+    """As many as the widest value in the loop allows, and no more than a small extent fills."""
+    values = [each for each in statements(loop.body) if isinstance(each, Expr) and not isinstance(each.form, Number)]
+    sizes = [each.dtype.itemsize for each in values] + [m.buffer.dtype.itemsize for m in _accesses(loop)]
+    lanes = target.vector_bits // (8 * max(sizes, default=8))
+    return min(lanes, 1 << (_turns(loop.axis) - 1).bit_length())
+
+
+def _accesses(loop: Loop) -> list[Load | Store]:
+    return [memory for each in statements(loop.body) if (memory := access(each))]
+
+
+def _vectors(loop: Loop, target: Target) -> Vectors:
+    lanes = _register_lanes(loop, target)
+    is_strided = any(element_stride(memory, loop.axis.name) not in (-1, 0, 1) for memory in _accesses(loop))
+    cost = sum(each.own_cost for each in statements(loop.body) if isinstance(each, Expr))
+    loops = [loop, *(each for each in statements(loop.body) if isinstance(each, Loop))]
+    accumulators = sum(len(each.item) for inner in loops for each in inner.accumulators)
+    if loop.axis.is_small or is_strided or cost > 600:
+        return Vectors(lanes, 1)
+    is_light = cost <= 40 and 4 * accumulators <= target.vector_registers // 2
+    return Vectors(lanes, 4 if is_light else 2)

@@ -1,0 +1,123 @@
+"""The thread pool, as native code that runs without the GIL.
+
+Tasks are claimed by counting down one shared number. The caller works too, and waits only for tasks that were
+claimed, so a worker that is asleep, late or missing never holds a call up. Workers spin briefly and then sleep
+on one of CPython's own locks, which every platform has.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+from fusewright.cpu.llvm import INT, POINTER, Function, Module, typed
+from fusewright.kernel.builder import BOOL, State, Value, select
+
+# The pool's memory, in 64-bit words. Words that threads contend for have a cache line each.
+BUSY, UNCLAIMED, UNFINISHED = 0, 16, 32
+STAGE, ARRAYS, PARAMETERS, TASKS, WORKERS = range(48, 53)
+FIRST_WORKER, WORDS_PER_WORKER = 64, 16
+POOL, THREAD, LOCK, IS_ASLEEP = range(4)  # within a worker's words
+
+C_INT: np.dtype[Any] = np.dtype(np.int32)
+_SPINS_BEFORE_SLEEP = 4000  # about 0.1 ms
+
+
+def write_pool(module: Module) -> None:
+    """Define `run_stage(pool, stage, arrays, parameters, tasks)` and `worker(its words)`."""
+    with module.function("take_tasks", [POINTER, INT]) as f:
+        _take_tasks(f, *f.parameters)
+    with module.function("run_stage", [POINTER, POINTER, POINTER, POINTER, INT]) as f:
+        _run_stage(f, *f.parameters)
+    with module.function("worker", [POINTER]) as f:
+        _worker(f, *f.parameters)
+
+
+def _take_tasks(f: Function, pool: Value, thread: Value) -> None:
+    unclaimed = f.advance(pool, UNCLAIMED)
+
+    def claim(seen: State) -> State:
+        with f.when(_compare_and_swap(f, unclaimed, seen[0], seen[0] - 1)):
+            # Only now is the job sure to stay: it cannot end before this task does.
+            stage, arrays, parameters = (f.load(f.advance(pool, word), POINTER) for word in (STAGE, ARRAYS, PARAMETERS))
+            f.call_void(stage, arrays, parameters, f.load(f.advance(pool, TASKS)) - seen[0], thread)
+            _atomically(f, "sub", f.advance(pool, UNFINISHED), 1)
+        return (_read(f, unclaimed),)
+
+    f.loop(lambda seen: seen[0] > 0, claim, (_read(f, unclaimed),))
+
+
+def _run_stage(f: Function, pool: Value, stage: Value, arrays: Value, parameters: Value, tasks: Value) -> None:
+    caller = f.constant(0)
+    (has_pool,) = f.branch(
+        tasks > 1, lambda: (_atomically(f, "xchg", f.advance(pool, BUSY), 1) == 0,), (f.constant(False, BOOL),)
+    )
+    with f.when(~has_pool):  # too little work, or another thread's call has the pool
+        with f.each(tasks) as task:
+            f.call_void(stage, arrays, parameters, task, caller)
+        f.leave()
+    for word, value in {STAGE: stage, ARRAYS: arrays, PARAMETERS: parameters, TASKS: tasks, UNFINISHED: tasks}.items():
+        f.store(f.advance(pool, word), value)
+    _atomically(f, "xchg", f.advance(pool, UNCLAIMED), tasks)
+    workers = _read(f, f.advance(pool, WORKERS))
+    with f.each(select(tasks > workers, workers, tasks - 1)) as number:
+        worker = f.advance(pool, number * WORDS_PER_WORKER + FIRST_WORKER)
+        with f.when(_atomically(f, "xchg", f.advance(worker, IS_ASLEEP), 0) != 0):
+            f.call_void("PyThread_release_lock", f.load(f.advance(worker, LOCK), POINTER))
+    f.call_void("take_tasks", pool, caller)
+
+    def wait(spins: State) -> State:
+        _pause(f)
+        if hasattr(os, "sched_yield"):
+            with f.when(spins[0] > _SPINS_BEFORE_SLEEP):  # the worker may be waiting for this very processor
+                f.call("sched_yield", C_INT)
+        return (spins[0] + 1,)
+
+    f.loop(lambda _: _read(f, f.advance(pool, UNFINISHED)) != 0, wait, (f.constant(0),))
+    _atomically(f, "xchg", f.advance(pool, BUSY), 0)
+
+
+def _worker(f: Function, own: Value) -> None:
+    pool, thread = f.load(f.advance(own, POOL), POINTER), f.load(f.advance(own, THREAD))
+    unclaimed, is_asleep = f.advance(pool, UNCLAIMED), f.advance(own, IS_ASLEEP)
+
+    def work(idle: State) -> State:
+        has_work = _read(f, unclaimed) > 0
+        with f.when(has_work):
+            f.call_void("take_tasks", pool, thread)
+        _pause(f)
+        is_tired = ~has_work & (idle[0] > _SPINS_BEFORE_SLEEP)
+        with f.when(is_tired):
+            _atomically(f, "xchg", is_asleep, 1)
+            # A job may have come just now. Whoever clears the flag first decides: a caller that does owes a release.
+            (must_wait,) = f.branch(
+                _read(f, unclaimed) > 0, lambda: (_atomically(f, "xchg", is_asleep, 0) == 0,), (f.constant(True, BOOL),)
+            )
+            with f.when(must_wait):
+                f.call("PyThread_acquire_lock", C_INT, f.load(f.advance(own, LOCK), POINTER), f.constant(1, C_INT))
+        return (select(has_work | is_tired, 0, idle[0] + 1),)
+
+    f.loop(lambda _: f.constant(True, BOOL), work, (f.constant(0),))
+
+
+def _read(f: Function, address: Value) -> Value:
+    return f.emit(INT, 1, f"load atomic i64, {typed(address)} seq_cst, align 8")
+
+
+def _atomically(f: Function, operation: str, address: Value, operand: Value | int) -> Value:
+    """The word's value before the operation."""
+    return f.emit(INT, 1, f"atomicrmw {operation} {typed(address)}, {typed(f.constant(0).like(operand))} seq_cst")
+
+
+def _compare_and_swap(f: Function, address: Value, expected: Value, new: Value) -> Value:
+    pair = f.emit(INT, 1, f"cmpxchg {typed(address)}, {typed(expected)}, {typed(new)} seq_cst seq_cst")
+    return f.emit(BOOL, 1, f"extractvalue {{i64, i1}} {pair.text}, 1")
+
+
+def _pause(f: Function) -> None:
+    if f.module.target.is_x86:
+        f.call_void("llvm.x86.sse2.pause")
+    else:
+        f.call_void("llvm.aarch64.isb", f.constant(15, C_INT))

@@ -1,0 +1,144 @@
+"""The native side of a call: one entry function that walks a table of stages, and the pool that it uses.
+
+It is compiled once in a process and never unloaded, because workers may be running it at exit.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusewright.cpu import machine, pool
+from fusewright.cpu.llvm import INT, POINTER, Function, Module
+from fusewright.cpu.target import Target, host
+from fusewright.cpu.thread_count import thread_count
+from fusewright.cpu.vector_memory import BYTE
+from fusewright.kernel.builder import State, Value
+from fusewright.schedule.arena import ALIGNMENT
+
+# A table starts with these words. Each stage then has its address, its tasks, its length in words and its parameters.
+STAGES, RELEASES_GIL, HEADER_WORDS = range(3)
+STAGE_HEADER_WORDS = 3
+
+_METH_FASTCALL = 0x80
+_PYTHON_SYMBOLS = (
+    "PyEval_SaveThread",
+    "PyEval_RestoreThread",
+    "Py_IncRef",
+    "PyThread_acquire_lock",
+    "PyThread_release_lock",
+)
+
+
+def runtime_text(target: Target) -> str:
+    module = Module(target)
+    pool.write_pool(module)
+    with module.function("entry", [POINTER, POINTER, INT], POINTER) as f:
+        _entry(f, *f.parameters)
+    return module.text()
+
+
+def _entry(f: Function, pool_array: Value, arguments: Value, count: Value) -> None:
+    """`entry(table, *arrays, arena)`, all of them ndarrays, by CPython's fast calling convention."""
+
+    def data(array: Value) -> Value:
+        return f.load(f.advance(array, object.__basicsize__, BYTE), POINTER)
+
+    table, arrays = data(f.load(arguments, POINTER)), f.emit(POINTER, 1, f"alloca ptr, i64 {count.text}")
+    with f.each(count - 1) as place:
+        f.store(f.advance(arrays, place), data(f.load(f.advance(arguments, place + 1), POINTER)))
+    arena = f.advance(arrays, count - 2)
+    f.store(arena, (f.load(arena) + (ALIGNMENT - 1)) & -ALIGNMENT)
+
+    def run(_: Value, state: State) -> State:
+        stage, tasks, length = (f.advance(state[0], word) for word in range(STAGE_HEADER_WORDS))
+        parameters = f.advance(state[0], STAGE_HEADER_WORDS)
+        f.call_void("run_stage", data(pool_array), f.load(stage, POINTER), arrays, parameters, f.load(tasks))
+        return (f.advance(state[0], f.load(length)),)
+
+    releases = f.load(f.advance(table, RELEASES_GIL)) != 0
+    (saved,) = f.branch(releases, lambda: (f.call("PyEval_SaveThread", POINTER),), (f.constant(0, POINTER),))
+    f.count(f.constant(0), f.load(f.advance(table, STAGES)), 1, run, (f.advance(table, HEADER_WORDS),))
+    with f.when(releases):
+        f.call_void("PyEval_RestoreThread", saved)
+    f.call_void("Py_IncRef", pool_array)
+    f.leave(pool_array)
+
+
+def python_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+    """A function of CPython's C API, with a prototype of our own rather than the one that all users share."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def python_symbols(*names: str) -> dict[str, int]:
+    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
+
+
+def keep_forever(value: object) -> None:
+    python_function("Py_IncRef", None, ctypes.py_object)(value)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.threads = thread_count()
+        self.has_workers = False
+        self._words = np.zeros(pool.FIRST_WORKER + pool.WORDS_PER_WORKER * (self.threads - 1), np.int64)
+        code = machine.object_code(runtime_text(host()), host(), optimize=False)
+        self._library = machine.Library(code, ["entry", "worker"], python_symbols(*_PYTHON_SYMBOLS))
+        self._definition = _MethodDefinition(b"run_plan", self._library.address("entry"), _METH_FASTCALL, None)
+        new_function = python_function(
+            "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+        )
+        self.entry: Callable[..., object] = new_function(ctypes.addressof(self._definition), self._words, None)
+        keep_forever(self)
+
+    def start_workers(self) -> None:
+        """If the system refuses a thread, calls go on with those that there are."""
+        new_lock = python_function("PyThread_allocate_lock", ctypes.c_void_p)
+        acquire = python_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+        start = python_function("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
+        workers = self._words[pool.FIRST_WORKER :].reshape(-1, pool.WORDS_PER_WORKER)
+        with _lock:
+            for thread, words in enumerate(() if self.has_workers else workers, start=1):
+                lock = new_lock()
+                words[[pool.POOL, pool.THREAD, pool.LOCK]] = self._words.ctypes.data, thread, lock or 0
+                if not lock or not acquire(lock, 0) or start(self._library.address("worker"), words.ctypes.data) == -1:
+                    break
+                self._words[pool.WORKERS] = thread
+            self.has_workers = True
+
+    def forget_workers(self) -> None:
+        self._words[:] = 0
+        self.has_workers = False
+
+
+_runtime: Runtime | None = None
+_lock = threading.Lock()
+
+
+def runtime() -> Runtime:
+    global _runtime
+    with _lock:
+        _runtime = _runtime or Runtime()
+        return _runtime
+
+
+def _after_fork() -> None:
+    """The child has none of the parent's threads; it starts its own when it needs them."""
+    global _lock
+    _lock = threading.Lock()
+    if _runtime:
+        _runtime.forget_workers()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

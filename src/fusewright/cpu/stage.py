@@ -1,0 +1,218 @@
+"""Writes one stage as a function that does one task: a box of its grid."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Dim
+from fusewright.cpu import vector_memory
+from fusewright.cpu.accumulate import Accumulators, Turn
+from fusewright.cpu.lanes import LONGEST_INTERLEAVE, choose_vectors, element_stride
+from fusewright.cpu.llvm import INT, POINTER, Function, Module
+from fusewright.cpu.parameters import Parameter, Parameters, TileOf
+from fusewright.cpu.vector_memory import Lanes
+from fusewright.kernel.builder import State, Value, lesser, select
+from fusewright.kernel.expr import (
+    Apply,
+    Axis,
+    Buffer,
+    Combine,
+    Expr,
+    Load,
+    Number,
+    Part,
+    Position,
+    Store,
+    at_first_turn,
+)
+from fusewright.kernel.loops import Loop, Reload, Stage, Statement, access, statements
+
+SIGNATURE = (POINTER, POINTER, INT, INT)
+"""The call's arrays, the stage's parameters, the task's number and the thread's."""
+
+_ONE_LANE = Lanes(1)
+
+
+class Interface(NamedTuple):
+    """What launching a stage's code takes."""
+
+    parameters: list[Parameter]
+    grid: dict[Axis, int]
+    """The axes that tasks may divide, each with the number that a tile must be a multiple of."""
+    rows: dict[Buffer, Dim]
+    """Each row's size in bytes."""
+
+
+def write_stage(module: Module, stage: Stage) -> tuple[Function, Interface]:
+    f = Function(module, SIGNATURE, None)
+    return f, _Writer(f, stage).write()
+
+
+class _Writer:
+    def __init__(self, f: Function, stage: Stage) -> None:
+        self._f, self._stage = f, stage
+        self._vectors = choose_vectors(stage, f.module.target)
+        self._parameters = Parameters(f, stage)
+        self._bounds: dict[Loop, tuple[Value, Value]] = {}
+        self._axes: dict[str, Value] = {}
+        self._values: dict[Expr, Value] = {}
+        self._states: dict[Expr, State] = {}
+        self._along = ""  # the axis that the lanes now lie along
+        # A row that is filled inside a vector loop holds a whole vector for each of its elements.
+        self._wide_rows = {
+            each.buffer: vectors.lanes * vectors.copies
+            for loop, vectors in self._vectors.items()
+            for each in statements(loop.body)
+            if isinstance(each, Store) and each.buffer.kind == "row" and each not in loop.body
+        }
+
+    def write(self) -> Interface:
+        grid = [loop for loop in self._stage.grid if not (loop in self._vectors and loop.axis.is_small)]
+        task = self._parameters.task.as_unsigned()
+        for loop in reversed(grid):
+            tile, extent = self._parameters.read(TileOf(loop.axis)), self._extent(loop.axis)
+            tiles = (extent + tile - 1).as_unsigned() / tile.as_unsigned()
+            start, task = (task % tiles).as_signed() * tile, task / tiles
+            self._bounds[loop] = start, lesser(start + tile, extent)
+        self._block(self._stage.body, _ONE_LANE)
+        multiples = {loop: 4 * vectors.lanes * vectors.copies for loop, vectors in self._vectors.items()}
+        rows = {
+            each: at_first_turn(each.nbytes) * self._wide_rows.get(each, 1)
+            for each in self._stage.buffers
+            if each.kind == "row"
+        }
+        return Interface(self._parameters.wanted, {loop.axis: multiples.get(loop, 1) for loop in grid}, rows)
+
+    def _extent(self, axis: Axis) -> Value:
+        return self._parameters.index(axis.extent, self._axes)
+
+    # Statements
+
+    def _block(self, body: list[Statement], lanes: Lanes) -> None:
+        records = self._records(body, lanes)
+        for statement in body:
+            if isinstance(statement, Loop):
+                self._loop(statement, lanes)
+            elif statement in records:
+                self._record(statement, records[statement], lanes)
+            elif isinstance(statement, Store):
+                address, stride, used = self._place(statement, lanes)
+                vector_memory.store(self._f, address, self._values[statement.value], stride, used)
+            elif isinstance(statement, Reload):
+                self._values[statement.expr] = self._load(statement.source, lanes)
+            elif isinstance(statement.form, Combine):
+                self._states[statement] = self._combine(statement, statement.form)
+            else:
+                self._values[statement] = self._value(statement, lanes)
+
+    def _value(self, expr: Expr, lanes: Lanes) -> Value:
+        match expr.form:
+            case Number(value):
+                return self._f.constant(value, expr.dtype)
+            case Position(index):
+                first, step = self._parameters.index(index, self._axes), dims.coefficient(index, self._along)
+                if step == 0 or lanes.width == 1:
+                    return first
+                return first + self._f.lane_numbers(lanes.width) * self._parameters.size(step)
+            case Load() as memory:
+                return self._load(memory, lanes)
+            case Apply(op):
+                return op.emit(*(self._values[operand] for operand in expr.operands))
+            case Part(place):
+                return self._states[expr.operands[0]][place]
+        raise AssertionError("a fold is computed by its loop")
+
+    def _combine(self, expr: Expr, form: Combine) -> State:
+        values, width = tuple(self._values[operand] for operand in expr.operands), len(form.reducer.identity)
+        state = form.reducer.start(values[:width])
+        for first in range(0, len(values), width):
+            state = form.reducer.step(state, values[first : first + width])
+        return state
+
+    # Memory
+
+    def _place(self, memory: Load | Store, lanes: Lanes) -> tuple[Value, Value, Lanes]:
+        """The first lane's address, the stride between lanes, and the lanes to touch."""
+        if memory.buffer in self._wide_rows:
+            address = self._parameters.address(memory, self._axes, self._wide_rows[memory.buffer])
+            return address, self._f.constant(memory.buffer.dtype.itemsize), Lanes(lanes.width)
+        stride = self._parameters.size(dims.coefficient(memory.index, self._along))
+        return self._parameters.address(memory, self._axes), stride, lanes
+
+    def _load(self, memory: Load, lanes: Lanes) -> Value:
+        address, stride, used = self._place(memory, lanes)
+        return vector_memory.load(self._f, address, memory.buffer.dtype, stride, used)
+
+    def _records(self, body: list[Statement], lanes: Lanes) -> dict[Statement, list[Expr | Store]]:
+        """Accesses that between them cover whole records, such as the x, y and z of points, by field."""
+        groups: dict[tuple[Buffer, Dim, float], dict[int, Expr | Store]] = defaultdict(dict)
+        for statement in body if lanes.width > 1 else ():
+            if isinstance(statement, Expr | Store) and (memory := access(statement)):
+                stride, constant = element_stride(memory, self._along), dims.constant_term(memory.index)
+                if stride is not None and stride in range(2, LONGEST_INTERLEAVE + 1):
+                    groups[memory.buffer, memory.index - constant, stride][constant] = statement
+        records: dict[Statement, list[Expr | Store]] = {}
+        for (buffer, _, stride), fields in groups.items():
+            offsets = [min(fields) + field * buffer.dtype.itemsize for field in range(int(stride))]
+            if sorted(fields) == offsets:
+                record = [fields[offset] for offset in offsets]
+                trigger = (max if isinstance(record[0], Store) else min)(record, key=body.index)
+                records |= {statement: record if statement is trigger else [] for statement in record}
+        return records
+
+    def _record(self, statement: Statement, fields: list[Expr | Store], lanes: Lanes) -> None:
+        if not fields or (memory := access(fields[0])) is None:
+            return
+        address = self._parameters.address(memory, self._axes)
+        if isinstance(statement, Store):
+            values = [self._values[field.value] for field in fields if isinstance(field, Store)]
+            vector_memory.store_interleaved(self._f, address, values, lanes)
+        else:
+            values = vector_memory.load_interleaved(self._f, address, memory.buffer.dtype, len(fields), lanes)
+            self._values |= zip((field for field in fields if isinstance(field, Expr)), values, strict=True)
+
+    # Loops
+
+    def _loop(self, loop: Loop, lanes: Lanes) -> None:
+        start, stop = self._bounds.get(loop) or (self._f.constant(0), self._extent(loop.axis))
+        accumulators = Accumulators(self._f, loop.accumulators)
+        if loop in self._vectors:
+            self._along = loop.axis.name
+            state = self._vector_loop(loop, accumulators, start, stop)
+            self._along = ""
+        else:
+            run = self._f.count if loop.axis.is_small else accumulators.run_long
+            state = run(start, stop, 1, self._turn(loop, accumulators, lanes), accumulators.start(lanes.width))
+        self._states |= zip((each.result for each in loop.accumulators), accumulators.separate(state), strict=True)
+
+    def _vector_loop(self, loop: Loop, accumulators: Accumulators, start: Value, stop: Value) -> State:
+        """Whole turns of several vectors, and then single vectors under a mask."""
+        lanes, copies = self._vectors[loop]
+        width, known = lanes * copies, loop.axis.extent if loop.axis.is_small else None
+        state, end_of_whole = accumulators.start(width), stop - ((stop - start) & (width - 1))
+        if not isinstance(known, int) or known >= width:
+            run = self._f.count if loop.axis.is_small else accumulators.run_long
+            state = run(start, end_of_whole, width, self._turn(loop, accumulators, Lanes(width)), state)
+        state = accumulators.merge_lanes(state, lanes)
+
+        def partial_turn(index: Value, state: State) -> State:
+            active = Lanes(lanes, lesser(lanes, stop - index))
+            following = self._turn(loop, accumulators, active)(index, state)
+            masks = (vector_memory.in_range(self._f, active, value.dtype.itemsize) for value in state)
+            return tuple(map(select, masks, following, state))
+
+        if not isinstance(known, int):
+            state = self._f.count(end_of_whole, stop, lanes, partial_turn, state)
+        elif known % width:
+            state = partial_turn(self._f.constant(known - known % width), state)
+        return accumulators.merge_lanes(state, 1)
+
+    def _turn(self, loop: Loop, accumulators: Accumulators, lanes: Lanes) -> Turn:
+        def turn(index: Value, state: State) -> State:
+            self._axes[loop.axis.name] = index
+            self._block(loop.body, lanes)
+            return accumulators.step(state, tuple(self._values[v] for each in loop.accumulators for v in each.item))
+
+        return turn

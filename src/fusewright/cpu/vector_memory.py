@@ -1,0 +1,110 @@
+"""Vector loads and stores at any stride. None touches a byte outside the elements that are in range."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusewright.cpu.llvm import Function
+from fusewright.kernel.builder import BOOL, Value, lesser
+
+BYTE: np.dtype[Any] = np.dtype(np.uint8)
+
+
+class Lanes(NamedTuple):
+    width: int
+    active: Value | None = None
+    """How many lanes are in range, at least one, where that may be fewer than all."""
+
+    def times(self, factor: int) -> Lanes:
+        return Lanes(self.width * factor, None if self.active is None else self.active * factor)
+
+
+def in_range(f: Function, lanes: Lanes, itemsize: int = 8) -> Value:
+    """The mask of active lanes, compared at the width of the data that it will select."""
+    assert lanes.active is not None
+    dtype = np.dtype(f"i{max(itemsize, 1 if lanes.width < 128 else 2)}")
+    return f.lane_numbers(lanes.width, dtype) < lanes.active.cast(dtype)
+
+
+def load(f: Function, address: Value, dtype: np.dtype[Any], stride: Value, lanes: Lanes) -> Value:
+    """`stride` is in bytes."""
+    if dtype == BOOL:
+        return load(f, address, BYTE, stride, lanes) != 0
+    if stride.number == 0 or lanes.width == 1:
+        return f.load(address, dtype)
+    if stride.number == dtype.itemsize:
+        return _load_run(f, address, dtype, lanes)
+    if stride.number == -dtype.itemsize and lanes.active is None:
+        return _reversed(f, f.load(f.advance(address, 1 - lanes.width, dtype), dtype, lanes.width))
+    return f.assemble([f.load(place, dtype) for place in _lane_addresses(f, address, stride, lanes)])
+
+
+def store(f: Function, address: Value, value: Value, stride: Value, lanes: Lanes) -> None:
+    value = f.spread(value.cast(BYTE) if value.is_bool else value, lanes.width)
+    if lanes.width == 1:
+        f.store(address, value)
+    elif stride.number == value.dtype.itemsize:
+        _store_run(f, address, value, lanes)
+    else:
+        # Lanes out of range aim at the last element in range, so that one's own lane must come after them.
+        for lane, place in reversed(list(enumerate(_lane_addresses(f, address, stride, lanes)))):
+            f.store(place, f.extract(value, lane))
+
+
+def load_interleaved(f: Function, address: Value, dtype: np.dtype[Any], fields: int, lanes: Lanes) -> list[Value]:
+    """A vector for each field of consecutive records."""
+    run = load(f, address, dtype, f.constant(dtype.itemsize), lanes.times(fields))
+    return [f.shuffle(run, range(field, run.lanes, fields)) for field in range(fields)]
+
+
+def store_interleaved(f: Function, address: Value, fields: Sequence[Value], lanes: Lanes) -> None:
+    vectors = [f.spread(field, lanes.width) for field in fields]
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], [*vectors[1::2], None], strict=False)
+        vectors = [f.shuffle(first, range(2 * first.lanes), second) for first, second in pairs]
+    run = f.shuffle(vectors[0], [n * lanes.width + lane for lane in range(lanes.width) for n in range(len(fields))])
+    store(f, address, run, f.constant(run.dtype.itemsize), lanes.times(len(fields)))
+
+
+def _reversed(f: Function, vector: Value) -> Value:
+    return f.shuffle(vector, range(vector.lanes)[::-1])
+
+
+def _lane_addresses(f: Function, address: Value, stride: Value, lanes: Lanes) -> list[Value]:
+    numbers = (f.constant(n) if lanes.active is None else lesser(n, lanes.active - 1) for n in range(1, lanes.width))
+    return [address, *(f.advance(address, stride * number, BYTE) for number in numbers)]
+
+
+def _has_masks(f: Function, dtype: np.dtype[Any]) -> bool:
+    narrowest = f.module.target.narrowest_masked_access
+    return narrowest is not None and dtype.itemsize >= narrowest
+
+
+def _load_run(f: Function, address: Value, dtype: np.dtype[Any], lanes: Lanes) -> Value:
+    if lanes.active is None:
+        return f.load(address, dtype, lanes.width)
+    padding = f.spread(f.constant(1, dtype), lanes.width)  # ones keep `log` and the like off their slow paths
+    if _has_masks(f, dtype):
+        mask = in_range(f, lanes, dtype.itemsize)
+        intrinsic = f"llvm.masked.load.{f.suffix(padding)}.p0"
+        return f.call(intrinsic, dtype, address, f.constant(1, np.int32), mask, padding, lanes=lanes.width)
+    slot = f.spill(padding)
+    f.copy_bytes(slot, address, lanes.active * dtype.itemsize)
+    return f.load(slot, dtype, lanes.width)
+
+
+def _store_run(f: Function, address: Value, value: Value, lanes: Lanes) -> None:
+    if lanes.active is None:
+        f.store(address, value)
+        return
+    with f.when(lanes.active == lanes.width):  # a masked store is slow even when every lane is on
+        f.store(address, value)
+    with f.when(lanes.active != lanes.width):
+        if _has_masks(f, value.dtype):
+            mask = in_range(f, lanes, value.dtype.itemsize)
+            f.call_void(f"llvm.masked.store.{f.suffix(value)}.p0", value, address, f.constant(1, np.int32), mask)
+        else:
+            f.copy_bytes(address, f.spill(value), lanes.active * value.dtype.itemsize)

@@ -1,0 +1,42 @@
+"""The exceptions that fusewright raises of its own. What NumPy rejects keeps NumPy's exception type."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class SourceLine(NamedTuple):
+    """A place in the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Error(Exception):
+    """The base of fusewright's own errors."""
+
+
+class UnsupportedError(Error):
+    """Valid code that cannot be compiled."""
+
+    def __init__(self, reason: str, where: SourceLine | None = None) -> None:
+        super().__init__(reason, where)
+        self.reason, self.where = reason, where
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.reason}" if self.where else self.reason
+
+
+class DefinitionError(Error):
+    """An op or a rule that is declared wrongly."""
+
+
+class VerificationError(Error):
+    """A graph that breaks the rules of the IR: a fault in a pass or in a rule."""
+
+
+class SettingError(Error):
+    """An environment variable whose value cannot be understood."""

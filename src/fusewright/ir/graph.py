@@ -1,0 +1,76 @@
+"""A graph is its inputs and outputs. A node that no output needs is not in it, which is dead-code removal."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from fusewright.algebra.dims import Dim
+from fusewright.errors import SourceLine
+from fusewright.ir.node import Node
+from fusewright.support.dag import postorder
+
+
+class Origin(NamedTuple):
+    """The user's line that a node stands for, and the rule that last made it."""
+
+    line: SourceLine | None = None
+    rule: str | None = None
+
+
+Visit = Callable[[Node, tuple[Node, ...]], Node | None]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Graphs that compute the same thing in the same way are equal, whatever their history."""
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    # Interned nodes are shared between graphs, so their history is kept here.
+    origins: Mapping[Node, Origin] = field(default_factory=dict, compare=False)
+    rewrites: tuple[Origin, ...] = field(default=(), compare=False)
+
+    @functools.cached_property
+    def nodes(self) -> list[Node]:
+        """Every node that the outputs need, each after its inputs."""
+        return postorder(self.outputs, lambda node: node.inputs)
+
+    def origin(self, node: Node) -> Origin:
+        return self.origins.get(node, Origin())
+
+    def use_counts(self) -> Counter[Node]:
+        """How many nodes read each node; being an output counts as one more."""
+        counts = Counter(operand for node in self.nodes for operand in set(node.inputs))
+        counts.update(set(self.outputs))
+        return counts
+
+    def rebuild(self, visit: Visit, made_by: Mapping[Node, str] | None = None) -> Graph:
+        """A new graph, with each node replaced by `visit(node, its new inputs)`, or kept where that is None.
+
+        New nodes inherit the origin of the node that they replace. `made_by` names the rule behind a
+        replacement, by old node; `visit` may fill it as it goes.
+        """
+        rebuilt: dict[Node, Node] = {}
+        origins: dict[Node, Origin] = {}
+        for node in dict.fromkeys((*self.inputs, *self.nodes)):
+            inputs = tuple(rebuilt[operand] for operand in node.inputs)
+            new = rebuilt[node] = visit(node, inputs) or node.with_inputs(inputs)
+            origin = self.origin(node)
+            if made_by and node in made_by:
+                origin = Origin(origin.line, made_by[node])
+            for made in postorder([new], lambda made: () if made in origins else made.inputs):
+                origins.setdefault(made, origin)
+        return replace(
+            self,
+            inputs=tuple(rebuilt[node] for node in self.inputs),
+            outputs=tuple(rebuilt[node] for node in self.outputs),
+            origins=origins,
+        )
+
+    def substitute(self, sizes: Mapping[str, Dim]) -> Graph:
+        """The same graph with symbols replaced."""
+        return self.rebuild(lambda node, inputs: Node(node.op.substitute(sizes), *inputs)) if sizes else self

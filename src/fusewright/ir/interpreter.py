@@ -1,0 +1,45 @@
+"""Runs a graph with NumPy, one op at a time. It folds constants, and it is what kernels are tested against."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.errors import VerificationError
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Node
+from fusewright.ir.types import Array
+
+
+def interpret(graph: Graph, arrays: Sequence[Array], sizes: Mapping[str, int] | None = None) -> list[Array]:
+    """The graph's outputs. A symbol that is not in `sizes` is read from the inputs' shapes."""
+    values = dict(zip(graph.inputs, map(np.asarray, arrays), strict=True))
+    known = dict(sizes or {})
+    for node, array in values.items():
+        for extent, size in zip(node.shape, array.shape, strict=True):
+            if name := dims.symbol_name(extent):
+                known.setdefault(name, size)
+    readers = graph.use_counts()
+    for node in graph.nodes:
+        if node not in values:
+            values[node] = evaluate(node, [values[operand] for operand in node.inputs], known)
+        for operand in set(node.inputs):
+            readers[operand] -= 1
+            if not readers[operand]:
+                del values[operand]
+    return [values[node] for node in graph.outputs]
+
+
+def evaluate(node: Node, arrays: Sequence[Array], sizes: Mapping[str, int]) -> Array:
+    """One node's value, from its inputs' values. Like kernels, it gives no floating-point warnings."""
+    with np.errstate(all="ignore"):
+        result = np.asarray(node.op.substitute(sizes).evaluate(*arrays))
+    expected = node.type.substitute(sizes)
+    fits = result.ndim == expected.rank and all(
+        not isinstance(extent, int) or extent == size for extent, size in zip(expected.shape, result.shape, strict=True)
+    )
+    if result.dtype != expected.dtype or not fits:
+        raise VerificationError(f"the reference of {node!r} gave {result.dtype}{list(result.shape)}")
+    return result

@@ -1,0 +1,136 @@
+"""Nodes, and what every op tells the compiler about itself."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fusewright.algebra.dims import Dim, Shape
+from fusewright.ir.types import Array, DType, TensorType
+from fusewright.support.dag import InternTable
+
+_LARGEST_CONSTANT_COMPARED = 4096  # bytes; a larger one is known by its identity
+
+
+class Op(ABC):
+    """A computation and its attributes. Ops are immutable, and equal ops compute equal results.
+
+    There are three tiers. A primitive is one that the scheduler can place in a kernel. A composite has an
+    `expand`. Any other op is opaque: passes work around it, and fold it if it has a reference.
+    """
+
+    has_reference: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @abstractmethod
+    def infer(self, *inputs: Node) -> TensorType:
+        """The type of the result. Raises if the inputs do not suit the op."""
+
+    def evaluate(self, *arrays: Array) -> Any:
+        """The reference: this op in NumPy. Its attributes hold no symbols by then."""
+        raise NotImplementedError(f"{self.name} has no reference")
+
+    def expand(self, *inputs: Node) -> Node | None:
+        """The same result from simpler ops, if there is such a thing."""
+        return None
+
+    def sizes(self) -> Shape:
+        """The size expressions among its attributes."""
+        return ()
+
+    def substitute(self, sizes: Mapping[str, Dim]) -> Op:
+        """This op with symbols in its attributes replaced."""
+        return self
+
+    def attributes(self) -> dict[str, object]:
+        """What the printer shows beside the name."""
+        fields = getattr(self, "__dataclass_fields__", {}).values()
+        return {field.name: getattr(self, field.name) for field in fields if field.repr}
+
+
+class Node:
+    """An op applied to other nodes.
+
+    Nodes are immutable and interned: building the same one twice gives one object, which is value numbering.
+    """
+
+    __slots__ = ("__weakref__", "inputs", "op", "type")
+    _table: ClassVar[InternTable[Node]] = InternTable()
+
+    op: Op
+    inputs: tuple[Node, ...]
+    type: TensorType
+
+    def __new__(cls, op: Op, *inputs: Node) -> Node:
+        def create() -> Node:
+            node = object.__new__(cls)
+            node.op, node.inputs, node.type = op, inputs, op.infer(*inputs)
+            return node
+
+        return cls._table.get((op, *map(id, inputs)), create)
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def constant(self) -> Array | None:
+        return self.op.value if isinstance(self.op, Constant) else None
+
+    def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
+        return self if inputs == self.inputs else Node(self.op, *inputs)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name}: {self.type}>"
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    """A value that the caller supplies."""
+
+    label: str
+    type: TensorType = dataclasses.field(repr=False)
+    has_reference = False
+
+    def infer(self, *inputs: Node) -> TensorType:
+        return self.type
+
+    def substitute(self, sizes: Mapping[str, Dim]) -> Input:
+        return Input(self.label, self.type.substitute(sizes))
+
+
+class Constant(Op):
+    """A known array, which nobody may change afterwards."""
+
+    def __init__(self, value: Array | np.generic) -> None:
+        self.value = np.asarray(value)
+        # Bytes, not values: 0.0 and -0.0 differ, and NaN equals itself.
+        contents = self.value.tobytes() if self.value.nbytes <= _LARGEST_CONSTANT_COMPARED else id(self.value)
+        self._key: Hashable = (self.value.dtype, self.value.shape, contents)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def infer(self, *inputs: Node) -> TensorType:
+        return TensorType(self.value.dtype, self.value.shape)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return self.value
+
+    def attributes(self) -> dict[str, object]:
+        return {"value": self.value.tolist() if self.value.size <= 8 else "..."}

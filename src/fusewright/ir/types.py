@@ -1,0 +1,40 @@
+"""The type of a value in the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Dim, Shape
+
+Array: TypeAlias = np.ndarray[Any, Any]
+DType: TypeAlias = np.dtype[Any]
+
+
+def is_compiled(dtype: DType) -> bool:
+    """Whether kernels can hold this dtype."""
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "efd")
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> Dim:
+        return dims.product(self.shape) * self.dtype.itemsize
+
+    def substitute(self, sizes: Mapping[str, Dim]) -> TensorType:
+        return TensorType(self.dtype, tuple(dims.substitute(extent, sizes) for extent in self.shape))
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

@@ -1,0 +1,230 @@
+"""What a kernel computes: scalar expressions over loop axes, and the stores that write them.
+
+Expressions say nothing of order. They are interned, so two that read the same elements in the same way are one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Dim
+from fusewright.kernel.builder import Value
+from fusewright.kernel.reducer import Reducer
+from fusewright.support.dag import InternTable, postorder
+
+SMALL_EXTENT = 16
+"""Code is specialized on extents up to this one; larger ones are arguments."""
+
+FOLD_COST = 100
+
+_AXIS_MARK = "$"
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    extent: Dim
+
+    @classmethod
+    def named(cls, label: str, extent: Dim) -> Axis:
+        return cls(_AXIS_MARK + label, extent)
+
+    @property
+    def index(self) -> Dim:
+        return dims.symbol(self.name)
+
+    @property
+    def is_small(self) -> bool:
+        return isinstance(self.extent, int) and self.extent <= SMALL_EXTENT
+
+
+def axes_in(*expressions: Dim) -> frozenset[str]:
+    """The names of the axes, as opposed to sizes, in index expressions."""
+    return frozenset(name for name in dims.symbols(*expressions) if name.startswith(_AXIS_MARK))
+
+
+def at_first_turn(size: Dim) -> Dim:
+    """A size that varies with a loop, at its largest: only the last chunk of a split axis is short."""
+    return dims.substitute(size, dict.fromkeys(axes_in(size), 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory. A temporary lives in the arena, and a row in the arena's part for one thread."""
+
+    kind: Literal["input", "output", "constant", "temporary", "row"]
+    name: str
+    dtype: np.dtype[Any]
+    length: Dim
+
+    @property
+    def nbytes(self) -> Dim:
+        return self.length * self.dtype.itemsize
+
+
+class ScalarOp(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def cost(self) -> int: ...
+
+    def emit(self, *operands: Value) -> Value: ...
+
+
+@dataclass(frozen=True)
+class Number:
+    value: float = field(compare=False)
+    bits: bytes
+
+
+@dataclass(frozen=True)
+class Position:
+    """The value of an index expression."""
+
+    index: Dim
+
+
+@dataclass(frozen=True)
+class Load:
+    buffer: Buffer
+    index: Dim  # in bytes, so that any stride can be followed
+
+
+@dataclass(frozen=True)
+class Apply:
+    op: ScalarOp
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The reducer's state after all values of its axes. The operands are one item."""
+
+    reducer: Reducer
+    axes: tuple[Axis, ...]
+
+
+@dataclass(frozen=True)
+class Combine:
+    """A fold that needs no loop: the operands are all the items, one after another."""
+
+    reducer: Reducer
+
+
+@dataclass(frozen=True)
+class Part:
+    """One value of a reducer's state."""
+
+    place: int
+
+
+Form: TypeAlias = Number | Position | Load | Apply | Fold | Combine | Part
+
+
+class Expr:
+    __slots__ = ("__weakref__", "cost", "dtype", "form", "free", "operands")
+    _table: ClassVar[InternTable[Expr]] = InternTable()
+
+    form: Form
+    dtype: np.dtype[Any]
+    operands: tuple[Expr, ...]
+    free: frozenset[str]
+    """The axes that the value depends on."""
+    cost: int
+    """The longest chain of work that cannot be hoisted above it."""
+
+    def __new__(cls, form: Form, dtype: np.dtype[Any], *operands: Expr) -> Expr:
+        def create() -> Expr:
+            expr = object.__new__(cls)
+            expr.form, expr.dtype, expr.operands = form, dtype, operands
+            expr.free = _free_axes(form, operands)
+            expr.cost = expr.own_cost + max((each.cost for each in operands if each.free == expr.free), default=0)
+            return expr
+
+        return cls._table.get((form, dtype, *map(id, operands)), create)
+
+    @property
+    def own_cost(self) -> int:
+        match self.form:
+            case Apply(op):
+                return op.cost
+            case Fold():
+                return FOLD_COST
+            case Combine():
+                return len(self.operands)
+            case Load():
+                return 1
+        return 0
+
+    def parts(self) -> tuple[Expr, ...]:
+        """The values of a fold's state."""
+        assert isinstance(self.form, Fold | Combine)
+        item = self.operands[: len(self.form.reducer.identity)]
+        return tuple(Expr(Part(place), value.dtype, self) for place, value in enumerate(item))
+
+
+@dataclass(frozen=True)
+class Store:
+    """Write `value` for all values of `axes`, which are listed from the outermost loop inward."""
+
+    buffer: Buffer
+    axes: tuple[Axis, ...]
+    index: Dim
+    value: Expr
+
+
+def number(value: np.ndarray[Any, Any]) -> Expr:
+    return Expr(Number(value.item(), value.tobytes()), value.dtype)
+
+
+def load(buffer: Buffer, index: Dim) -> Expr:
+    return Expr(Load(buffer, index), buffer.dtype)
+
+
+def fold(reducer: Reducer, axes: Sequence[Axis], item: Sequence[Expr]) -> Expr:
+    return Expr(Fold(reducer, tuple(axes)) if axes else Combine(reducer), item[0].dtype, *item)
+
+
+def walk(roots: Iterable[Expr]) -> list[Expr]:
+    return postorder(roots, lambda expr: expr.operands)
+
+
+def transform(roots: Sequence[Expr], visit: Callable[[Expr], Expr]) -> list[Expr]:
+    """Rebuild from the leaves up. `visit` sees each expression with its operands already replaced."""
+    rebuilt: dict[Expr, Expr] = {}
+    for expr in walk(roots):
+        rebuilt[expr] = visit(Expr(expr.form, expr.dtype, *(rebuilt[operand] for operand in expr.operands)))
+    return [rebuilt[root] for root in roots]
+
+
+def with_values(stores: Sequence[Store], visit: Callable[[Expr], Expr]) -> list[Store]:
+    values = transform([store.value for store in stores], visit)
+    return [replace(store, value=value) for store, value in zip(stores, values, strict=True)]
+
+
+def reindex(form: Form, indices: Mapping[str, Dim]) -> Form:
+    return replace(form, index=dims.substitute(form.index, indices)) if isinstance(form, Load | Position) else form
+
+
+def substitute(roots: Sequence[Expr], axis: Axis, index: Dim) -> list[Expr]:
+    """The expressions with `index` wherever `axis` is free."""
+    rebuilt: dict[Expr, Expr] = {}
+    for expr in postorder(roots, lambda expr: expr.operands if axis.name in expr.free else ()):
+        if axis.name in expr.free:
+            operands = (rebuilt.get(operand, operand) for operand in expr.operands)
+            rebuilt[expr] = Expr(reindex(expr.form, {axis.name: index}), expr.dtype, *operands)
+    return [rebuilt.get(root, root) for root in roots]
+
+
+def _free_axes(form: Form, operands: tuple[Expr, ...]) -> frozenset[str]:
+    if isinstance(form, Load | Position):
+        return axes_in(form.index)
+    free: frozenset[str] = frozenset().union(*(operand.free for operand in operands))
+    if isinstance(form, Fold):
+        return (free - {axis.name for axis in form.axes}) | axes_in(*(axis.extent for axis in form.axes))
+    return free

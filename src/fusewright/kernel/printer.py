@@ -1,0 +1,51 @@
+"""The loop IR as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from fusewright.kernel.expr import Apply, Combine, Expr, Load, Number, Part, Position, Store
+from fusewright.kernel.loops import Loop, Reload, Stage, Statement
+
+
+def format_stage(stage: Stage) -> str:
+    return "\n".join(_Printer(stage).lines(stage.body, ""))
+
+
+class _Printer:
+    def __init__(self, stage: Stage) -> None:
+        self._names: dict[Expr, str] = {}
+        self._grid = stage.grid
+
+    def lines(self, body: list[Statement], indent: str) -> Iterator[str]:
+        for statement in body:
+            match statement:
+                case Loop(axis, inner, accumulators):
+                    yield f"{indent}{'parallel ' * (statement in self._grid)}for {axis.name} < {axis.extent}:"
+                    yield from self.lines(inner, indent + "    ")
+                    for each in accumulators:
+                        yield f"{indent}    {self._name(each.result)} {each.reducer.name}= {self._list(each.item)}"
+                case Store(buffer, _, index, value):
+                    yield f"{indent}{buffer.name}[{index}] = {self._name(value)}"
+                case Reload(expr, source):
+                    yield f"{indent}{self._name(expr)} = {source.buffer.name}[{source.index}]"
+                case Expr():
+                    yield f"{indent}{self._name(statement)}: {statement.dtype} = {self._formula(statement)}"
+
+    def _formula(self, expr: Expr) -> str:
+        match expr.form:
+            case Number(value) | Position(value):
+                return str(value)
+            case Load(buffer, index):
+                return f"{buffer.name}[{index}]"
+            case Apply(function) | Combine(function):
+                return f"{function.name}({self._list(expr.operands)})"
+            case Part(place):
+                return f"{self._list(expr.operands)}.{place}"
+        raise AssertionError("a fold is printed as its loop")
+
+    def _name(self, expr: Expr) -> str:
+        return self._names.setdefault(expr, f"v{len(self._names)}")
+
+    def _list(self, exprs: Iterable[Expr]) -> str:
+        return ", ".join(map(self._name, exprs))

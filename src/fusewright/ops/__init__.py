@@ -1,0 +1,27 @@
+"""Every op, a file per family. Importing a family registers its ops."""
+
+from fusewright.ops import (
+    arithmetic,
+    comparison,
+    floats,
+    integers,
+    reductions,
+    selection,
+    statistics,
+    structure,
+    transcendental,
+    views,
+)
+
+__all__ = [
+    "arithmetic",
+    "comparison",
+    "floats",
+    "integers",
+    "reductions",
+    "selection",
+    "statistics",
+    "structure",
+    "transcendental",
+    "views",
+]

@@ -1,0 +1,139 @@
+"""How elementwise ops are declared: a NumPy reference, which also gives the type rule, and a scalar body."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fusewright.algebra.index_map import broadcast_shapes
+from fusewright.ir.node import Node, Op
+from fusewright.ir.types import Array, DType, TensorType
+from fusewright.kernel import half
+from fusewright.kernel.builder import Value, select
+from fusewright.ops.registry import OPS, Definition, define
+from fusewright.ops.tensor import Tensor, as_dtype, as_tensor, promotion_class
+
+Body: TypeAlias = Callable[..., Value]
+TypeRule: TypeAlias = Callable[[tuple[Any, ...]], tuple[DType, ...]]
+"""From the operands' promotion classes to the dtypes that they are converted to, and then the result's."""
+
+
+class Pointwise(Op):
+    """An op whose every element comes from the same position of its broadcast inputs."""
+
+    @property
+    def cost(self) -> int:
+        """Roughly the time for one element, counted in additions."""
+        return 1
+
+    @abstractmethod
+    def emit(self, *operands: Value) -> Value: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Pointwise):
+    label: str = field(repr=False)
+    reference: Callable[..., Any] = field(repr=False)
+    type_rule: TypeRule = field(repr=False)
+    body: Body = field(repr=False)
+    additions: int = field(default=1, repr=False)
+    reads_half_bits: bool = field(default=False, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    @property
+    def cost(self) -> int:
+        return self.additions
+
+    def infer(self, *inputs: Node) -> TensorType:
+        given = tuple(node.dtype for node in inputs)
+        *wanted, result = self.type_rule(given)
+        if tuple(wanted) != given:
+            raise TypeError(f"{self.name} has no form for ({', '.join(map(str, given))}) without a cast")
+        return TensorType(result, broadcast_shapes(*(node.shape for node in inputs)))
+
+    def evaluate(self, *arrays: Array) -> Any:
+        return self.reference(*arrays)
+
+    def emit(self, *operands: Value) -> Value:
+        if self.reads_half_bits or not any(map(half.is_half, operands)):
+            return self.body(*operands)
+        result = self.body(*map(half.widen, operands))
+        return half.narrow(result) if result.is_float else result
+
+    def build(self, *operands: Any) -> Tensor:
+        """Apply the op to operands of any dtypes, converting them as NumPy would."""
+        dtypes = self.type_rule(tuple(map(promotion_class, operands)))
+        return Tensor.of(self, *map(as_dtype, operands, dtypes))
+
+
+def ufunc_type_rule(ufunc: np.ufunc, result: int = 0) -> TypeRule:
+    @functools.cache
+    def resolve(classes: tuple[Any, ...]) -> tuple[DType, ...]:
+        dtypes = ufunc.resolve_dtypes((*classes, *[None] * ufunc.nout))
+        return *dtypes[: ufunc.nin], dtypes[ufunc.nin + result]
+
+    return resolve
+
+
+def elementwise(
+    ufunc: np.ufunc, *, cost: int = 1, commutative: bool = False, reads_half_bits: bool = False
+) -> Callable[[Body], Body]:
+    """Declare the op for a NumPy ufunc. The scalar body is returned, for other bodies to call.
+
+    The body sees float16 as float32, unless it `reads_half_bits`.
+    """
+
+    def declare(body: Body) -> Body:
+        op = Elementwise(ufunc.__name__, ufunc, ufunc_type_rule(ufunc), body, cost, reads_half_bits)
+        OPS.define(Definition(op.name, op.build, ufunc.nin, ufunc, commutative))
+        return body
+
+    return declare
+
+
+def elementwise_pair(ufunc: np.ufunc, first: Body, second: Body, *, cost: int) -> None:
+    """Declare a ufunc with two results, as one op for each."""
+
+    def part(index: int, body: Body) -> Elementwise:
+        name = f"{ufunc.__name__}[{index}]"
+        return Elementwise(name, lambda *arrays: ufunc(*arrays)[index], ufunc_type_rule(ufunc, index), body, cost)
+
+    parts = part(0, first), part(1, second)
+    OPS.define(Definition(ufunc.__name__, lambda *operands: tuple(p.build(*operands) for p in parts), ufunc.nin, ufunc))
+
+
+@dataclass(frozen=True)
+class Cast(Pointwise):
+    dtype: DType
+
+    def infer(self, *inputs: Node) -> TensorType:
+        (x,) = inputs
+        return TensorType(self.dtype, x.shape)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return arrays[0].astype(self.dtype)
+
+    def emit(self, *operands: Value) -> Value:
+        x = half.widen(operands[0])
+        if self.dtype == np.float16:
+            return half.narrow(x if x.is_float else x.cast(np.float32))
+        # Going through a wider signed integer wraps small excesses as NumPy's compiled loops happen to.
+        if x.is_float and self.dtype == np.uint64:
+            return select(x < 0, x.cast(np.int64).as_unsigned(), x.cast(np.uint64))
+        if x.is_float and self.dtype.kind in "iu":
+            x = x.cast(np.int32 if np.can_cast(self.dtype, np.int32) else np.int64)
+        return x.cast(self.dtype)
+
+
+@define("cast")
+def cast(x: Any, dtype: Any) -> Tensor:
+    x, dtype = as_tensor(x), np.dtype(dtype)
+    return Tensor(x.node) if x.dtype == dtype else Tensor.of(Cast(dtype), x)

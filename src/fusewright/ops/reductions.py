@@ -1,0 +1,134 @@
+"""Reductions along axes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from fusewright.algebra.index_map import IndexMap
+from fusewright.ir.node import Node, Op
+from fusewright.ir.types import Array, DType, TensorType
+from fusewright.kernel.builder import State, is_nan, select_each
+from fusewright.kernel.reducer import Reducer, lift
+from fusewright.ops import arithmetic, comparison
+from fusewright.ops.registry import OPS, Definition
+from fusewright.ops.tensor import Tensor, as_tensor
+from fusewright.ops.views import broadcast_to, view
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """A kind of reduction: NumPy's function, and the reducer for each dtype."""
+
+    function: Callable[..., Any]
+    reducer: Callable[[DType], Reducer]
+    takes_dtype: bool = False
+    finds_position: bool = False
+    """The reducer's state is then a value and its position, and the result is the position."""
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """The input already has the dtype that is accumulated."""
+
+    kind: Reduction = field(repr=False)
+    axis: tuple[int, ...]
+    keepdims: bool
+
+    @property
+    def name(self) -> str:
+        return self.kind.function.__name__
+
+    def infer(self, *inputs: Node) -> TensorType:
+        (x,) = inputs
+        kept = [1 if axis in self.axis else extent for axis, extent in enumerate(x.shape)]
+        shape = tuple(extent for axis, extent in enumerate(kept) if self.keepdims or axis not in self.axis)
+        if any(x.shape[axis] == 0 for axis in self.axis):
+            self.kind.function(np.empty(0, x.dtype))  # raises if there is no identity
+        return TensorType(np.dtype(np.intp) if self.kind.finds_position else x.dtype, shape)
+
+    def evaluate(self, *arrays: Array) -> Any:
+        (x,) = arrays
+        axis = self.axis if not self.kind.finds_position else self.axis[0] if len(self.axis) == 1 else None
+        keywords = {"dtype": x.dtype} if self.kind.takes_dtype else {}
+        return self.kind.function(x, axis=axis, keepdims=self.keepdims, **keywords)
+
+    def expand(self, *inputs: Node) -> Node | None:
+        """Kernels take a reduction that keeps its axes, has elements, and is not in float16."""
+        x, result = Tensor(inputs[0]), self.infer(*inputs)
+        if any(x.shape[axis] == 0 for axis in self.axis):
+            expanded = broadcast_to(as_tensor(np.array(self.kind.reducer(x.dtype).identity[0], x.dtype)), result.shape)
+        elif not self.keepdims:
+            kept = Tensor.of(replace(self, keepdims=True), x)
+            expanded = view(kept, IndexMap.rearrange(kept.shape, [a for a in range(x.ndim) if a not in self.axis]))
+        elif x.dtype == np.float16:
+            expanded = Tensor.of(self, x.astype(np.float32)).astype(result.dtype)
+        else:
+            return None
+        return as_tensor(expanded).node
+
+
+def reduced_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    return tuple(range(rank)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, rank)))
+
+
+def _declare(kind: Reduction) -> None:
+    def build(x: Tensor, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+        if not kind.finds_position:
+            keywords = {"dtype": dtype} if kind.takes_dtype else {}
+            x = x.astype(kind.function(np.zeros(1, x.dtype), **keywords).dtype)
+        return Tensor.of(Reduce(kind, reduced_axes(axis, x.ndim), bool(keepdims)), x)
+
+    OPS.define(Definition(kind.function.__name__, build, 1, kind.function))
+
+
+def _limits(dtype: DType) -> tuple[float, float]:
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    return (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def _sum(dtype: DType) -> Reducer:
+    return Reducer("sum", (0,), lift(arithmetic.add), is_float_sum=dtype.kind == "f")
+
+
+def _prod(dtype: DType) -> Reducer:
+    # In another order, 2 * 0.5 * 2 * 0.5 ... becomes infinity times zero.
+    return Reducer("prod", (1,), lift(arithmetic.multiply), may_reorder=dtype.kind != "f")
+
+
+def _position_of(name: str, worst: float, no_better: Callable[[Any, Any], Any]) -> Reducer:
+    """Finds the first best value, where NaN is best of all."""
+
+    def append(state: State, item: State) -> State:
+        return select_each(no_better(item[0], state[0]) | is_nan(state[0]), state, item)
+
+    def merge(a: State, b: State) -> State:
+        a_holds, b_holds = no_better(b[0], a[0]) | is_nan(a[0]), no_better(a[0], b[0]) | is_nan(b[0])
+        return select_each(a_holds & (~b_holds | (a[1] < b[1])), a, b)
+
+    return Reducer(name, (worst, 0), merge, append)
+
+
+def _argmax(dtype: DType) -> Reducer:
+    return _position_of("argmax", _limits(dtype)[0], operator.le)
+
+
+def _argmin(dtype: DType) -> Reducer:
+    return _position_of("argmin", _limits(dtype)[1], operator.ge)
+
+
+_declare(Reduction(np.sum, _sum, takes_dtype=True))
+_declare(Reduction(np.prod, _prod, takes_dtype=True))
+_declare(Reduction(np.max, lambda dtype: Reducer("max", _limits(dtype)[:1], lift(comparison.maximum))))
+_declare(Reduction(np.min, lambda dtype: Reducer("min", _limits(dtype)[1:], lift(comparison.minimum))))
+_declare(Reduction(np.any, lambda dtype: Reducer("any", (False,), lift(operator.or_))))
+_declare(Reduction(np.all, lambda dtype: Reducer("all", (True,), lift(operator.and_))))
+_declare(Reduction(np.argmax, _argmax, finds_position=True))
+_declare(Reduction(np.argmin, _argmin, finds_position=True))
+OPS.forward({"amax": "max", "amin": "min"})

@@ -1,0 +1,124 @@
+"""Ops by name."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fusewright.errors import DefinitionError
+
+
+class StandIn:
+    """Something that takes an array's place: a graph value, a traced array or a pattern."""
+
+    __slots__ = ()
+
+    def _apply(self, definition: Definition, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """An op as a function. What a call gives depends on what it is given: graph values, patterns or arrays."""
+
+    name: str
+    build: Callable[..., Any]
+    """From graph values and Python numbers to graph values."""
+    arity: int | None
+    """How many leading arguments are operands rather than attributes. None is all that are not keywords."""
+    on_arrays: Callable[..., Any] | None = None
+    commutative: bool = False
+    is_composite: bool = False
+
+    def __call__(self, *arguments: Any, **attributes: Any) -> Any:
+        operands = arguments[: self.arity]
+        stand_in = next((operand for operand in operands if isinstance(operand, StandIn)), None)
+        if stand_in is None:
+            return (self.on_arrays or self.build)(*arguments, **attributes)
+        if len(arguments) > len(operands):
+            attributes |= zip(self._attribute_names, arguments[len(operands) :], strict=False)
+        return stand_in._apply(self, operands, attributes)
+
+    @functools.cached_property
+    def _attribute_names(self) -> list[str]:
+        return list(inspect.signature(self.on_arrays or self.build).parameters)[self.arity :]
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+
+class Registry(Mapping[str, Definition]):
+    """Each name is either defined or forwarded, and always leads to a definition."""
+
+    def __init__(self) -> None:
+        self._defined: dict[str, Definition] = {}
+        self._forwarded: dict[str, Definition] = {}
+
+    def define(self, definition: Definition) -> Definition:
+        if definition.name in self._forwarded:
+            raise DefinitionError(f"the op {definition.name!r} is both forwarded and defined")
+        existing = self._defined.get(definition.name)
+        if existing is not None and not _is_redefinition(existing, definition):
+            raise DefinitionError(f"the op {definition.name!r} is already defined")
+        self._defined[definition.name] = definition
+        return definition
+
+    def forward(self, targets: Mapping[str, str]) -> None:
+        """Make each name stand for another, which may itself be forwarded. On an error none is registered."""
+        self._forwarded |= {name: self._follow(name, targets) for name in targets}
+
+    def _follow(self, name: str, targets: Mapping[str, str]) -> Definition:
+        if name in self._defined:
+            raise DefinitionError(f"the op {name!r} is both forwarded and defined")
+        chain = [name]
+        while chain[-1] in targets:
+            chain.append(targets[chain[-1]])
+            if chain[-1] in chain[:-1]:
+                raise DefinitionError(f"forwarding goes in a cycle: {' -> '.join(chain)}")
+        if chain[-1] not in self:
+            raise DefinitionError(f"forwarding ends at an op that is not defined: {' -> '.join(chain)}")
+        target = self[chain[-1]]
+        if name in self._forwarded and self._forwarded[name].name != target.name:
+            raise DefinitionError(f"the op {name!r} is already forwarded to {self._forwarded[name].name!r}")
+        return target
+
+    def __getitem__(self, name: str) -> Definition:
+        return self._defined[self._forwarded[name].name if name in self._forwarded else name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._defined, *self._forwarded])
+
+    def __len__(self) -> int:
+        return len(self._defined) + len(self._forwarded)
+
+
+def _is_redefinition(old: Definition, new: Definition) -> bool:
+    """Running a notebook cell again, or reloading a module, defines the same function again."""
+    places = {
+        (getattr(each.on_arrays, "__module__", None), getattr(each.on_arrays, "__qualname__", None))
+        for each in (old, new)
+    }
+    return old.is_composite and new.is_composite and len(places) == 1
+
+
+OPS = Registry()
+
+
+def define(name: str, arity: int | None = 1) -> Callable[[Callable[..., Any]], Definition]:
+    """Register a function that builds graph values as the op `name`."""
+    return lambda build: OPS.define(Definition(name, build, arity))
+
+
+def op(name: str) -> Definition:
+    """The op of this name, for one that NumPy has no function for, such as `"erf"`."""
+    if name not in OPS:
+        raise DefinitionError(f"there is no op named {name!r}")
+    return OPS[name]
+
+
+def forward(**targets: str) -> None:
+    """Give ops further names: `forward(swish="silu")`. Chains are followed; cycles and dead ends are errors."""
+    OPS.forward(targets)

@@ -1,0 +1,68 @@
+"""Functions that `kernel.math` approximates: within 4 ULP in float32 and 2 ULP in float64."""
+
+from __future__ import annotations
+
+import math as python_math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusewright.ir.types import Array
+from fusewright.kernel import math
+from fusewright.kernel.builder import Value
+from fusewright.ops.composite import composite
+from fusewright.ops.elementwise import Body, Elementwise, elementwise, ufunc_type_rule
+from fusewright.ops.integers import integer_power
+from fusewright.ops.registry import OPS, Definition
+
+elementwise(np.exp, cost=16)(math.exp)
+elementwise(np.exp2, cost=16)(math.exp2)
+elementwise(np.expm1, cost=24)(math.expm1)
+elementwise(np.log, cost=30)(math.log)
+elementwise(np.log2, cost=32)(math.log2)
+elementwise(np.log10, cost=32)(math.log10)
+elementwise(np.log1p, cost=40)(math.log1p)
+elementwise(np.logaddexp, cost=64, commutative=True)(math.logaddexp)
+elementwise(np.logaddexp2, cost=64, commutative=True)(math.logaddexp2)
+elementwise(np.float_power, cost=90)(math.power)
+elementwise(np.cbrt, cost=44)(math.cbrt)
+elementwise(np.hypot, cost=30, commutative=True)(math.hypot)
+elementwise(np.sin, cost=30)(math.sin)
+elementwise(np.cos, cost=30)(math.cos)
+elementwise(np.tan, cost=48)(math.tan)
+elementwise(np.arcsin, cost=40)(math.arcsin)
+elementwise(np.arccos, cost=40)(math.arccos)
+elementwise(np.arctan, cost=40)(math.arctan)
+elementwise(np.arctan2, cost=52)(math.arctan2)
+elementwise(np.sinh, cost=40)(math.sinh)
+elementwise(np.cosh, cost=30)(math.cosh)
+elementwise(np.tanh, cost=26)(math.tanh)
+elementwise(np.arcsinh, cost=68)(math.arcsinh)
+elementwise(np.arccosh, cost=60)(math.arccosh)
+elementwise(np.arctanh, cost=52)(math.arctanh)
+
+
+@elementwise(np.power, cost=90)
+def power(base: Value, exponent: Value) -> Value:
+    return math.power(base, exponent) if base.is_float else integer_power(base, exponent)
+
+
+def _special_function(scalar: Callable[[float], float], body: Body, cost: int) -> None:
+    """Declare a function that Python's `math` has and NumPy lacks."""
+
+    def reference(x: Any) -> Array:
+        return np.asarray(np.vectorize(scalar, otypes=[type_rule((np.asarray(x).dtype,))[-1]])(x))
+
+    type_rule = ufunc_type_rule(np.cbrt)  # any ufunc from floats to floats would do
+    op = Elementwise(scalar.__name__, reference, type_rule, body, cost)
+    OPS.define(Definition(op.name, op.build, 1, reference))
+
+
+_special_function(python_math.erf, math.erf, cost=48)
+_special_function(python_math.erfc, math.erfc, cost=64)
+
+
+@composite
+def expit(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))

@@ -1,0 +1,130 @@
+"""The built-in rules. Each one leaves fewer or cheaper ops, which is why rewriting ends.
+
+None assumes that inputs are finite: `x * 0`, `x - x` and `x / x` stay as they are.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fusewright.algebra.index_map import IndexMap
+from fusewright.ops.elementwise import cast
+from fusewright.ops.tensor import Tensor
+from fusewright.ops.views import view
+from fusewright.rewrite.patterns import const, once
+from fusewright.rewrite.rules import Decline, Rule, rule
+
+
+@rule(lambda x, inner, outer: view(view(x, inner), outer), changes_rounding=False)
+def merge_views(x: Tensor, inner: IndexMap, outer: IndexMap) -> Any:
+    return view(x, inner.then(outer))
+
+
+@rule(lambda x, index_map: view(x, index_map), changes_rounding=False)
+def drop_identity_view(x: Tensor, index_map: IndexMap) -> Any:
+    return x if index_map.is_identity(x.shape) else Decline("the view moves elements")
+
+
+@rule(lambda x, between, last: cast(cast(x, between), last), changes_rounding=False)
+def skip_lossless_cast(x: Tensor, between: np.dtype[Any], last: np.dtype[Any]) -> Any:
+    same_kind = x.dtype.kind == "b" or (x.dtype.kind == "f") == (between.kind == "f")
+    return x.astype(last) if same_kind and np.can_cast(x.dtype, between) else Decline("the first cast changes values")
+
+
+@rule(lambda x: +x, changes_rounding=False)
+def drop_positive(x: Tensor) -> Any:
+    return x
+
+
+@rule(lambda x: np.negative(-x), changes_rounding=False)
+def drop_double_negative(x: Tensor) -> Any:
+    return x
+
+
+@rule(lambda x: x * 1, changes_rounding=False)
+def drop_times_one(x: Tensor) -> Any:
+    return x
+
+
+@rule(lambda x: x - 0, changes_rounding=False)
+def drop_minus_zero(x: Tensor) -> Any:
+    return x
+
+
+@rule(lambda x: x + 0, changes_rounding=False)
+def drop_plus_zero(x: Tensor) -> Any:
+    return Decline("-0.0 + 0.0 is 0.0") if x.dtype.kind == "f" else x
+
+
+@rule(lambda x: x * x, changes_rounding=False)
+def use_square(x: Tensor) -> Any:
+    return x if x.dtype.kind == "b" else np.square(x)
+
+
+@rule(lambda x: 1 / x, changes_rounding=False)
+def use_reciprocal(x: Tensor) -> Any:
+    return np.reciprocal(x)
+
+
+@rule(lambda x, divisor: x / const(divisor), changes_rounding=False)
+def multiply_by_exact_reciprocal(x: Tensor, divisor: Tensor) -> Any:
+    inverse = _normal_reciprocal(divisor)
+    if inverse is None or abs(math.frexp(_number(divisor))[0]) != 0.5:
+        return Decline("the reciprocal is not exact")
+    return x * inverse
+
+
+@rule(lambda x, exponent: x ** const(exponent), changes_rounding=False)
+def expand_small_power(x: Tensor, exponent: Tensor) -> Any:
+    """Squares and reciprocals are exact; the others stay within the error that `power` is allowed."""
+    match _number(exponent):
+        case 0:
+            return 1
+        case 1:
+            return x
+        case 2:
+            return np.square(x)
+        case -1 if x.dtype.kind == "f":
+            return np.reciprocal(x)
+        case 3 if x.dtype != np.float16:
+            return np.square(x) * x
+        case 4 if x.dtype not in (np.float16, np.float64):
+            return np.square(np.square(x))
+    return Decline("the exponent is not a small whole number")
+
+
+@rule(lambda x, divisor: x / const(divisor), changes_rounding=True)
+def multiply_by_reciprocal(x: Tensor, divisor: Tensor) -> Any:
+    inverse = _normal_reciprocal(divisor)
+    return Decline("the reciprocal is out of range") if inverse is None else x * inverse
+
+
+@rule(lambda x, y: once(1 / y) * x, changes_rounding=True)
+def divide_directly(x: Tensor, y: Tensor) -> Any:
+    return x / y
+
+
+@rule(lambda x: once(np.exp(x)) - 1, changes_rounding=True)
+def use_expm1(x: Tensor) -> Any:
+    return np.expm1(x)
+
+
+@rule(lambda x: np.log(1 + x), changes_rounding=True)
+def use_log1p(x: Tensor) -> Any:
+    return np.log1p(x)
+
+
+def _number(constant: Tensor) -> float:
+    """A scalar constant's value; NaN, which matches nothing, for an array."""
+    return math.nan if constant.constant is None or constant.ndim else constant.constant.item()
+
+
+def _normal_reciprocal(divisor: Tensor) -> float | None:
+    smallest = float(np.finfo(divisor.dtype).smallest_normal)
+    return 1 / _number(divisor) if smallest <= abs(_number(divisor)) <= 1 / smallest else None
+
+
+RULES = tuple(value for value in globals().values() if isinstance(value, Rule))

@@ -1,0 +1,77 @@
+"""The compiler from end to end, as one flat list of passes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from fusewright.errors import SettingError, VerificationError
+from fusewright.ir.graph import Graph
+from fusewright.ir.printer import format_graph
+from fusewright.ir.verifier import verify
+from fusewright.passes import contract, simplify
+from fusewright.passes.decompose import decompose
+from fusewright.passes.fold import fold_constants
+from fusewright.rewrite.driver import rewrite
+from fusewright.rewrite.rules import Rule
+
+
+@dataclass(frozen=True)
+class Debug:
+    """What `FUSEWRIGHT_DEBUG` asks for: a comma-separated list of `1`, `verify`, `code` and `stop=N`."""
+
+    verifies: bool = False
+    prints: bool = False
+    prints_code: bool = False
+    stop_after: int | None = None
+
+    @classmethod
+    def from_environment(cls) -> Debug:
+        words = {word.strip() for word in os.environ.get("FUSEWRIGHT_DEBUG", "").split(",")} - {"", "0"}
+        stops = {word for word in words if word.startswith("stop=") and word[5:].isdecimal()}
+        if unknown := words - stops - {"1", "verify", "code"}:
+            raise SettingError(f"FUSEWRIGHT_DEBUG takes 1, verify, code and stop=N, not {min(unknown)!r}")
+        stop_after = min((int(word[5:]) for word in stops), default=None)
+        return cls(bool(words), bool(words - {"verify"}), "code" in words, stop_after)
+
+    def show(self, title: str, text: Callable[[], str]) -> None:
+        if self.prints:
+            print(f"--- {title}\n{text()}", file=sys.stderr)
+
+
+@dataclass(frozen=True)
+class Options:
+    fastmath: bool = False
+    rules: Sequence[Rule] = ()
+
+
+def optimize(graph: Graph, options: Options, debug: Debug) -> Graph:
+    """From any graph to one of primitives only, ready to be scheduled."""
+    rules = [rule for rule in (*options.rules, *simplify.RULES) if options.fastmath or not rule.changes_rounding]
+    passes: list[tuple[str, Callable[[Graph], Graph]]] = [
+        ("folding", fold_constants),
+        ("rewriting", lambda graph: rewrite(graph, rules, debug.stop_after)),
+        ("decomposition", decompose),
+        ("folding", fold_constants),
+        # A user's rule that recovers a composite would only undo the decomposition.
+        ("rewriting", lambda graph: rewrite(graph, [r for r in rules if r in simplify.RULES], debug.stop_after)),
+        ("contraction", lambda graph: rewrite(graph, contract.RULES if options.fastmath else (), debug.stop_after)),
+    ]
+    debug.show("the graph as given", lambda: format_graph(graph))
+    for name, run in passes:
+        before, graph = graph, run(graph)
+        if debug.verifies:
+            try:
+                verify(graph, before)
+            except VerificationError as error:
+                raise VerificationError(f"after {name}: {error}") from None
+        debug.show(f"after {name}", lambda: _changes(before, graph))  # noqa: B023 (called at once)
+    return graph
+
+
+def _changes(before: Graph, after: Graph) -> str:
+    fired = list(enumerate(after.rewrites, start=1))[len(before.rewrites) :]
+    lines = [f"rewrite {number}: {origin.rule} at {origin.line}" for number, origin in fired]
+    return "\n".join([*lines, format_graph(after)]) if fired or after != before else "(no change)"

@@ -1,0 +1,86 @@
+"""Finds the ways in which a pattern fits a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusewright.ir.node import Node
+from fusewright.ops.elementwise import Elementwise
+from fusewright.ops.tensor import Tensor
+from fusewright.rewrite.patterns import Call, Literal, Pattern, Variable
+
+
+class Match(NamedTuple):
+    bindings: Mapping[str, Any]
+    """Each variable's node or attribute."""
+    covered: tuple[Node, ...]
+    """The nodes that the pattern's ops stand for."""
+
+    def bind(self, name: str, value: Any) -> Match | None:
+        if name in self.bindings:
+            return self if self.bindings[name] == value else None
+        return Match({**self.bindings, name: value}, self.covered)
+
+
+def matches(pattern: Call, node: Node, use_counts: Mapping[Node, int]) -> Iterator[Match]:
+    return _match(pattern, node, Match({}, ()), use_counts)
+
+
+def _match(pattern: Pattern, node: Node, match: Match, use_counts: Mapping[Node, int]) -> Iterator[Match]:
+    if isinstance(pattern, Variable):
+        if not (pattern.only_constants and node.constant is None) and (bound := match.bind(pattern.name, node)):
+            yield bound
+    elif isinstance(pattern, Literal):
+        if _holds(node, pattern.number):
+            yield match
+    elif isinstance(pattern, Call):
+        if node.op.name != pattern.definition.name or len(node.inputs) != len(pattern.operands):
+            return
+        if pattern.unshared and use_counts.get(node, 1) > 1:
+            return
+        if bound := _match_attributes(pattern, node, Match(match.bindings, (*match.covered, node))):
+            yield from _match_all(pattern.operands, node.inputs, bound, use_counts)
+            if pattern.definition.commutative:
+                yield from _match_all(pattern.operands, node.inputs[::-1], bound, use_counts)
+
+
+def _match_all(
+    patterns: Sequence[Pattern], nodes: Sequence[Node], match: Match, use_counts: Mapping[Node, int]
+) -> Iterator[Match]:
+    if not patterns:
+        yield match
+        return
+    for partial in _match(patterns[0], nodes[0], match, use_counts):
+        yield from _match_all(patterns[1:], nodes[1:], partial, use_counts)
+
+
+def _match_attributes(pattern: Call, node: Node, match: Match) -> Match | None:
+    """One op has many spellings (`axis=-1`, `axis=(2,)`), so build the pattern's and see if it is this node."""
+    if isinstance(node.op, Elementwise):
+        return match
+    actual, wanted = node.op.attributes(), dict(pattern.attributes)
+    for name, value in pattern.attributes.items():
+        if isinstance(value, Variable):
+            wanted[name] = actual.get(name, node.dtype if name == "dtype" else None)
+            if (bound := match.bind(value.name, wanted[name])) is None:
+                return None
+            match = bound
+    try:
+        built = pattern.definition.build(*map(Tensor, node.inputs), **wanted).node
+    except (ValueError, IndexError):  # such as an axis that this node does not have
+        return None
+    is_same = built.op.name == node.op.name and built.type == node.type and built.op.attributes() == actual
+    return match if is_same or wanted == actual else None
+
+
+def _holds(node: Node, number: float) -> bool:
+    value = node.constant
+    if value is None or value.ndim:
+        return False
+    if value.dtype.kind != "f":
+        return bool(value.item() == number)
+    with np.errstate(over="ignore"):
+        return value.tobytes() == np.array(number, value.dtype).tobytes()

@@ -1,0 +1,61 @@
+"""Patterns are written as NumPy expressions over variables: `lambda x: np.exp(x) - 1`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fusewright.errors import DefinitionError
+from fusewright.ops.registry import Definition
+from fusewright.ops.syntax import NumpySyntax
+
+
+class Pattern(NumpySyntax):
+    weight = 1
+    """How many nodes it covers, leaves included. The heaviest pattern that matches wins."""
+
+    def _apply(self, definition: Definition, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Call:
+        return Call(definition, tuple(map(_as_pattern, operands)), attributes)
+
+
+class Variable(Pattern):
+    """Matches any value, or any attribute, but the same one wherever it stands."""
+
+    def __init__(self, name: str, only_constants: bool = False) -> None:
+        self.name, self.only_constants = name, only_constants
+
+
+class Literal(Pattern):
+    """Matches a scalar constant of any dtype that has this value."""
+
+    def __init__(self, number: float) -> None:
+        self.number = number
+
+
+class Call(Pattern):
+    def __init__(
+        self, definition: Definition, operands: tuple[Pattern, ...], attributes: dict[str, Any], unshared: bool = False
+    ) -> None:
+        self.definition, self.operands, self.attributes, self.unshared = definition, operands, attributes, unshared
+        self.weight = 1 + sum(operand.weight for operand in operands)
+
+
+def const(variable: Any) -> Any:
+    """In a pattern: match only a constant. The rule reads its value as `.constant`."""
+    if not isinstance(variable, Variable):
+        raise DefinitionError("const() takes a pattern variable")
+    return Variable(variable.name, only_constants=True)
+
+
+def once(call: Any) -> Any:
+    """In a pattern: match only a value that nothing else reads, so that the rewrite really removes it."""
+    if not isinstance(call, Call):
+        raise DefinitionError("once() takes an op applied to patterns")
+    return Call(call.definition, call.operands, call.attributes, unshared=True)
+
+
+def _as_pattern(operand: Any) -> Pattern:
+    if isinstance(operand, Pattern):
+        return operand
+    if isinstance(operand, int | float):
+        return Literal(operand)
+    raise DefinitionError(f"a pattern is made of variables, ops and Python numbers, not {type(operand).__name__}")

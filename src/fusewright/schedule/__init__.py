@@ -1,0 +1,1 @@
+"""From a graph of primitives to a plan: what is fused, in which loops, and where its temporaries live."""

@@ -1,0 +1,50 @@
+"""Joins loops that walk memory as one loop would, so that short rows cost nothing."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from fusewright.algebra import dims
+from fusewright.kernel import expr
+from fusewright.kernel.expr import Axis, Expr, Fold, Load, Position, Store
+
+
+def collapse(stores: list[Store]) -> list[Store]:
+    while pair := _collapsible_pair(stores):
+        stores = _join(stores, *pair)
+    return stores
+
+
+def _collapsible_pair(stores: list[Store]) -> tuple[Axis, Axis] | None:
+    forms = [each.form for each in expr.walk(store.value for store in stores)]
+    nests = dict.fromkeys(each.axes for each in (*stores, *forms) if isinstance(each, Store | Fold))
+    indices = {each.index for each in (*stores, *forms) if isinstance(each, Store | Load | Position)}
+    for outer, inner in dict.fromkeys(pair for nest in nests for pair in itertools.pairwise(nest)):
+        always_together = all(
+            (outer, inner) in itertools.pairwise(nest) for nest in nests if outer in nest or inner in nest
+        )
+        if always_together and all(
+            dims.coefficient(index, outer.name) == dims.coefficient(index, inner.name) * inner.extent
+            for index in indices
+        ):
+            return outer, inner
+    return None
+
+
+def _join(stores: list[Store], outer: Axis, inner: Axis) -> list[Store]:
+    joined = Axis(outer.name + inner.name, outer.extent * inner.extent)
+    indices = {outer.name: 0, inner.name: joined.index}
+
+    def nest(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+        return tuple(joined if axis == inner else axis for axis in axes if axis != outer)
+
+    def visit(each: Expr) -> Expr:
+        form = each.form
+        form = replace(form, axes=nest(form.axes)) if isinstance(form, Fold) else expr.reindex(form, indices)
+        return Expr(form, each.dtype, *each.operands)
+
+    return [
+        replace(store, axes=nest(store.axes), index=dims.substitute(store.index, indices))
+        for store in expr.with_values(stores, visit)
+    ]

@@ -1,0 +1,142 @@
+"""Orders a stage's expressions into loops.
+
+Each expression goes in the outermost loop that has all its axes. Folds and stores over one axis share a sweep
+unless one needs the other's result. A costly value that a later sweep needs again, or that an unrelated loop
+would repeat, is kept in a row that stays in cache.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from fusewright.kernel import expr
+from fusewright.kernel.expr import Axis, Buffer, Expr, Fold, Load, Store
+from fusewright.kernel.loops import Accumulator, Loop, Reload, Stage, Statement
+from fusewright.support.dag import postorder
+
+_WORTH_KEEPING = 8  # additions; a row costs a store and a load
+
+
+@dataclass(frozen=True)
+class _Row:
+    """The task of computing a value along its one remaining axis, ahead of the loops that read it."""
+
+    value: Expr
+    axis: Axis
+
+
+_Task: TypeAlias = Expr | Store | _Row
+
+
+def nest(stores: Sequence[Store]) -> Stage:
+    folds = [each.form for each in expr.walk(store.value for store in stores) if isinstance(each.form, Fold)]
+    axes = {axis.name: axis for store in stores for axis in store.axes}
+    axes |= {axis.name: axis for fold in folds for axis in fold.axes}
+    return Stage(_Scope(axes, (), frozenset(), {}).statements(stores, ()))
+
+
+class _Scope:
+    """The inside of the loops named `around`, where `ready` has been computed and `rows` has been kept."""
+
+    def __init__(
+        self, axes: dict[str, Axis], around: tuple[str, ...], ready: frozenset[Expr], rows: Mapping[Expr, Load]
+    ) -> None:
+        self._axes, self._around, self._bound = axes, around, frozenset(around)
+        self._ready, self._rows = set(ready), dict(rows)
+        self._computed_in: dict[Expr, Loop] = {}
+
+    def statements(self, stores: Sequence[Store], needed: Iterable[Expr]) -> list[Statement]:
+        """Code that does the stores and leaves `needed` computed."""
+        levels: dict[_Task, int] = {}
+        sweeps: dict[int, dict[Axis, list[_Task]]] = defaultdict(lambda: defaultdict(list))
+        plain: dict[int, list[Expr | Store]] = defaultdict(list)
+        goals: list[_Task] = [*stores, *(each for each in needed if each not in self._ready)]
+        for task in postorder(goals, self._prerequisites):
+            axis = self._sweep_axis(task)
+            levels[task] = max((levels[each] for each in self._prerequisites(task)), default=0) + (axis is not None)
+            if axis is not None:
+                sweeps[levels[task]][axis].append(task)
+            elif not isinstance(task, _Row):
+                plain[levels[task]].append(task)
+        body: list[Statement] = []
+        for level in range(max(levels.values(), default=0) + 1):
+            body += [self._sweep(axis, tasks) for axis, tasks in sweeps[level].items()]
+            body += [self._compute(each) if isinstance(each, Expr) else each for each in plain[level]]
+        return body
+
+    def _compute(self, value: Expr) -> Statement:
+        self._ready.add(value)
+        return Reload(value, self._rows[value]) if value in self._rows else value
+
+    def _sweep_axis(self, task: _Task) -> Axis | None:
+        if isinstance(task, _Row):
+            return task.axis
+        if isinstance(task, Store):
+            return task.axes[len(self._around)] if len(task.axes) > len(self._around) else None
+        if not isinstance(task.form, Fold):
+            return None
+        (axis,) = task.form.axes
+        if axis.name in self._bound:  # it would hide an outer loop's axis
+            axis = Axis(f"{axis.name}_{len(self._around)}", axis.extent)
+            self._axes[axis.name] = axis
+        return axis
+
+    def _values(self, task: _Task, axis: Axis | None) -> Sequence[Expr]:
+        if not isinstance(task, Expr):
+            return [task.value]
+        if isinstance(task.form, Fold) and axis is not None and axis not in task.form.axes:
+            return expr.substitute(task.operands, task.form.axes[0], axis.index)
+        return () if task in self._rows else task.operands
+
+    def _prerequisites(self, task: _Task) -> list[_Task]:
+        """What must be computed in this scope before the task."""
+        axis = self._sweep_axis(task)
+        found: list[_Task] = []
+
+        def look_inside(each: Expr) -> Sequence[Expr]:
+            inner = each.free - self._bound
+            if each in self._ready or (inner and each in self._rows):
+                return ()
+            if not inner:
+                found.append(each)
+            elif axis and axis.name not in inner and len(inner) == 1 and self._is_worth_keeping(each):
+                found.append(_Row(each, self._axes[min(inner)]))
+            else:
+                return each.operands
+            return ()
+
+        postorder(self._values(task, axis), look_inside)
+        return found
+
+    def _is_worth_keeping(self, value: Expr) -> bool:
+        return bool(self._around) and value.cost >= _WORTH_KEEPING and not isinstance(value.form, Fold | expr.Combine)
+
+    def _sweep(self, axis: Axis, tasks: Sequence[_Task]) -> Loop:
+        values = [value for task in tasks for value in self._values(task, axis)]
+        self._keep_from_earlier_sweeps(values)
+        accumulators = [Accumulator(task, tuple(self._values(task, axis))) for task in tasks if isinstance(task, Expr)]
+        rows = [task.value for task in tasks if isinstance(task, _Row) and task.value not in self._rows]
+        inside = _Scope(self._axes, (*self._around, axis.name), frozenset(self._ready), self._rows)
+        needed = [*(value for each in accumulators for value in each.item), *rows]
+        loop = Loop(axis, inside.statements([task for task in tasks if isinstance(task, Store)], needed), accumulators)
+        for value in rows:
+            self._keep(value, loop)
+        self._computed_in |= {each: loop for each in loop.body if isinstance(each, Expr)}
+        self._ready.update(each.result for each in accumulators)
+        return loop
+
+    def _keep_from_earlier_sweeps(self, values: Sequence[Expr]) -> None:
+        def look_inside(each: Expr) -> Sequence[Expr]:
+            if each in self._computed_in and each not in self._rows and self._is_worth_keeping(each):
+                self._keep(each, self._computed_in[each])
+            return () if each in self._ready or each in self._rows else each.operands
+
+        postorder(values, look_inside)
+
+    def _keep(self, value: Expr, loop: Loop) -> None:
+        row = Load(Buffer("row", "row", value.dtype, loop.axis.extent), loop.axis.index * value.dtype.itemsize)
+        loop.body.append(Store(row.buffer, (loop.axis,), row.index, value))
+        self._rows[value] = row

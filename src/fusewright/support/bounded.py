@@ -1,0 +1,22 @@
+"""A cache that cannot grow without end."""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class BoundedDict(dict[K, V]):
+    """A dict that drops its oldest entry when `put` finds it full. Reading costs what a dict's does."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()
+        self.capacity = capacity
+
+    def put(self, key: K, value: V) -> V:
+        if key not in self and len(self) >= self.capacity:
+            del self[next(iter(self))]
+        self[key] = value
+        return value

@@ -1,0 +1,197 @@
+"""Tracing of ufuncs, and of the other functions that work element by element."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusewright.ops.registry import OPS, Definition
+from fusewright.ops.tensor import Tensor, as_dtype, as_tensor, promotion_class
+from fusewright.ops.views import broadcast_to
+from fusewright.trace import scalars
+from fusewright.trace.memory_order import Placement
+from fusewright.trace.operands import broadcast, compiled_dtype, current_tape, operand, renamed, stand_in
+from fusewright.trace.proxy import Traced, TracedArray, handles, is_traced, new_array, window_of
+from fusewright.trace.scalars import ScalarArgument, pin_all
+from fusewright.trace.tape import Check, Tape, unsupported
+
+SPECIAL_EXPONENTS = (-1, 0, 0.5, 1, 2, 3, 4)
+"""Exponents that get code of their own."""
+
+_DEFAULTS = {"where": True, "order": "K", "subok": True, "signature": None}
+_NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
+
+
+def is_compiled_ufunc(ufunc: Any) -> bool:
+    homes = (np, sys.modules.get("scipy.special"))
+    is_known = isinstance(ufunc, np.ufunc) and any(getattr(home, ufunc.__name__, None) is ufunc for home in homes)
+    return is_known and ufunc.signature is None and ufunc.__name__ in OPS and OPS[ufunc.__name__].arity == ufunc.nin
+
+
+@handles("ufunc")
+def apply_ufunc(ufunc: np.ufunc, *arguments: Any, out: Sequence[Any] = (), **keywords: Any) -> Any:
+    tape = current_tape()
+    dtype, casting = keywords.pop("dtype", None), keywords.pop("casting", "same_kind")
+    if others := [key for key, value in keywords.items() if value is not _DEFAULTS.get(key, ...)]:
+        raise unsupported(f"{ufunc.__name__} with {others[0]}=")
+    if ufunc.signature is None:  # NumPy's own verdict on the dtypes
+        with np.errstate(all="ignore"):
+            targets = {"out": tuple(map(_target_stand_in, out))} if out else {}
+            ufunc(*map(_flat_stand_in, arguments), dtype=dtype, casting=casting, **targets)
+    if not is_compiled_ufunc(ufunc):
+        raise unsupported("a matrix product" if ufunc.signature else f"the ufunc {ufunc.__name__}")
+    if np.geterr() != tape.error_state and "raise" in np.geterr().values():
+        raise unsupported("arithmetic under np.errstate set to raise")
+    if ufunc is np.power:
+        arguments = (arguments[0], _exponent(arguments[1]))
+    values, placement = broadcast(tape, [operand(argument) for argument in arguments])
+    if dtype is not None or not hasattr(np, ufunc.__name__):
+        values = _converted(ufunc, values, dtype)
+    results = _power(tape, values) if ufunc is np.power else OPS[ufunc.__name__].build(*values)
+    results = results if isinstance(results, tuple) else (results,)
+    arrays = tuple(
+        new_array(tape, result, placement) if target is None else _write(tape, target, result)
+        for result, target in zip(results, out or [None] * ufunc.nout, strict=True)
+    )
+    return arrays if ufunc.nout > 1 else arrays[0]
+
+
+def _flat_stand_in(value: Any) -> Any:
+    value = stand_in(np.asarray(value) if type(value) in (list, tuple, range) else value)
+    return value.ravel() if type(value) is np.ndarray else value
+
+
+def _target_stand_in(target: Any) -> Any:
+    return target.dtype.type(1) if is_traced(target) and target._is_scalar else _flat_stand_in(target)
+
+
+def _converted(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> list[Tensor]:
+    wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
+    given = (*map(promotion_class, values), *[None] * ufunc.nout)
+    dtypes = ufunc.resolve_dtypes(given, signature=wanted, casting="unsafe")
+    return [as_dtype(value, compiled_dtype(each)) for value, each in zip(values, dtypes, strict=False)]
+
+
+def _write(tape: Tape, target: Any, result: Tensor) -> Any:
+    if type(target) is not TracedArray or window_of(target).storage.argument is not None:
+        raise unsupported("an in-place write to an array that was not computed here (write `x = x + y`, not `x += y`)")
+    window = window_of(target)
+    if window.index_map:
+        raise unsupported("an in-place write through a view")
+    shape = tape.sizes.broadcast([window.shape, result.shape])
+    if list(map(tape.sizes.peek, shape)) != list(map(tape.sizes.peek, window.shape)):
+        raise ValueError(f"non-broadcastable output operand with shape {window.dummy().shape}")
+    for extent, own in zip(shape, window.shape, strict=True):
+        tape.sizes.equate(extent, own)
+    (_, result), _ = broadcast(tape, [operand(target), operand(target)._replace(value=result)])
+    window.storage.tensor = renamed(tape, broadcast_to(result.astype(target.dtype), shape), window.shape)
+    tape.note(window.storage.tensor.node)
+    return target
+
+
+# Powers
+
+
+def _is_special(exponent: Any) -> bool:
+    return exponent in SPECIAL_EXPONENTS
+
+
+def _exponent(value: Any) -> Any:
+    return value.pinned() if type(value) is ScalarArgument and scalars.compute(_is_special, value) else value
+
+
+def _power(tape: Tape, values: Sequence[Any], between_scalars: bool = False) -> Any:
+    power = OPS["power"].build(*values)
+    base, exponent = map(Tensor, power.node.inputs)
+    known = exponent.node.inputs[0].constant if exponent.node.op.name == "cast" else exponent.constant
+    if known is not None and not known.ndim and known == 0.5 and not between_scalars:
+        return np.sqrt(base)  # as NumPy does; it differs from `pow` at -0.0 and -inf
+    is_surely_valid = power.dtype.kind != "i" or (known is not None and (known >= 0).all())
+    if not is_surely_valid and not tape.sizes.is_empty(power.shape):
+        if known is not None:
+            raise ValueError(_NEGATIVE_POWER)
+        tape.checks.append(Check((exponent < 0).any().node, ValueError, _NEGATIVE_POWER))
+        tape.note(tape.checks[-1].failed)
+    return power
+
+
+@handles("**")
+def power_operator(base: Any, exponent: Any) -> Any:
+    if type(base) is TracedArray and type(exponent) is int and exponent == 2:
+        return np.square(base)  # which for booleans has another dtype than `power`
+    if not all(map(_is_a_scalar, (base, exponent))):
+        return np.power(base, exponent)
+    tape = current_tape()
+    values, placement = broadcast(tape, [operand(base), operand(_exponent(exponent))])
+    return new_array(tape, _power(tape, values, between_scalars=True), placement)
+
+
+@handles("reflected **")
+def reflected_power_operator(exponent: Any, base: Any) -> Any:
+    return power_operator(base, exponent)
+
+
+def _is_a_scalar(value: Any) -> bool:
+    return isinstance(value, int | float | np.generic)
+
+
+# Functions
+
+
+@handles(np.where)
+def where(condition: Any, *choices: Any) -> Traced:
+    np.where(*map(_flat_stand_in, (condition, *choices)))
+    if not choices:
+        raise unsupported("np.where with one argument: the shape of its result depends on the data")
+    tape = current_tape()
+    values, placement = broadcast(tape, [operand(each) for each in (condition, *choices)])
+    return new_array(tape, OPS["where"].build(*values), placement, as_scalar=False)
+
+
+@handles(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    tape = current_tape()
+    bounds = [min if a_min is None else a_min, max if a_max is None else a_max]
+    np.clip(*map(_flat_stand_in, (a, *bounds)), out=_target_stand_in(out))
+    values, placement = broadcast(tape, [operand(each) for each in (a, *bounds) if each is not None])
+    limits = iter(values[1:])
+    result = OPS["clip"].build(values[0], *(None if bound is None else next(limits) for bound in bounds))
+    return new_array(tape, result, placement) if out is None else _write(tape, out, result)
+
+
+@handles(np.round, np.around)
+def round_to_decimals(a: Any, decimals: Any = 0) -> Any:
+    decimals, tape, source = pin_all(decimals), current_tape(), operand(a)
+    np.round(stand_in(a), decimals)
+    if a.dtype == np.float16 or abs(decimals) > 22:  # beyond that NumPy's own power of ten is not exact
+        raise unsupported(f"rounding {a.dtype} to {decimals} decimals")
+    assert source.placement
+    rule: Any = "A" if decimals and (a.dtype.kind == "f" or decimals < 0) else "operands"
+    return new_array(tape, np.round(source.value, int(decimals)), Placement(source.shape, rule, (source.placement,)))
+
+
+@handles("op")
+def apply_op(definition: Definition, arguments: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
+    tape, attributes = current_tape(), pin_all(attributes)
+    if not definition.is_composite:
+        if definition.on_arrays is None:
+            raise unsupported(f"the op {definition.name}")
+        if definition.name not in ("erf", "erfc"):
+            return definition.on_arrays(*arguments, **attributes)
+        values, placement = broadcast(tape, [operand(each) for each in arguments])
+        return new_array(tape, definition.build(*values), placement)
+    # Tracing the expression records its guards and gives its layout; the graph then gets the op itself.
+    assert definition.on_arrays
+    if any(type(each) is ScalarArgument for each in arguments):  # arithmetic among those is not the graph's
+        return definition.on_arrays(*arguments, **attributes)
+    operands = [operand(each) for each in arguments]
+    result = definition.on_arrays(*arguments, **attributes)
+    if not is_traced(result) or (window := window_of(result)).index_map or any(result is each for each in arguments):
+        return result
+    values = [renamed(tape, each.value, tuple(map(tape.sizes.resolve, each.shape))) for each in operands]
+    window.storage.tensor = renamed(tape, as_tensor(definition.build(*values, **attributes)), window.shape)
+    tape.note(window.storage.tensor.node)
+    return result

@@ -1,0 +1,49 @@
+"""Decides which constants are built into the code.
+
+A number that the source spells out is. Any other, such as one worked out from a shape or an int argument, may be
+different in the next trace; it becomes a hidden input, so that both traces have one graph and share their kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Input, Node
+from fusewright.ir.types import Array
+from fusewright.ops.composite import Composite
+from fusewright.trace.elementwise import SPECIAL_EXPONENTS
+
+
+def lift_literals(graph: Graph, spelled: Collection[float]) -> tuple[Graph, list[Array]]:
+    """The graph with further inputs, and their values."""
+    built_in = {node for reader in graph.nodes for node in _needed_as_constants(reader)}
+    floats = np.array([number for number in spelled if not abs(number) >= 2**1024], np.float64)
+    lifted: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if node.constant is not None and node not in built_in and not _is_spelled(node.constant, spelled, floats):
+            lifted[node] = Node(Input(f"literal{len(lifted)}", node.type))
+    if not lifted:
+        return graph, []
+    graph = graph.rebuild(lambda node, inputs: lifted.get(node))
+    return replace(graph, inputs=(*graph.inputs, *lifted.values())), [node.op.evaluate() for node in lifted]
+
+
+def _needed_as_constants(reader: Node) -> list[Node]:
+    if isinstance(reader.op, Composite):  # its expression may do anything with a Python number
+        return [node for node, weak in zip(reader.inputs, reader.op.weak, strict=True) if weak]
+    if reader.op.name == "power":
+        exponent = reader.inputs[1].inputs[0] if reader.inputs[1].op.name == "cast" else reader.inputs[1]
+        is_special = exponent.constant is not None and not exponent.shape and exponent.constant in SPECIAL_EXPONENTS
+        return [exponent] if is_special else []
+    return []
+
+
+def _is_spelled(value: Array, spelled: Collection[float], floats: Array) -> bool:
+    if value.ndim:
+        return False
+    with np.errstate(over="ignore"):
+        return bool(value in floats.astype(value.dtype)) if value.dtype.kind == "f" else value.item() in spelled

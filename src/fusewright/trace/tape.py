@@ -1,0 +1,106 @@
+"""What is recorded while a function is traced."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from fusewright.errors import SourceLine, UnsupportedError
+from fusewright.ir.graph import Origin
+from fusewright.ir.node import Node
+from fusewright.support.dag import postorder
+from fusewright.trace.sizes import Sizes
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_LIBRARY_FOLDERS = tuple(os.path.dirname(path) + os.sep for path in (np.__file__, os.path.dirname(__file__)))
+
+MOST_OPERATIONS = 20_000
+
+
+class Check(NamedTuple):
+    """An error that depends on the data: raised after the run, if `failed` came out true."""
+
+    failed: Node
+    error: type[Exception]
+    message: str
+
+
+class ScalarStep(NamedTuple):
+    """Python's own arithmetic on scalar arguments, repeated for each call."""
+
+    function: Callable[..., Any]
+    operands: tuple[tuple[int | None, Any], ...]  # an earlier scalar's number, or None and a constant
+    result: Any
+    is_guard: bool  # the result must come out the same, and not just of the same type
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.sizes = Sizes()
+        self.origins: dict[Node, Origin] = {}
+        self.checks: list[Check] = []
+        self.scalars: list[Any] = []
+        self.scalar_steps: list[ScalarStep] = []
+        self.scalar_inputs: dict[int, Node] = {}
+        self.stand_ins: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self.is_reusable = True
+        self.refusal: UnsupportedError | None = None
+        self.error_state = np.geterr()
+
+    def note(self, node: Node) -> None:
+        """Credit new nodes to the user's current line."""
+        origin = Origin(users_line())
+        for made in postorder([node], lambda each: () if each in self.origins else each.inputs):
+            self.origins.setdefault(made, origin)
+        if len(self.origins) > MOST_OPERATIONS:
+            raise unsupported(f"a trace of more than {MOST_OPERATIONS:,} operations (loops are unrolled)")
+
+
+ACTIVE: ContextVar[Tape | None] = ContextVar("tape", default=None)
+
+
+def users_line() -> SourceLine | None:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
+        frame = frame.f_back
+    return SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def unsupported(what: str, where: SourceLine | None = None) -> UnsupportedError:
+    """The error to raise. The tape keeps it, so that an `except` in the user's code cannot hide it."""
+    error = UnsupportedError(f"cannot compile {what}", where or users_line())
+    if tape := ACTIVE.get():
+        tape.refusal = tape.refusal or error
+    return error
+
+
+def recording(owner: Tape) -> Tape:
+    if ACTIVE.get() is not owner:
+        owner.refusal = owner.refusal or unsupported("a traced value that is used outside its call or its thread")
+        raise owner.refusal
+    return owner
+
+
+def operation(function: Callable[P, R]) -> Callable[P, R]:
+    """Marks a way into the tracer. An error that the user's code may catch holds for this call's values only."""
+
+    @functools.wraps(function)
+    def entered(*arguments: P.args, **keywords: P.kwargs) -> R:
+        try:
+            return function(*arguments, **keywords)
+        except Exception:
+            if tape := ACTIVE.get():
+                tape.is_reusable = False
+            raise
+
+    return entered

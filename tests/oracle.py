@@ -1,0 +1,74 @@
+"""Holds a jitted function to the plain one: values, types, memory order and aliasing."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import fusewright as fw
+from fusewright.trace.tree import flatten
+
+INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
+FLOATS = ["float16", "float32", "float64"]
+DTYPES = ["bool", *INTEGERS, *FLOATS]
+
+
+def normal(*shape, dtype=np.float64, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def quietly(function, *arguments, **keywords):
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        return function(*arguments, **keywords)
+
+
+def assert_same(got, want, tolerance=0, signed_zeros=True):
+    """`tolerance` is in units of the dtype's epsilon; 0 asks for the same bits, a NaN's aside."""
+    got_leaves, want_leaves = [], []
+    assert flatten(got, got_leaves) == flatten(want, want_leaves)
+    for g, w in zip(got_leaves, want_leaves, strict=True):
+        assert type(g) is type(w) or (isinstance(w, np.generic) and isinstance(g, np.generic))
+        if not isinstance(w, np.ndarray | np.generic):
+            assert g == w
+            continue
+        assert (g.dtype, g.shape) == (w.dtype, w.shape)
+        assert (g.flags.c_contiguous, g.flags.f_contiguous) == (w.flags.c_contiguous, w.flags.f_contiguous)
+        if w.dtype.kind == "f" and tolerance:
+            relative = tolerance * float(np.finfo(w.dtype).eps)
+            floor = relative * min(1.0, float(np.abs(w[np.isfinite(w)]).max(initial=0)))
+            np.testing.assert_allclose(g, w, rtol=relative, atol=floor + float(np.finfo(w.dtype).smallest_subnormal))
+            continue
+        np.testing.assert_array_equal(g, w)
+        if w.dtype.kind == "f" and signed_zeros:
+            np.testing.assert_array_equal(np.signbit(g) & (g == 0), np.signbit(w) & (w == 0))
+
+
+def sharing(results, arguments):
+    leaves = []
+    flatten((results, arguments), leaves)
+    arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+    return [(a is b, np.may_share_memory(a, b)) for a in arrays for b in arrays]
+
+
+def agrees(jitted, *arguments, tolerance=0, signed_zeros=True, **keywords):
+    """Call both; if NumPy raises, so must we, with its type."""
+    try:
+        want = quietly(jitted.__wrapped__, *arguments, **keywords)
+    except Exception as error:
+        with pytest.raises(type(error)):
+            quietly(jitted, *arguments, **keywords)
+        return None
+    got = quietly(jitted, *arguments, **keywords)
+    assert_same(got, want, tolerance, signed_zeros)
+    assert sharing(got, arguments) == sharing(want, arguments)
+    return got
+
+
+def check(function, *arguments, tolerance=0, signed_zeros=True, **keywords):
+    """Compile a function that NumPy accepts, compare a first and a second call, and return it."""
+    quietly(function, *arguments, **keywords)
+    jitted = fw.jit(function)
+    for _ in range(2):
+        agrees(jitted, *arguments, tolerance=tolerance, signed_zeros=signed_zeros, **keywords)
+    return jitted

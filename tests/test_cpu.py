@@ -1,0 +1,195 @@
+"""The back end: tails and strides at every width, other targets, threads and very large arrays."""
+
+import ctypes
+import mmap
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from oracle import agrees, assert_same, check, normal
+
+import fusewright as fw
+from fusewright.cpu import machine, target
+from fusewright.cpu.program import generate
+from fusewright.cpu.runtime import runtime_text
+from fusewright.cpu.thread_count import thread_count
+
+
+def run_python(source, **environment):
+    preamble = "import os, time, numpy as np, fusewright as fw\n"
+    done = subprocess.run(
+        [sys.executable, "-c", preamble + source],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def against_a_guard_page(values, at_end):
+    """A copy of `values` with unreadable memory right after it, or right before."""
+    inner = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE), np.uint8)
+    for page in (0, mmap.PAGESIZE + inner):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0) == 0
+    start = mmap.PAGESIZE + (inner - values.nbytes) * at_end
+    guarded = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
+    guarded[...] = values
+    return guarded
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "float64"])
+def test_no_tail_reads_past_its_array(dtype, each_width):
+    jitted = fw.jit(lambda x, p: (x * x, x[::-1] * 2, x[::2] + 1, x.max(), p.max(1), p * p[0], p.max(0)))
+    for length in [3, 13, *range(17, 84), 255, 257]:
+        for at_end in (True, False):
+            points = np.arange(3 * length).reshape(length, 3) % 5
+            agrees(jitted, *(against_a_guard_page(each.astype(dtype), at_end) for each in (points[:, 0], points)))
+
+
+def test_any_strides(each_width):
+    record = np.zeros((20, 30), [("tag", "u1"), ("value", "f8")])
+    record["value"] = base = normal(20, 30)
+    windows = np.lib.stride_tricks.sliding_window_view(normal(49), 30)
+    jitted = fw.jit(lambda a, b: (a * 1.5 - b, a.max(0), a.argmin(1)))
+    for a in (normal(30, 20).T, normal(40, 90)[::-2, ::3], base[::-1, ::-1], record["value"], windows):
+        agrees(jitted, a, base)
+
+
+def test_loops_follow_the_strides():
+    (kernel,) = fw.jit(lambda x: x + 1).explain(normal(30, 40, 50).transpose(1, 2, 0)).kernels
+    assert kernel.loops.count("for ") == 1
+
+
+def everything(x, flags):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True), np.sin(x).argmax(0), (flags // 3).sum(), x.astype("f2")
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [(target.NEON, ["fmla", ".4s"]), (target.AVX512, ["zmm", "{%k"]), (target.AVX2, ["ymm"]), (target.SSE, ["mulps"])],
+    ids=lambda each: getattr(each, "name", ""),
+)
+def test_vector_code_is_generated_for_each_target(other, expected):
+    binding = fw.jit(everything)._bind((normal(50, 60, dtype=np.float32), np.arange(99, dtype=np.int8)), {})[0]
+    text = generate(binding.specialized.plan, other).text
+    assembly = machine.assembly(text, other)
+    assert all(word in assembly for word in expected)
+    elf_machine = int.from_bytes(machine.object_code(runtime_text(other), other)[18:20], "little")
+    assert elf_machine == (62 if other.is_x86 else 183)
+
+
+def test_the_same_bits_at_any_thread_count():
+    source = """
+import hashlib
+x = np.random.default_rng(0).standard_normal((3001, 333)).astype("f4")
+f = fw.jit(lambda x: (x.sum(), x.std(0), np.exp(x).sum(1), np.sin(x), np.abs(x[:, :1] - x[:, 0]).mean(0)))
+print({hashlib.sha256(b"".join(each.tobytes() for each in f(x))).hexdigest() for _ in range(20)})
+"""
+    printed = {run_python(source, FUSEWRIGHT_NUM_THREADS=count) for count in ("1", "2", "7")}
+    assert len(printed) == 1 and "," not in printed.pop()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_workers_share_the_work_then_sleep_and_come_back_after_a_fork():
+    source = """
+def threads(): return len(os.listdir("/proc/self/task"))
+f, x = fw.jit(lambda x: np.sin(x).sum()), np.ones(4_000_000)
+before = threads()
+want = f(x)
+assert threads() == before + 2
+total, own = time.process_time(), time.thread_time()
+for _ in range(30): f(x)
+assert time.process_time() - total > 1.1 * (time.thread_time() - own)
+time.sleep(0.2)
+total = time.process_time()
+time.sleep(0.5)
+assert time.process_time() - total < 0.05
+if (child := os.fork()) == 0:
+    os._exit(0 if f(x) == want and threads() == 3 else 1)
+assert os.waitpid(child, 0)[1] == 0
+print("done")
+"""
+    assert run_python(source, FUSEWRIGHT_NUM_THREADS="3", OPENBLAS_NUM_THREADS="1") == "done\n"
+
+
+def test_calls_from_many_threads():
+    def function(x):
+        return np.floor(x * 3) / abs(x).max(-1, keepdims=True)
+
+    jitted, inputs = fw.jit(function), [normal(300 + seed % 5, 400, seed=seed) for seed in range(64)]
+    with ThreadPoolExecutor(8) as pool:
+        for x, result in zip(inputs, pool.map(jitted, inputs), strict=True):
+            assert_same(result, function(x))
+
+
+def test_python_runs_while_a_kernel_does():
+    jitted, x = fw.jit(lambda x: np.sin(x[:, None] * x).sum()), normal(8000)
+    jitted(x)
+    interval, ticks = sys.getswitchinterval(), 0
+    sys.setswitchinterval(1000)  # so that only a release of the GIL lets this thread go on
+    try:
+        (caller := threading.Thread(target=jitted, args=(x,))).start()
+        while caller.is_alive():
+            ticks += 1
+            time.sleep(0)
+    finally:
+        sys.setswitchinterval(interval)
+    assert ticks > 3
+
+
+def test_more_than_two_to_the_31_elements():
+    flags = np.zeros(2**31 + 70, np.uint8)
+    flags[-3] = 5
+    shifted, place, count = fw.jit(lambda x: (x + 1, x.argmax(), (x == 0).sum()))(flags)
+    assert (place, count, shifted[0], shifted[-4:].tolist()) == (2**31 + 67, 2**31 + 69, 1, [1, 6, 1, 1])
+
+
+def test_a_result_too_large_for_memory():
+    with pytest.raises(MemoryError):
+        fw.jit(lambda x: x[:, None] + x)(np.broadcast_to(1.0, 20_000_000))
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 64),
+        ({"proc/self/cgroup": "0::/", "sys/fs/cgroup/cpu.max": "max 100000"}, 64),
+        ({"proc/self/cgroup": "0::/pod/job", "sys/fs/cgroup/pod/cpu.max": "250000 100000"}, 3),
+        (
+            {
+                "proc/self/cgroup": "5:memory:/x\n4:cpu,cpuacct:/x",
+                "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "50000",
+                "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000",
+            },
+            1,
+        ),
+    ],
+)
+def test_the_pool_is_sized_from_affinity_and_quota(files, expected, tmp_path, monkeypatch):
+    monkeypatch.delenv("FUSEWRIGHT_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert thread_count(tmp_path) == expected
+
+
+@pytest.mark.parametrize("setting", ["0", "many", "-1", "99999"])
+def test_a_bad_thread_count_is_named(setting, monkeypatch):
+    monkeypatch.setenv("FUSEWRIGHT_NUM_THREADS", setting)
+    with pytest.raises(fw.Error, match=setting):
+        thread_count()
+
+
+def test_a_column_reduction_that_keeps_a_row_for_each_chunk():
+    check(lambda a, b: (a < 3 / b).max(0), normal(131, 33, 17), normal(131, 1, 17))
