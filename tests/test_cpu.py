@@ -15,8 +15,9 @@ from oracle import agrees, assert_same, check, normal
 
 import fusewright as fw
 from fusewright.cpu import machine, target
+from fusewright.cpu.allocator import MOST_KEPT_BYTES
 from fusewright.cpu.program import generate
-from fusewright.cpu.runtime import runtime_text
+from fusewright.cpu.runtime import runtime, runtime_text
 from fusewright.cpu.thread_count import thread_count
 
 
@@ -193,3 +194,22 @@ def test_a_bad_thread_count_is_named(setting, monkeypatch):
 
 def test_a_column_reduction_that_keeps_a_row_for_each_chunk():
     check(lambda a, b: (a < 3 / b).max(0), normal(131, 33, 17), normal(131, 1, 17))
+
+
+def test_large_results_are_ordinary_arrays_whose_memory_is_reused_once_dropped():
+    jitted, x = fw.jit(lambda x: x + 1), np.arange(100_000.0)
+    first, second = jitted(x), jitted(2 * x)
+    assert first.flags.owndata and first.base is None and not np.shares_memory(first, second)
+    address = first.ctypes.data
+    del first
+    third = jitted(3 * x)
+    assert third.ctypes.data == address
+    third.resize(200_000, refcheck=False)
+    assert_same((second, third), (2 * x + 1, np.concatenate([3 * x + 1, 0 * x])))
+
+
+def test_kept_memory_is_bounded():
+    jitted = fw.jit(lambda x: x + 1)
+    for megabytes in (100, 90, 80, 300, 70, 60):
+        assert jitted(np.broadcast_to(np.uint8(1), megabytes << 20))[-1] == 2
+        assert 0 < runtime()._allocator.kept_bytes <= MOST_KEPT_BYTES

@@ -15,8 +15,6 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 import numpy as np
 
 from fusewright import explain
-from fusewright.algebra import dims
-from fusewright.algebra.strides import dense_strides
 from fusewright.ir.types import Array
 from fusewright.pipeline import Options
 from fusewright.rewrite.rules import Rule
@@ -55,24 +53,18 @@ class _Binding:
         variant, self.sizes = classify(traced.graph, self._inputs(data, scalars), orders, sizes)
         self.specialized: Specialized = compiler.specialize(variant)
         self._compiler = compiler
-        self._outputs = []
-        for node, order in zip(traced.graph.outputs, orders, strict=True):
-            shape = dims.evaluate_all(node.shape, sizes)
-            strides = dense_strides(shape, order, node.dtype.itemsize) if list(order) != sorted(order) else None
-            self._outputs.append((shape, node.dtype, None, 0, None if 0 in shape else strides))
 
     @functools.cached_property
-    def _launch(self) -> Callable[..., None]:
+    def _launch(self) -> Callable[[Sequence[Array]], list[Array]]:
         return self._compiler.program(self.specialized).bind(self.sizes)
 
     def _inputs(self, data: Sequence[Array], scalars: Sequence[Any]) -> list[Array]:
         return [*data, *[np.array(scalars[number]) for number in self.trace.scalar_inputs], *self.trace.literals]
 
     def run(self, arrays: Sequence[Array], data: Sequence[Array], scalars: Sequence[Any]) -> Any:
-        outputs = [np.ndarray(*output) for output in self._outputs]
-        self._launch(*self._inputs(data, scalars), *self.specialized.plan.constants, *outputs)
-        for check, failed in zip(reversed(self.trace.checks), reversed(outputs), strict=False):
-            if failed:
+        outputs = self._launch(self._inputs(data, scalars) if len(self.trace.graph.inputs) > len(data) else data)
+        for place, check in self.trace.checks:
+            if outputs[place]:
                 raise check.error(check.message)
         return self.trace.results.build(arrays, outputs, scalars)
 

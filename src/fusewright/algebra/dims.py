@@ -79,7 +79,7 @@ class Polynomial:
 
     def __repr__(self) -> str:
         products = ("*".join(map(str, (count,) * (count != 1 or not fs) + fs)) for fs, count in self.terms)
-        return " + ".join(products).replace("+ -", "- ").replace("- 1*", "- ")
+        return " + ".join(products).replace("-1*", "-").replace("+ -", "- ")
 
 
 def symbol(name: str) -> Polynomial:

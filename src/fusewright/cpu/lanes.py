@@ -47,9 +47,8 @@ def _cheapest(body: list[Statement], target: Target) -> tuple[float, list[Loop]]
             lanes = _register_lanes(statement, target)
             cost = -(-_turns(statement.axis) // lanes) * _turn_cost(statement, statement.axis, lanes)
             cost += _HORIZONTAL_COST * len(statement.accumulators)
-            if (not statement.axis.is_small and not inner_choice) or cost * (
-                _OUTER_PENALTY if inner_choice else 1
-            ) < best[0]:
+            is_only_chance = not inner_choice and not statement.axis.is_small
+            if is_only_chance or cost * (_OUTER_PENALTY if inner_choice else 1) < best[0]:
                 best = cost, [statement]
         total += best[0]
         chosen += best[1]

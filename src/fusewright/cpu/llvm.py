@@ -5,6 +5,7 @@ Code comes out in SSA form with explicit vectors, so it goes to instruction sele
 
 from __future__ import annotations
 
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,15 @@ _INSTRUCTIONS = {
     "not_equal": ("fcmp une", "icmp ne", "icmp ne"),
     "less": ("fcmp olt", "icmp slt", "icmp ult"),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+_ON_INDICES: dict[str, Callable[[Any, Any], Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "and": operator.and_,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
 }
 _INTRINSICS = {"abs": "fabs", "rint": "roundeven", "count_ones": "ctpop"}
 
@@ -136,6 +146,8 @@ class Function(Builder):
 
     def primitive(self, name: Primitive, dtype: np.dtype[Any], *operands: Value) -> Value:
         lanes = max(operand.lanes for operand in operands)
+        if lanes == 1 and (folded := self._fold_index(name, dtype, operands)) is not None:
+            return folded
         operands = tuple(self.spread(operand, lanes) for operand in operands)
         first = operands[0]
         if name in _INSTRUCTIONS:
@@ -153,6 +165,19 @@ class Function(Builder):
             return select(first < 0, -first, first)
         intrinsic = f"llvm.{_INTRINSICS.get(name, name)}.{self.suffix(first)}"
         return self._pure(dtype, lanes, self._call_text(intrinsic, type_text(dtype, lanes), operands))
+
+    def _fold_index(self, name: Primitive, dtype: np.dtype[Any], operands: State) -> Value | None:
+        """Index arithmetic that is known now, as it is for small extents, so that dead branches are never written."""
+        first, last = operands[0], operands[-1]
+        if name == "select" and first.number is not None:
+            return operands[1 if first.number else 2]
+        if first.dtype != INT or name not in _ON_INDICES:
+            return None
+        if first.number is not None and last.number is not None and max(abs(first.number), abs(last.number)) < 2**31:
+            return self.constant(_ON_INDICES[name](first.number, last.number), dtype)
+        if name in ("add", "multiply") and (neutral := name == "multiply") in (first.number, last.number):
+            return first if last.number == neutral else last
+        return None
 
     def _reinterpret(self, value: Value, dtype: np.dtype[Any]) -> Value:
         target = type_text(dtype, value.lanes)
@@ -347,6 +372,8 @@ class Function(Builder):
 
     def branch(self, condition: Value, taken: Callable[[], State], otherwise: State, *, rare: bool = False) -> State:
         """`taken() if condition else otherwise`; the two agree in dtypes and lanes."""
+        if condition.number is not None:
+            return taken() if condition.number else otherwise
         origin, then, after = self._block, self._fresh("then"), self._fresh("after")
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rare else ""
         self.statement(f"br {typed(condition)}, label %{then}, label %{after}{weights}")

@@ -1,8 +1,9 @@
 """The thread pool, as native code that runs without the GIL.
 
-Tasks are claimed by counting down one shared number. The caller works too, and waits only for tasks that were
-claimed, so a worker that is asleep, late or missing never holds a call up. Workers spin briefly and then sleep
-on one of CPython's own locks, which every platform has.
+Each thread has a share of the tasks, the same share in each call so that its cache stays useful, and helps with the
+others' when its own is done. The caller works too, and waits only for tasks that were claimed, so a worker that is
+asleep, late or missing never holds a call up. Workers spin briefly and then sleep on one of CPython's own locks,
+which every platform has.
 """
 
 from __future__ import annotations
@@ -13,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from fusewright.cpu.llvm import INT, POINTER, Function, Module, typed
-from fusewright.kernel.builder import BOOL, State, Value, select
+from fusewright.kernel.builder import BOOL, State, Value, lesser, select
 
 # The pool's memory, in 64-bit words. Words that threads contend for have a cache line each.
-BUSY, UNCLAIMED, UNFINISHED = 0, 16, 32
-STAGE, ARRAYS, PARAMETERS, TASKS, WORKERS = range(48, 53)
-FIRST_WORKER, WORDS_PER_WORKER = 64, 16
-POOL, THREAD, LOCK, IS_ASLEEP = range(4)  # within a worker's words
+BUSY, UNFINISHED = 0, 16
+STAGE, ARRAYS, PARAMETERS, TASKS, SHARES, WORKERS = range(32, 38)
+FIRST_THREAD, WORDS_PER_THREAD = 48, 16
+UNCLAIMED, POOL, THREAD, LOCK, IS_ASLEEP = range(5)  # within a thread's words; thread 0 is the caller
 
 C_INT: np.dtype[Any] = np.dtype(np.int32)
 _SPINS_BEFORE_SLEEP = 4000  # about 0.1 ms
@@ -35,18 +36,26 @@ def write_pool(module: Module) -> None:
         _worker(f, *f.parameters)
 
 
+def _words_of(f: Function, pool: Value, thread: Value) -> Value:
+    return f.advance(pool, thread * WORDS_PER_THREAD + FIRST_THREAD)
+
+
 def _take_tasks(f: Function, pool: Value, thread: Value) -> None:
-    unclaimed = f.advance(pool, UNCLAIMED)
+    threads = _read(f, f.advance(pool, WORKERS)) + 1
+    with f.each(threads) as distance:
+        owner = (thread + distance) % threads
+        unclaimed = f.advance(_words_of(f, pool, owner), UNCLAIMED)
 
-    def claim(seen: State) -> State:
-        with f.when(_compare_and_swap(f, unclaimed, seen[0], seen[0] - 1)):
-            # Only now is the job sure to stay: it cannot end before this task does.
-            stage, arrays, parameters = (f.load(f.advance(pool, word), POINTER) for word in (STAGE, ARRAYS, PARAMETERS))
-            f.call_void(stage, arrays, parameters, f.load(f.advance(pool, TASKS)) - seen[0], thread)
-            _atomically(f, "sub", f.advance(pool, UNFINISHED), 1)
-        return (_read(f, unclaimed),)
+        def claim(seen: State) -> State:
+            with f.when(_compare_and_swap(f, unclaimed, seen[0], seen[0] - 1)):
+                # Only now is the job sure to stay: it cannot end before this task does.
+                stage, arrays, parameters = (f.load(f.advance(pool, at), POINTER) for at in (STAGE, ARRAYS, PARAMETERS))
+                tasks, shares = (f.load(f.advance(pool, at)) for at in (TASKS, SHARES))
+                f.call_void(stage, arrays, parameters, (owner + 1) * tasks / shares - seen[0], thread)
+                _atomically(f, "sub", f.advance(pool, UNFINISHED), 1)
+            return (_read(f, unclaimed),)
 
-    f.loop(lambda seen: seen[0] > 0, claim, (_read(f, unclaimed),))
+        f.loop(lambda seen: seen[0] > 0, claim, (_read(f, unclaimed),))
 
 
 def _run_stage(f: Function, pool: Value, stage: Value, arrays: Value, parameters: Value, tasks: Value) -> None:
@@ -58,14 +67,15 @@ def _run_stage(f: Function, pool: Value, stage: Value, arrays: Value, parameters
         with f.each(tasks) as task:
             f.call_void(stage, arrays, parameters, task, caller)
         f.leave()
-    for word, value in {STAGE: stage, ARRAYS: arrays, PARAMETERS: parameters, TASKS: tasks, UNFINISHED: tasks}.items():
+    shares = lesser(tasks, _read(f, f.advance(pool, WORKERS)) + 1)
+    job = {STAGE: stage, ARRAYS: arrays, PARAMETERS: parameters, TASKS: tasks, SHARES: shares, UNFINISHED: tasks}
+    for word, value in job.items():
         f.store(f.advance(pool, word), value)
-    _atomically(f, "xchg", f.advance(pool, UNCLAIMED), tasks)
-    workers = _read(f, f.advance(pool, WORKERS))
-    with f.each(select(tasks > workers, workers, tasks - 1)) as number:
-        worker = f.advance(pool, number * WORDS_PER_WORKER + FIRST_WORKER)
-        with f.when(_atomically(f, "xchg", f.advance(worker, IS_ASLEEP), 0) != 0):
-            f.call_void("PyThread_release_lock", f.load(f.advance(worker, LOCK), POINTER))
+    with f.each(shares) as thread:
+        own = _words_of(f, pool, thread)
+        _atomically(f, "xchg", f.advance(own, UNCLAIMED), (thread + 1) * tasks / shares - thread * tasks / shares)
+        with f.when(_atomically(f, "xchg", f.advance(own, IS_ASLEEP), 0) != 0):
+            f.call_void("PyThread_release_lock", f.load(f.advance(own, LOCK), POINTER))
     f.call_void("take_tasks", pool, caller)
 
     def wait(spins: State) -> State:
@@ -81,7 +91,7 @@ def _run_stage(f: Function, pool: Value, stage: Value, arrays: Value, parameters
 
 def _worker(f: Function, own: Value) -> None:
     pool, thread = f.load(f.advance(own, POOL), POINTER), f.load(f.advance(own, THREAD))
-    unclaimed, is_asleep = f.advance(pool, UNCLAIMED), f.advance(own, IS_ASLEEP)
+    unclaimed, is_asleep = f.advance(own, UNCLAIMED), f.advance(own, IS_ASLEEP)
 
     def work(idle: State) -> State:
         has_work = _read(f, unclaimed) > 0

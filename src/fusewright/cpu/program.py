@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -60,27 +60,29 @@ def generate(plan: Plan, target: Target) -> Source:
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Ready to run, from any thread, on arrays with the sizes and strides that it was bound to."""
+    """Ready to run, from any thread, on inputs with the sizes and strides that it was bound to."""
 
     table: Array
-    arena_bytes: int
+    constants: tuple[Array, ...]
+    makers: tuple[Callable[[], Array], ...]  # of the outputs, and then the arena if there is one
     uses_workers: bool
     runtime: Runtime
     library: machine.Library | None  # the table holds its addresses
 
-    def __call__(self, *arrays: Array) -> None:
-        """`arrays` are those of the plan, in its order."""
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        """The outputs, perhaps with the arena after them."""
         if self.uses_workers and not self.runtime.has_workers:
             self.runtime.start_workers()
-        scratch = np.empty(self.arena_bytes + arena.ALIGNMENT, np.uint8) if self.arena_bytes else self.table
-        self.runtime.entry(self.table, *arrays, scratch)
+        made = [make() for make in self.makers]
+        self.runtime.entry(self.table, *inputs, *self.constants, *made)
+        return made
 
 
 class Program:
     def __init__(
         self, plan: Plan, source: Source, compile: Callable[[Source], machine.Library] = Source.compile
     ) -> None:
-        self._steps = source.steps
+        self._plan, self._steps = plan, source.steps
         self._library = compile(source) if source.steps else None
         self._places = {buffer: place for place, buffer in enumerate(plan.arrays)}
         self._lifetimes = arena.lifetimes(plan.stages)
@@ -102,7 +104,11 @@ class Program:
             words += [self._library.address(step.symbol), tasks, STAGE_HEADER_WORDS + len(values), *values]
             row_bytes = max(row_bytes, thread_stride * (native.threads if tasks > 1 else 1))
             uses_workers |= tasks > 1
-        return Launch(np.array(words, np.int64), shared_bytes + row_bytes, uses_workers, native, self._library)
+        makers = [native.array_maker(*output.geometry(sizes)) for output in self._plan.outputs]
+        if arena_bytes := shared_bytes + row_bytes:
+            makers.append(native.array_maker((arena_bytes,), np.dtype(np.uint8), None))
+        table = np.array(words, np.int64)
+        return Launch(table, self._plan.constants, tuple(makers), uses_workers, native, self._library)
 
     def _value(
         self,

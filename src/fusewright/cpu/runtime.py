@@ -6,26 +6,27 @@ It is compiled once in a process and never unloaded, because workers may be runn
 from __future__ import annotations
 
 import ctypes
+import functools
+import math
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from fusewright.cpu import machine, pool
+from fusewright.cpu import allocator, machine, pool
 from fusewright.cpu.llvm import INT, POINTER, Function, Module
+from fusewright.cpu.python_api import builtin_function, keep_forever, python_function, python_symbols
 from fusewright.cpu.target import Target, host
 from fusewright.cpu.thread_count import thread_count
 from fusewright.cpu.vector_memory import BYTE
+from fusewright.ir.types import Array, DType
 from fusewright.kernel.builder import State, Value
-from fusewright.schedule.arena import ALIGNMENT
 
 # A table starts with these words. Each stage then has its address, its tasks, its length in words and its parameters.
 STAGES, RELEASES_GIL, HEADER_WORDS = range(3)
 STAGE_HEADER_WORDS = 3
 
-_METH_FASTCALL = 0x80
 _PYTHON_SYMBOLS = (
     "PyEval_SaveThread",
     "PyEval_RestoreThread",
@@ -38,13 +39,14 @@ _PYTHON_SYMBOLS = (
 def runtime_text(target: Target) -> str:
     module = Module(target)
     pool.write_pool(module)
+    allocator.write_allocator(module)
     with module.function("entry", [POINTER, POINTER, INT], POINTER) as f:
         _entry(f, *f.parameters)
     return module.text()
 
 
 def _entry(f: Function, pool_array: Value, arguments: Value, count: Value) -> None:
-    """`entry(table, *arrays, arena)`, all of them ndarrays, by CPython's fast calling convention."""
+    """`entry(table, *arrays)`, all of them ndarrays, by CPython's fast calling convention."""
 
     def data(array: Value) -> Value:
         return f.load(f.advance(array, object.__basicsize__, BYTE), POINTER)
@@ -52,8 +54,6 @@ def _entry(f: Function, pool_array: Value, arguments: Value, count: Value) -> No
     table, arrays = data(f.load(arguments, POINTER)), f.emit(POINTER, 1, f"alloca ptr, i64 {count.text}")
     with f.each(count - 1) as place:
         f.store(f.advance(arrays, place), data(f.load(f.advance(arguments, place + 1), POINTER)))
-    arena = f.advance(arrays, count - 2)
-    f.store(arena, (f.load(arena) + (ALIGNMENT - 1)) & -ALIGNMENT)
 
     def run(_: Value, state: State) -> State:
         stage, tasks, length = (f.advance(state[0], word) for word in range(STAGE_HEADER_WORDS))
@@ -70,43 +70,27 @@ def _entry(f: Function, pool_array: Value, arguments: Value, count: Value) -> No
     f.leave(pool_array)
 
 
-def python_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
-    """A function of CPython's C API, with a prototype of our own rather than the one that all users share."""
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
-def python_symbols(*names: str) -> dict[str, int]:
-    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
-
-
-def keep_forever(value: object) -> None:
-    python_function("Py_IncRef", None, ctypes.py_object)(value)
-
-
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
-
-
 class Runtime:
     def __init__(self) -> None:
         self.threads = thread_count()
         self.has_workers = False
-        self._words = np.zeros(pool.FIRST_WORKER + pool.WORDS_PER_WORKER * (self.threads - 1), np.int64)
+        self._words = np.zeros(pool.FIRST_THREAD + pool.WORDS_PER_THREAD * self.threads, np.int64)
         code = machine.object_code(runtime_text(host()), host(), optimize=False)
-        self._library = machine.Library(code, ["entry", "worker"], python_symbols(*_PYTHON_SYMBOLS))
-        self._definition = _MethodDefinition(b"run_plan", self._library.address("entry"), _METH_FASTCALL, None)
-        new_function = python_function(
-            "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-        )
-        self.entry: Callable[..., object] = new_function(ctypes.addressof(self._definition), self._words, None)
+        self._library = machine.Library(code, ["entry", "worker", *allocator.EXPORTS], python_symbols(*_PYTHON_SYMBOLS))
+        self.entry = builtin_function(b"run_plan", self._library.address("entry"), self._words)
+        self._allocator = allocator.Allocator(self._library)
         keep_forever(self)
+
+    def array_maker(self, shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...] | None) -> Callable[[], Array]:
+        is_large = math.prod(shape) * dtype.itemsize >= allocator.SMALLEST_POOLED
+        return functools.partial(self._allocator.new_array if is_large else np.ndarray, shape, dtype, None, 0, strides)
 
     def start_workers(self) -> None:
         """If the system refuses a thread, calls go on with those that there are."""
         new_lock = python_function("PyThread_allocate_lock", ctypes.c_void_p)
         acquire = python_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
         start = python_function("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
-        workers = self._words[pool.FIRST_WORKER :].reshape(-1, pool.WORDS_PER_WORKER)
+        workers = self._words[pool.FIRST_THREAD :].reshape(-1, pool.WORDS_PER_THREAD)[1:]
         with _lock:
             for thread, words in enumerate(() if self.has_workers else workers, start=1):
                 lock = new_lock()

@@ -60,6 +60,7 @@ class _Writer:
         self._values: dict[Expr, Value] = {}
         self._states: dict[Expr, State] = {}
         self._along = ""  # the axis that the lanes now lie along
+        self._inside: list[Axis] = []  # the loops within that axis's
         # A row that is filled inside a vector loop holds a whole vector for each of its elements.
         self._wide_rows = {
             each.buffer: vectors.lanes * vectors.copies
@@ -143,7 +144,16 @@ class _Writer:
 
     def _load(self, memory: Load, lanes: Lanes) -> Value:
         address, stride, used = self._place(memory, lanes)
+        if self._walks_down(memory, stride) and used.active is None:
+            vector_memory.prefetch_ahead(self._f, address, used.width * memory.buffer.dtype.itemsize)
         return vector_memory.load(self._f, address, memory.buffer.dtype, stride, used)
+
+    def _walks_down(self, memory: Load, stride: Value) -> bool:
+        """Whether a load goes down a strip of columns, in steps that the processor's own prefetcher cannot follow."""
+        return stride.number == memory.buffer.dtype.itemsize and any(
+            not axis.is_small and not isinstance(dims.coefficient(memory.index, axis.name), int)
+            for axis in self._inside
+        )
 
     def _records(self, body: list[Statement], lanes: Lanes) -> dict[Statement, list[Expr | Store]]:
         """Accesses that between them cover whole records, such as the x, y and z of points, by field."""
@@ -183,8 +193,10 @@ class _Writer:
             state = self._vector_loop(loop, accumulators, start, stop)
             self._along = ""
         else:
+            self._inside += [loop.axis] * bool(self._along)
             run = self._f.count if loop.axis.is_small else accumulators.run_long
             state = run(start, stop, 1, self._turn(loop, accumulators, lanes), accumulators.start(lanes.width))
+            del self._inside[-1:]
         self._states |= zip((each.result for each in loop.accumulators), accumulators.separate(state), strict=True)
 
     def _vector_loop(self, loop: Loop, accumulators: Accumulators, start: Value, stop: Value) -> State:

@@ -22,8 +22,9 @@ class Target:
     vector_bits: int
     vector_registers: int
     has_fma: bool
-    narrowest_masked_access: int | None
-    """The smallest element, in bytes, that can be loaded and stored under a mask, if any can."""
+    masked_load_sizes: tuple[int, ...] = ()
+    """The element sizes, in bytes, that can be loaded under a mask."""
+    has_quick_masked_stores: bool = False
 
     @property
     def is_x86(self) -> bool:
@@ -32,10 +33,12 @@ class Target:
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 
-SSE = Target("SSE", _X86, "x86-64-v2", "", 128, 16, has_fma=False, narrowest_masked_access=None)
-AVX2 = Target("AVX2", _X86, "x86-64-v3", "", 256, 16, has_fma=True, narrowest_masked_access=4)
-AVX512 = Target("AVX-512", _X86, "x86-64-v4", "", 512, 32, has_fma=True, narrowest_masked_access=1)
-NEON = Target("NEON", _ARM, "generic", "+neon", 128, 32, has_fma=True, narrowest_masked_access=None)
+SSE = Target("SSE", _X86, "x86-64-v2", "", 128, 16, has_fma=False)
+AVX2 = Target("AVX2", _X86, "x86-64-v3", "", 256, 16, has_fma=True, masked_load_sizes=(4, 8))
+AVX512 = Target(
+    "AVX-512", _X86, "x86-64-v4", "", 512, 32, True, masked_load_sizes=(1, 2, 4, 8), has_quick_masked_stores=True
+)
+NEON = Target("NEON", _ARM, "generic", "+neon", 128, 32, has_fma=True)
 
 
 @functools.cache

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusewright.cpu.llvm import Function
-from fusewright.kernel.builder import BOOL, Value, lesser
+from fusewright.kernel.builder import BOOL, State, Value, lesser
 
 BYTE: np.dtype[Any] = np.dtype(np.uint8)
+_CACHE_LINE = 64
 
 
 class Lanes(NamedTuple):
@@ -69,6 +70,14 @@ def store_interleaved(f: Function, address: Value, fields: Sequence[Value], lane
     store(f, address, run, f.constant(run.dtype.itemsize), lanes.times(len(fields)))
 
 
+def prefetch_ahead(f: Function, address: Value, byte_count: int) -> None:
+    """Ask for the strip after the next. A prefetch never faults."""
+    to_read, second_level, as_data = (f.constant(code, np.int32) for code in (0, 2, 1))
+    for offset in range(0, byte_count, _CACHE_LINE):
+        ahead = f.advance(address, 2 * max(byte_count, _CACHE_LINE) + offset, BYTE)
+        f.call_void("llvm.prefetch.p0", ahead, to_read, second_level, as_data)
+
+
 def _reversed(f: Function, vector: Value) -> Value:
     return f.shuffle(vector, range(vector.lanes)[::-1])
 
@@ -78,16 +87,11 @@ def _lane_addresses(f: Function, address: Value, stride: Value, lanes: Lanes) ->
     return [address, *(f.advance(address, stride * number, BYTE) for number in numbers)]
 
 
-def _has_masks(f: Function, dtype: np.dtype[Any]) -> bool:
-    narrowest = f.module.target.narrowest_masked_access
-    return narrowest is not None and dtype.itemsize >= narrowest
-
-
 def _load_run(f: Function, address: Value, dtype: np.dtype[Any], lanes: Lanes) -> Value:
     if lanes.active is None:
         return f.load(address, dtype, lanes.width)
     padding = f.spread(f.constant(1, dtype), lanes.width)  # ones keep `log` and the like off their slow paths
-    if _has_masks(f, dtype):
+    if dtype.itemsize in f.module.target.masked_load_sizes:
         mask = in_range(f, lanes, dtype.itemsize)
         intrinsic = f"llvm.masked.load.{f.suffix(padding)}.p0"
         return f.call(intrinsic, dtype, address, f.constant(1, np.int32), mask, padding, lanes=lanes.width)
@@ -100,11 +104,27 @@ def _store_run(f: Function, address: Value, value: Value, lanes: Lanes) -> None:
     if lanes.active is None:
         f.store(address, value)
         return
-    with f.when(lanes.active == lanes.width):  # a masked store is slow even when every lane is on
-        f.store(address, value)
-    with f.when(lanes.active != lanes.width):
-        if _has_masks(f, value.dtype):
-            mask = in_range(f, lanes, value.dtype.itemsize)
-            f.call_void(f"llvm.masked.store.{f.suffix(value)}.p0", value, address, f.constant(1, np.int32), mask)
-        else:
-            f.copy_bytes(address, f.spill(value), lanes.active * value.dtype.itemsize)
+    if f.module.target.has_quick_masked_stores:
+        mask = in_range(f, lanes, value.dtype.itemsize)
+        f.call_void(f"llvm.masked.store.{f.suffix(value)}.p0", value, address, f.constant(1, np.int32), mask)
+        return
+    # One plain store for each bit of the count, largest first.
+    size = 1 << (value.lanes.bit_length() - 1)
+    while size:
+        address, value = _store_piece(f, address, value, size, (lanes.active & size) != 0)
+        size //= 2
+
+
+def _store_piece(f: Function, address: Value, value: Value, size: int, is_wanted: Value) -> State:
+    """Store `size` lanes if they are wanted. Returns where the rest goes, and the lanes that may still be needed."""
+
+    def lanes_from(first: int) -> Value:
+        return (
+            value if size == value.lanes else f.shuffle(value, [min(first + n, value.lanes - 1) for n in range(size)])
+        )
+
+    def store_and_move_on() -> State:
+        f.store(address, lanes_from(0))
+        return f.advance(address, size, value.dtype), lanes_from(size)
+
+    return f.branch(is_wanted, store_and_move_on, (address, lanes_from(0)))

@@ -22,7 +22,7 @@ SMALL_EXTENT = 16
 
 FOLD_COST = 100
 
-_AXIS_MARK = "$"
+AXIS_MARK = "$"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Axis:
 
     @classmethod
     def named(cls, label: str, extent: Dim) -> Axis:
-        return cls(_AXIS_MARK + label, extent)
+        return cls(AXIS_MARK + label, extent)
 
     @property
     def index(self) -> Dim:
@@ -45,7 +45,7 @@ class Axis:
 
 def axes_in(*expressions: Dim) -> frozenset[str]:
     """The names of the axes, as opposed to sizes, in index expressions."""
-    return frozenset(name for name in dims.symbols(*expressions) if name.startswith(_AXIS_MARK))
+    return frozenset(name for name in dims.symbols(*expressions) if name.startswith(AXIS_MARK))
 
 
 def at_first_turn(size: Dim) -> Dim:

@@ -4,12 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from fusewright.kernel.expr import Apply, Combine, Expr, Load, Number, Part, Position, Store
-from fusewright.kernel.loops import Loop, Reload, Stage, Statement
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Compound, Dim
+from fusewright.kernel.expr import AXIS_MARK, Apply, Combine, Expr, Load, Number, Part, Position, Store, axes_in
+from fusewright.kernel.loops import Loop, Reload, Stage, Statement, statements
 
 
 def format_stage(stage: Stage) -> str:
-    return "\n".join(_Printer(stage).lines(stage.body, ""))
+    text = "\n".join(_Printer(stage).lines(stage.body, ""))
+    extents = (each.axis.extent for each in statements(stage.body) if isinstance(each, Loop))
+    legend: list[tuple[str, str]] = []
+    for size in sorted({str(each) for extent in extents for each in _compound_sizes(extent)}, key=len):
+        for name, meaning in legend:
+            size = size.replace(meaning, name)
+        legend.append((f"m{len(legend)}", size))
+        text = text.replace(size, legend[-1][0])
+    return "".join(f"{name} = {meaning}\n" for name, meaning in legend) + text.replace(AXIS_MARK, "")
+
+
+def _compound_sizes(size: Dim) -> Iterator[Compound]:
+    """Those that are long enough to deserve a name: the lengths and counts of chunks."""
+    for factor in (factor for factors, _ in dims.terms(size) for factor in factors if isinstance(factor, Compound)):
+        yield from (each for side in factor[1:] for each in _compound_sizes(side))
+        if not axes_in(*factor[1:]):
+            yield factor
 
 
 class _Printer:

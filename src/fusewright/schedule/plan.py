@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from fusewright.algebra import dims
 from fusewright.algebra.strides import Order, dense_strides
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
-from fusewright.ir.types import Array
+from fusewright.ir.types import Array, DType, TensorType
 from fusewright.kernel.expr import Axis, Buffer, Store
 from fusewright.kernel.loops import Stage
 from fusewright.schedule.collapse import collapse
@@ -32,11 +32,24 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Output:
+    type: TensorType
+    order: Order
+
+    def geometry(self, sizes: Mapping[str, int]) -> tuple[tuple[int, ...], DType, tuple[int, ...] | None]:
+        """Its shape, its dtype, and its strides unless they are those of C order."""
+        shape, dtype = dims.evaluate_all(self.type.shape, sizes), self.type.dtype
+        is_plain = 0 in shape or list(self.order) == sorted(self.order)
+        return shape, dtype, None if is_plain else dense_strides(shape, self.order, dtype.itemsize)
+
+
+@dataclass(frozen=True)
 class Plan:
     kernels: tuple[Kernel, ...]
     arrays: tuple[Buffer, ...]
     """What a run is given: the inputs, the constants, then the outputs."""
     constants: tuple[Array, ...]
+    outputs: tuple[Output, ...]
     refusals: dict[Node, str]
 
     @property
@@ -67,7 +80,8 @@ def schedule(graph: Graph, inputs: Sequence[Layout], output_orders: Sequence[Ord
         house(node, "temporary", place, _dense(node, facts[node].order(node.type.rank)))
 
     kernels = tuple(_kernel(group, lower(group, homes, fastmath)) for group in fusion.groups)
-    return Plan(kernels, tuple(arrays), tuple(map(np.ascontiguousarray, constants.values())), fusion.refusals)
+    outputs = tuple(Output(node.type, order) for node, order in zip(graph.outputs, output_orders, strict=True))
+    return Plan(kernels, tuple(arrays), tuple(map(np.ascontiguousarray, constants.values())), outputs, fusion.refusals)
 
 
 def _dense(node: Node, order: Order) -> Layout:

@@ -15,7 +15,7 @@ from fusewright.kernel.expr import Axis, Buffer, Expr, Fold, Store
 from fusewright.support.dag import postorder
 
 _ELEMENTS_PER_CHUNK = 1 << 13
-_FEWEST_ROWS = 64  # keeps the partial results of a column reduction to a small share of its input
+_FEWEST_ROWS = 32  # with more, memory cannot stream them all; with fewer, the partial results grow
 
 
 def split(stores: list[Store], outer: tuple[Axis, ...]) -> list[list[Store]]:

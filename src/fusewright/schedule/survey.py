@@ -113,12 +113,14 @@ def _reduced(axes: tuple[int, ...], shape: Shape, facts: Facts) -> Facts:
     small = [extent for extent in extents if isinstance(extent, int) and is_small(extent)]
     is_long = len(small) < len(extents)
     kept = {axis for axis, extent in enumerate(shape) if axis not in axes and extent != 1}
-    spans = is_long and (not kept or any(_runs_down_columns(each, shape, kept) for each in facts.footprints))
+    # Partial results are a share of what is reduced, which is small only if that is in memory anyway.
+    is_column = not facts.outgrows_inputs(shape) and any(_runs_down(each, shape, kept) for each in facts.footprints)
+    spans = is_long and (not kept or is_column)
     cost = FOLD_COST if is_long else min(FOLD_COST, (facts.cost + 1) * math.prod(small))
     return Facts(_strongest(footprints), cost, facts.swept.difference(axes), True, extents if spans else ())
 
 
-def _runs_down_columns(footprint: Footprint, shape: Shape, kept: set[int]) -> bool:
+def _runs_down(footprint: Footprint, shape: Shape, kept: set[int]) -> bool:
     moving = sorted((axis for axis, rank in enumerate(footprint) if rank), key=lambda axis: -footprint[axis])
     return len(moving) > 1 and moving[0] not in kept and not is_small(shape[moving[0]]) and moving[-1] in kept
 

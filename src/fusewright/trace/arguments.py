@@ -14,23 +14,25 @@ from fusewright.trace.sizes import size_name
 from fusewright.trace.tree import flatten
 
 _SIMPLE = frozenset((int, bool, str, type(None)))
+_LEAVES = _SIMPLE | {np.ndarray, float}
 
 
 class Arguments:
     """Built on every call, so it does as little as it can."""
 
-    __slots__ = ("arrays", "is_fixed", "key", "leaves", "outline", "scalars")
+    __slots__ = ("arrays", "is_fixed", "key", "scalars", "tree")
 
     def __init__(self, positional: tuple[Any, ...], keywords: dict[str, Any], captured: Sequence[Array]) -> None:
-        self.leaves: list[Any] = []
-        self.outline = flatten((positional, keywords), self.leaves)
+        self.tree = positional, keywords
+        leaves: list[Any] = []
+        is_flat = not keywords and _LEAVES.issuperset(map(type, positional))
+        key: list[Any] = [None if is_flat else flatten(self.tree, leaves)]
         self.arrays: list[Array] = []
         self.scalars: list[Any] = []
         self.is_fixed = True
         """False if an argument is an object whose state the function could read or change unseen."""
-        key: list[Any] = [self.outline]
         places: dict[int, int] = {}
-        for leaf in (*self.leaves, *captured):
+        for leaf in (*(positional if is_flat else leaves), *captured):
             kind = type(leaf)
             if kind is np.ndarray:
                 place = places.setdefault(id(leaf), len(self.arrays))

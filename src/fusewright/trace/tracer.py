@@ -33,12 +33,13 @@ from fusewright.trace.tree import flatten, unflatten
 @dataclass(frozen=True, eq=False)
 class Trace:
     graph: Graph
-    """Its inputs are the arrays, the scalars that it uses, and the literals. Its last outputs are the checks."""
+    """Its inputs are the arrays, the scalars that it uses, and the literals."""
     guards: tuple[Guard, ...]
     scalar_steps: tuple[ScalarStep, ...]
     scalar_inputs: tuple[int, ...]
     literals: tuple[Array, ...]
-    checks: tuple[Check, ...]
+    checks: tuple[tuple[int, Check], ...]
+    """Each with its place among the outputs."""
     results: Results
     memory_orders: MemoryOrders
     is_reusable: bool
@@ -78,7 +79,7 @@ def trace(function: Callable[..., Any], captures: Captures, arguments: Arguments
         tuple(tape.scalar_steps),
         tuple(tape.scalar_inputs),
         tuple(literals),
-        tuple(tape.checks),
+        tuple(enumerate(tape.checks, len(results.storages))),
         results,
         MemoryOrders(placements),
         tape.is_reusable,
@@ -99,11 +100,13 @@ def _run(
             raise unsupported(f"an argument of type {type(leaf).__name__}, which has rules of its own")
         return ScalarArgument(tape, leaf) if is_scalar_argument(leaf) else arrays.get(id(leaf), leaf)
 
-    given = [stand_in(leaf) for leaf in arguments.leaves]
-    positional, keywords = unflatten(arguments.outline, iter(given))
+    leaves: list[Any] = []
+    outline = flatten(arguments.tree, leaves)
+    given = [stand_in(leaf) for leaf in leaves]
+    positional, keywords = unflatten(outline, iter(given))
     returned = with_stand_ins(function, captures, arrays if captures.is_pure else {})(*positional, **keywords)
     afterwards: list[Any] = []
-    if flatten((positional, keywords), afterwards) != arguments.outline or any(map(operator.is_not, given, afterwards)):
+    if flatten((positional, keywords), afterwards) != outline or any(map(operator.is_not, given, afterwards)):
         raise unsupported("a change to a list or a dict that was passed in (return the new one)", _definition(function))
     return Results(returned, tape, _definition(function))
 

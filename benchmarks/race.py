@@ -1,0 +1,112 @@
+"""Race fusewright against NumPy and whichever of numexpr, Numba, JAX and torch.compile are installed.
+
+Each contestant has a process of its own and they take turns, so that drift in the machine's speed hits all alike.
+Prints a Markdown table. Run nothing else meanwhile.
+"""
+
+import argparse
+import importlib.util
+import inspect
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+import types
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import programs
+
+ROUNDS, ROUND_SECONDS, SETTLE_SECONDS = 7, 0.15, 0.15
+CONTESTANTS = ["numpy", "numexpr", "numba", "jax", "torch", "fusewright"]
+
+entered = {}  # in a contestant's process: the call that is being timed
+
+
+def make_call(contestant, function, arguments):
+    """Each peer gets its best ordinary setting: all cores, and for JAX inputs that it already holds."""
+    module = importlib.import_module(contestant)
+    if contestant == "numexpr":
+        expression = programs.NUMEXPR[function]
+        scope = dict(zip(inspect.signature(function).parameters, arguments, strict=True))
+        return lambda: module.evaluate(expression, scope)
+    if contestant == "jax":
+        module.config.update("jax_enable_x64", True)
+        jitted = module.jit(types.FunctionType(function.__code__, function.__globals__ | {"np": module.numpy}))
+        resident = module.block_until_ready([module.numpy.asarray(each) for each in arguments])
+        return lambda: module.block_until_ready(jitted(*resident))
+    if contestant == "numba":
+        function = module.njit(function, parallel=True)
+    elif contestant == "torch":
+        function = module.compile(function, fullgraph=True)
+    elif contestant == "fusewright":
+        function = module.jit(function)
+    return lambda: function(*arguments)
+
+
+def enter(contestant, name):
+    """Seconds to the first result, or None if the contestant cannot take the program or gets it wrong."""
+    warnings.simplefilter("ignore")
+    function = getattr(programs, name)
+    arguments = programs.ARGUMENTS[function](np.random.default_rng(0))
+    try:
+        entered["call"] = make_call(contestant, function, arguments)
+        start = time.perf_counter()
+        got = entered["call"]()
+    except Exception:
+        if contestant == "fusewright":
+            raise
+        return None
+    first = time.perf_counter() - start
+    want = np.asarray(function(*arguments))
+    tolerance = (1e-4 if want.dtype == np.float32 else 1e-10) * np.abs(want).max()
+    allowed = 1e-3 if want.dtype.kind == "i" else 0  # near ties may be broken either way
+    return first if np.mean(~(np.abs(np.asarray(got) - want) <= tolerance)) <= allowed else None
+
+
+def time_one_round():
+    time.sleep(SETTLE_SECONDS)  # the previous contestant's threads may still be spinning
+    samples, deadline = [], time.perf_counter() + ROUND_SECONDS
+    while len(samples) < 5 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        entered["call"]()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)
+
+
+def race(pools, name):
+    """Each finisher's best round, and each contestant's first result, in seconds."""
+    first = {contestant: pool.submit(enter, contestant, name).result() for contestant, pool in pools.items()}
+    best = {contestant: np.inf for contestant, seconds in first.items() if seconds is not None}
+    for _ in range(ROUNDS):
+        for contestant in best:
+            best[contestant] = min(best[contestant], pools[contestant].submit(time_one_round).result())
+    return best, first
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("programs", nargs="*", help="default: all")
+    names = parser.parse_args().programs or [function.__name__ for function in programs.ARGUMENTS]
+    contestants = [each for each in CONTESTANTS if importlib.util.find_spec(each)]
+    pools = {each: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for each in contestants}
+    print(f"| Program | {' | '.join(contestants)} | Over the fastest other | First result |")
+    print("|---" + "|--:" * (len(contestants) + 2) + "|")
+    ratios, firsts = [], []
+    for name in names:
+        best, first = race(pools, name)
+        cells = [f"{1e3 * best[each]:.2f}" if each in best else "-" for each in contestants]
+        ours = best.pop("fusewright")
+        ratios.append(min(best.values()) / ours)
+        firsts.append(first["fusewright"])
+        print(f"| `{name}` | {' | '.join(cells)} | {ratios[-1]:.2f}x | {firsts[-1]:.2f} s |", flush=True)
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x; median first result {np.median(firsts):.2f} s.")
+    for pool in pools.values():
+        pool.shutdown()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as os.environ["TORCHINDUCTOR_CACHE_DIR"]:
+        main()

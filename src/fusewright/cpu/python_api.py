@@ -1,0 +1,33 @@
+"""The little of CPython's C API that the runtime needs."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+_METH_FASTCALL = 0x80
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+def python_function(name: str, result: Any, *parameters: Any) -> Callable[..., Any]:
+    """With a prototype of our own, rather than the one that all users of `ctypes.pythonapi` share."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+def python_symbols(*names: str) -> dict[str, int]:
+    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
+
+
+def keep_forever(value: object) -> None:
+    python_function("Py_IncRef", None, ctypes.py_object)(value)
+
+
+def builtin_function(name: bytes, address: int, first_argument: object) -> Callable[..., object]:
+    """Native code as a Python function: a call costs tens of nanoseconds, where one through ctypes costs thousands."""
+    keep_forever(definition := _MethodDefinition(name, address, _METH_FASTCALL, None))
+    create = python_function("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    return create(ctypes.addressof(definition), first_argument, None)  # type: ignore[no-any-return]

@@ -1,0 +1,28 @@
+"""The manual's examples run."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = {
+    page.name: "\n".join(blocks)
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_examples_on_a_page(page):
+    done = subprocess.run([sys.executable, "-c", EXAMPLES[page]], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_quick_start_shows_both_timings():
+    done = subprocess.run(
+        [sys.executable, ROOT / "examples/quick_start.py"], capture_output=True, text=True, check=True
+    )
+    assert len(re.findall(r"NumPy [\d.]+ ms, fusewright [\d.]+ ms", done.stdout)) == 2
