@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -19,6 +20,7 @@ from fusewright.cpu.allocator import MOST_KEPT_BYTES
 from fusewright.cpu.program import generate
 from fusewright.cpu.runtime import runtime, runtime_text
 from fusewright.cpu.thread_count import thread_count
+from fusewright.support.locks import COMPILING
 
 
 def run_python(source, **environment):
@@ -81,8 +83,9 @@ def everything(x, flags):
     ids=lambda each: getattr(each, "name", ""),
 )
 def test_vector_code_is_generated_for_each_target(other, expected):
-    binding = fw.jit(everything)._bind((normal(50, 60, dtype=np.float32), np.arange(99, dtype=np.int8)), {})[0]
-    text = generate(binding.specialized.plan, other).text
+    jitted = fw.jit(everything)
+    binding = jitted._bind((normal(50, 60, dtype=np.float32), np.arange(99, dtype=np.int8)), {})[0]
+    text = generate(jitted._compiler.plan(binding.variant).plan, other).text
     assembly = machine.assembly(text, other)
     assert all(word in assembly for word in expected)
     elf_machine = int.from_bytes(machine.object_code(runtime_text(other), other)[18:20], "little")
@@ -213,3 +216,48 @@ def test_kept_memory_is_bounded():
     for megabytes in (100, 90, 80, 300, 70, 60):
         assert jitted(np.broadcast_to(np.uint8(1), megabytes << 20))[-1] == 2
         assert 0 < runtime()._allocator.kept_bytes <= MOST_KEPT_BYTES
+
+
+def test_rows_are_allocated_for_tasks_and_not_for_every_thread():
+    source = """
+import tracemalloc
+f, x = fw.jit(lambda x: (e := np.exp(x)) / e.sum(1, keepdims=True)), np.zeros((2, 1_000_000))
+f(x)
+tracemalloc.start()
+assert all((f(x) == 1e-6).all() for _ in range(20))
+print(tracemalloc.get_traced_memory()[1] // x.nbytes)
+"""
+    assert run_python(source, FUSEWRIGHT_NUM_THREADS="32") == "2\n"
+
+
+def test_a_call_at_a_new_size_does_not_wait_for_another_threads_compiling():
+    jitted = check(lambda x: x + 1, normal(20))
+    with COMPILING, ThreadPoolExecutor(1) as pool:
+        assert pool.submit(jitted, np.zeros(30)).result(timeout=60).sum() == 30
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_can_compile_after_a_fork_in_the_middle_of_compiling():
+    source = """
+import signal, threading
+def compile_many():
+    for power in range(5, 25): fw.jit(lambda x: np.sin(x) ** power)(np.ones(20))
+(thread := threading.Thread(target=compile_many)).start()
+while thread.is_alive():
+    if (child := os.fork()) == 0:
+        signal.alarm(30)
+        os._exit(int(fw.jit(lambda x: x - 1)(np.ones(20)).sum()))
+    assert os.waitpid(child, 0)[1] == 0
+print("done")
+"""
+    assert run_python(source) == "done\n"
+
+
+@fw.jit
+def doubled(x):
+    return 2 * x
+
+
+def test_pickling():
+    assert doubled(np.ones(1)) == 2 and pickle.loads(pickle.dumps(doubled)) is doubled
+    assert pickle.loads(pickle.dumps(fw.jit(normal, fastmath=True))).__wrapped__ is normal

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import assert_same, check, normal
+from oracle import agrees, assert_same, check, normal
 
 import fusewright as fw
 
@@ -95,3 +95,59 @@ def test_bad_declarations_say_what_is_wrong():
         @fw.composite
         def exp(x):
             return x
+
+
+SCALE = 2.0
+
+
+@fw.composite
+def scaled(x, sign=1):
+    return x * SCALE * sign
+
+
+@fw.composite
+def sized(x):
+    half = x[: x.shape[0] // 2] / np.sqrt(x.size)
+    return half * 2 if x.shape[0] == 40 else half * x.shape[0] ** -0.5
+
+
+def test_an_op_sees_its_globals_as_they_are_now(monkeypatch):
+    jitted = check(lambda x: scaled(x), normal(40))
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    agrees(jitted, normal(40))
+    assert jitted.cache_info().compiles == 1
+
+
+def test_an_op_may_do_anything_with_shapes():
+    jitted = fw.jit(lambda x: sized(x))
+    for length in (40, 41, 3):
+        agrees(jitted, normal(length))
+
+
+def test_attributes_may_be_signed_zeros_arrays_and_float_arguments():
+    check(lambda x: (scaled(x, 0.0), scaled(x, -0.0), scaled(x, x), scaled(x, [2])), normal(20))
+    jitted = fw.jit(lambda x, sign: scaled(x, sign))
+    for sign in (1.0, 2.0, 0.3):
+        agrees(jitted, normal(20), sign)
+    assert jitted.cache_info() == (2, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "function"),
+    [
+        (lambda x: np.sqrt(x**2), None),
+        (lambda x: np.log(x**0.5), None),
+        (lambda x: scaled(fw.once(np.exp(x))), lambda x: scaled(np.exp(x))),
+        (lambda x: x - x.mean(axis=-1, keepdims=True), lambda x: x - np.mean(x, 1, keepdims=True)),
+    ],
+)
+def test_a_pattern_matches_the_code_that_it_reads_like(pattern, function):
+    rule = fw.rule(pattern, changes_rounding=False)(lambda x: 7)
+    assert (fw.jit(function or pattern, rules=[rule])(normal(30, 20)) == 7).all()
+
+
+def test_a_pattern_that_could_never_match_is_rejected():
+    with pytest.raises(fw.Error, match="cannot match subscript"):
+        fw.rule(lambda x: x[1:].sum(), changes_rounding=False)
+    with pytest.raises(fw.Error, match="does not use y"):
+        fw.rule(lambda x, y: -x, changes_rounding=False)(lambda x, y: x)

@@ -230,3 +230,26 @@ def test_the_report_reads_well():
         "across threads",
     ):
         assert expected in text
+
+
+def test_a_pairwise_value_that_a_few_results_share_is_not_stored():
+    def densities(x, widths):
+        return np.exp(-np.sqrt((x[:, None] - x) ** 2) / widths[:, None, None]).sum((1, 2))
+
+    for count in (3, 20):
+        assert report_of(densities, normal(300), np.arange(1.0, count + 1), tolerance=64).temporary_bytes < 10_000
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (3, 3), (5, 8, 8), (100, 32, 32), (40, 50)])
+def test_alternating_reductions_compute_each_step_a_bounded_number_of_times(shape):
+    def sinkhorn(x):
+        for _ in range(10):
+            x = x / x.sum(-1, keepdims=True)
+            x = x / x.sum(-2, keepdims=True)
+        return x
+
+    lines = "\n".join(
+        each.loops for each in report_of(sinkhorn, abs(normal(*shape)), tolerance=256).kernels
+    ).splitlines()
+    assert max(len(line) - len(line.lstrip()) for line in lines) <= 4 * (len(shape) + 1)
+    assert sum("divide" in line for line in lines) <= 20 * (9 if shape == (3, 3) else 3)

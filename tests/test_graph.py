@@ -104,3 +104,9 @@ def test_a_misspelt_debug_setting_is_named(monkeypatch):
     monkeypatch.setenv("FUSEWRIGHT_DEBUG", "stop=soon")
     with pytest.raises(fw.Error, match="stop=soon"):
         fw.jit(three_rewrites)(np.ones(3))
+
+
+def test_debug_says_why_a_rule_declined(monkeypatch, capsys):
+    monkeypatch.setenv("FUSEWRIGHT_DEBUG", "1")
+    fw.jit(lambda x: x + 0)(np.ones(20))
+    assert capsys.readouterr().err.count("-0.0 + 0.0 is 0.0") == 1

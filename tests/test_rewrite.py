@@ -44,7 +44,7 @@ def simplified(function, rules=simplify.RULES, **types):
 def test_built_in_rules(function, expected):
     graph = rewrite(graph_of(function), simplify.RULES)
     assert expected is None or spelled(graph) == expected
-    assert rewrite(graph, simplify.RULES) is graph
+    assert rewrite(graph, simplify.RULES).rewrites == graph.rewrites
 
 
 def test_a_parent_is_tried_again_after_its_children_change():

@@ -1,13 +1,18 @@
 """What one trace serves, what it notices, and what it refuses."""
 
 import collections
+import decimal
+import enum
 import functools
 import math
+import operator
 import time
 import types
+import typing
 
 import numpy as np
 import pytest
+import scipy.special
 from numpy import asarray
 from oracle import agrees, check, normal
 
@@ -303,3 +308,57 @@ def test_other_kinds_of_array_are_refused(x):
 def test_a_change_to_an_argument_container_is_refused_rather_than_lost():
     with pytest.raises(fw.UnsupportedError, match="list or a dict"):
         fw.jit(lambda state: state.update(x=state["x"] + 1))({"x": normal(3)})
+
+
+class Spring(typing.NamedTuple):
+    stiffness: float
+
+    def force(self, x):
+        return self.stiffness * x * GAIN
+
+
+class Mode(enum.Enum):
+    SOFT = 1
+
+    @property
+    def gain(self):
+        return GAIN
+
+
+class Tagged(Pair):
+    pass
+
+
+def test_methods_and_attributes_of_named_tuples_and_enums_are_live(monkeypatch):
+    tagged = Tagged(1, 2)
+    tagged.scale = 3
+    cases = [
+        (fw.jit(lambda x, spring: spring.force(x)), Spring(2.0)),
+        (fw.jit(lambda x, mode: x * mode.gain), Mode.SOFT),
+        (fw.jit(lambda x, table: x * next(iter(table)).gain), {Mode.SOFT: 1}),
+        (fw.jit(lambda x, pair: x * getattr(pair, "scale", 1)), tagged),
+    ]
+    for gain in (2.0, 5.0):
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        for jitted, argument in cases:
+            agrees(jitted, normal(20), argument)
+    assert check(lambda pair: pair.low + pair.high, Pair(normal(3), 1.0)).cache_info().traces == 1
+
+
+def test_operators_that_are_not_their_ufuncs():
+    check(lambda x: (x != "auto", x.sum() == "auto", operator.eq(x, None), x.reshape((-1, 1), order="C")), normal(5))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, t: [1, 2] * x.argmax(),
+        lambda x, t: x * float(decimal.Decimal(t)),
+        lambda x, t: scipy.special.softmax(x),
+        lambda x, t: x.reshape(4, copy=True),
+    ],
+)
+def test_refusals_in_libraries_and_operators_name_the_users_line(function):
+    with pytest.raises(fw.UnsupportedError) as caught:
+        fw.jit(function)(normal(4), 0.5)
+    assert caught.value.where == (__file__, function.__code__.co_firstlineno)

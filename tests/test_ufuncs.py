@@ -125,6 +125,7 @@ def test_division_of_random_values_and_by_literals(dtype):
         lambda x: np.power(x, 0.5),
         lambda x: np.where(x > 1, x, 300),
         lambda x: np.where(x, 1, 2.5),
+        lambda x: np.where(x > 1, x, 2**63),
         lambda x: (np.clip(x, -300, 300), x.clip(0.0, 1.5), np.clip(x, None, 1) + 0),
         lambda x: np.clip(x, 300, 400),
         lambda x: np.add(x, 1, dtype=np.float32),

@@ -10,14 +10,13 @@ from pathlib import PurePath
 from fusewright.algebra import dims
 from fusewright.errors import SourceLine
 from fusewright.ir.graph import Graph
-from fusewright.ir.node import Node
-from fusewright.kernel.expr import Buffer, axes_in
-from fusewright.kernel.loops import Loop, Stage, statements
+from fusewright.kernel.expr import Buffer, Load, Store, axes_in
+from fusewright.kernel.loops import Loop, Stage, accesses, statements
 from fusewright.kernel.printer import format_stage
-from fusewright.ops.views import View
 from fusewright.passes.decompose import decompose
 from fusewright.schedule import arena
 from fusewright.schedule.plan import Kernel, Plan
+from fusewright.schedule.survey import is_computed
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class Report:
 
 def report(function: str, traced: Graph, optimized: Graph, plan: Plan, sizes: Mapping[str, int]) -> Report:
     kernels = [_kernel_report(kernel, optimized, sizes) for kernel in plan.kernels]
-    unfused = [node for node in decompose(traced).nodes if _is_work(node)]
+    unfused = [node for node in decompose(traced).nodes if is_computed(node)]
     return Report(
         function,
         kernels,
@@ -95,25 +94,21 @@ def report(function: str, traced: Graph, optimized: Graph, plan: Plan, sizes: Ma
     )
 
 
-def _is_work(node: Node) -> bool:
-    return bool(node.inputs) and not isinstance(node.op, View)
-
-
 def _kernel_report(kernel: Kernel, graph: Graph, sizes: Mapping[str, int]) -> KernelReport:
-    nodes = [node for node in kernel.nodes if _is_work(node)]
-    read, written = (sum(_traffic(stage, sizes, stores) for stage in kernel.stages) for stores in (False, True))
+    nodes = [node for node in kernel.nodes if is_computed(node)]
+    read, written = (sum(_traffic(stage, sizes, kind) for stage in kernel.stages) for kind in (Load, Store))
     lines = sorted({line for node in nodes if (line := graph.origin(node).line)})
     loops = "\n".join(map(format_stage, kernel.stages))
     return KernelReport([node.op.name for node in nodes], lines, read, written, loops)
 
 
-def _traffic(stage: Stage, sizes: Mapping[str, int], stores: bool) -> int:
+def _traffic(stage: Stage, sizes: Mapping[str, int], kind: type[Load | Store]) -> int:
     """Bytes stored or loaded: as many elements as the accesses reach, and no more than each buffer has."""
     extents = {each.axis.name: each.axis.extent for each in statements(stage.body) if isinstance(each, Loop)}
     at_start = {**sizes, **dict.fromkeys(extents, 0)}
     reached: Counter[Buffer] = Counter()
-    for buffer, index in {(each.buffer, each.index) for each in stage.accesses if hasattr(each, "value") == stores}:
-        if buffer.kind != "row" and (stores or buffer.length != 1):
+    for buffer, index in {(each.buffer, each.index) for each in accesses(stage.body) if isinstance(each, kind)}:
+        if buffer.kind != "row" and (kind is Store or buffer.length != 1):
             reached[buffer] += dims.element_count(tuple(extents[name] for name in axes_in(index)), at_start)
     return sum(min(n, dims.evaluate(buffer.length, sizes)) * buffer.dtype.itemsize for buffer, n in reached.items())
 

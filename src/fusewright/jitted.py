@@ -7,7 +7,7 @@ the function is traced. A trace's graph then finds its plan, and the plan's text
 from __future__ import annotations
 
 import functools
-import threading
+import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
@@ -15,16 +15,18 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 import numpy as np
 
 from fusewright import explain
+from fusewright.compiler import Compiler
+from fusewright.cpu.program import Launch
 from fusewright.ir.types import Array
 from fusewright.pipeline import Options
 from fusewright.rewrite.rules import Rule
-from fusewright.specialize import Compiler, Specialized, classify
 from fusewright.support.bounded import BoundedDict
 from fusewright.trace.arguments import Arguments
 from fusewright.trace.captures import Captures, Inlined
 from fusewright.trace.scalars import replay
 from fusewright.trace.tape import ACTIVE
 from fusewright.trace.tracer import Trace, trace
+from fusewright.variants import classify
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -50,18 +52,15 @@ class _Binding:
         self.trace = traced
         sizes = arguments.sizes()
         orders = traced.memory_orders.for_call(arguments.arrays, sizes)
-        variant, self.sizes = classify(traced.graph, self._inputs(data, scalars), orders, sizes)
-        self.specialized: Specialized = compiler.specialize(variant)
+        self.variant, self.sizes = classify(traced.graph, self._inputs(data, scalars), orders, sizes)
         self._compiler = compiler
-
-    @functools.cached_property
-    def _launch(self) -> Callable[[Sequence[Array]], list[Array]]:
-        return self._compiler.program(self.specialized).bind(self.sizes)
+        self._launch: Launch | None = None
 
     def _inputs(self, data: Sequence[Array], scalars: Sequence[Any]) -> list[Array]:
         return [*data, *[np.array(scalars[number]) for number in self.trace.scalar_inputs], *self.trace.literals]
 
     def run(self, arrays: Sequence[Array], data: Sequence[Array], scalars: Sequence[Any]) -> Any:
+        self._launch = self._launch or self._compiler.program(self.variant).bind(self.sizes)
         outputs = self._launch(self._inputs(data, scalars) if len(self.trace.graph.inputs) > len(data) else data)
         for place, check in self.trace.checks:
             if outputs[place]:
@@ -78,7 +77,6 @@ class Jitted(Inlined, Generic[P, R]):
         self._captures: Captures | None = None
         self._bindings: BoundedDict[Hashable, tuple[_Binding, ...]] = BoundedDict(_MOST_KEYS)
         self._traces: BoundedDict[Hashable, tuple[Trace, ...]] = BoundedDict(_MOST_KEYS)
-        self._lock = threading.Lock()
         self._hits = self._trace_count = 0
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -90,7 +88,7 @@ class Jitted(Inlined, Generic[P, R]):
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> explain.Report:
         """What a call with these arguments would run. The function is traced if need be, but no kernel runs."""
         binding = self._bind(args, kwargs, is_call=False)[0]
-        name, made = getattr(self, "__name__", "function"), binding.specialized
+        name, made = getattr(self, "__name__", "function"), self._compiler.plan(binding.variant)
         return explain.report(name, made.traced, made.optimized, made.plan, binding.sizes)
 
     def cache_info(self) -> CacheInfo:
@@ -98,6 +96,14 @@ class Jitted(Inlined, Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it was decorated where it was defined, as a function is. Caches stay behind."""
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Jitted, (self.__wrapped__, self._compiler.options))
 
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
@@ -143,8 +149,7 @@ class Jitted(Inlined, Generic[P, R]):
         self, cache: BoundedDict[Hashable, tuple[Any, ...]], key: Hashable, entry: Any, traced: Trace
     ) -> None:
         if traced.is_reusable:
-            with self._lock:
-                cache.put(key, (entry, *cache.get(key, ()))[:_MOST_TRACES_PER_KEY])
+            cache.put(key, (entry, *cache.get(key, ()))[:_MOST_TRACES_PER_KEY])
 
 
 @overload

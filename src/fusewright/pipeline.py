@@ -1,21 +1,24 @@
-"""The compiler from end to end, as one flat list of passes."""
+"""From a traced graph to a plan of kernels, as one flat list of passes."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from fusewright.errors import SettingError, VerificationError
 from fusewright.ir.graph import Graph
 from fusewright.ir.printer import format_graph
 from fusewright.ir.verifier import verify
+from fusewright.kernel.printer import format_stage
 from fusewright.passes import contract, simplify
 from fusewright.passes.decompose import decompose
 from fusewright.passes.fold import fold_constants
 from fusewright.rewrite.driver import rewrite
 from fusewright.rewrite.rules import Rule
+from fusewright.schedule.plan import Plan, schedule
+from fusewright.variants import Variant
 
 
 @dataclass(frozen=True)
@@ -47,17 +50,36 @@ class Options:
     rules: Sequence[Rule] = ()
 
 
+@dataclass(frozen=True)
+class Planned:
+    traced: Graph
+    optimized: Graph
+    plan: Plan
+
+
+def make_plan(variant: Variant, options: Options) -> Planned:
+    debug = Debug.from_environment()
+    traced = variant.graph.substitute(dict(variant.small_extents))
+    optimized = optimize(traced, options, debug)
+    plan = schedule(optimized, variant.layouts, variant.output_orders, options.fastmath)
+    debug.show("loops", lambda: "\n\n".join(map(format_stage, plan.stages)))
+    return Planned(traced, optimized, plan)
+
+
 def optimize(graph: Graph, options: Options, debug: Debug) -> Graph:
     """From any graph to one of primitives only, ready to be scheduled."""
-    rules = [rule for rule in (*options.rules, *simplify.RULES) if options.fastmath or not rule.changes_rounding]
+
+    def rewriting(rules: Iterable[Rule]) -> Callable[[Graph], Graph]:
+        allowed = [rule for rule in rules if options.fastmath or not rule.changes_rounding]
+        return lambda graph: rewrite(graph, allowed, debug.stop_after)
+
     passes: list[tuple[str, Callable[[Graph], Graph]]] = [
         ("folding", fold_constants),
-        ("rewriting", lambda graph: rewrite(graph, rules, debug.stop_after)),
+        ("rewriting", rewriting((*options.rules, *simplify.RULES))),
         ("decomposition", decompose),
         ("folding", fold_constants),
-        # A user's rule that recovers a composite would only undo the decomposition.
-        ("rewriting", lambda graph: rewrite(graph, [r for r in rules if r in simplify.RULES], debug.stop_after)),
-        ("contraction", lambda graph: rewrite(graph, contract.RULES if options.fastmath else (), debug.stop_after)),
+        ("rewriting", rewriting(simplify.RULES)),  # a user's rule might recover a composite
+        ("contraction", rewriting(contract.RULES if options.fastmath else ())),
     ]
     debug.show("the graph as given", lambda: format_graph(graph))
     for name, run in passes:
@@ -74,4 +96,9 @@ def optimize(graph: Graph, options: Options, debug: Debug) -> Graph:
 def _changes(before: Graph, after: Graph) -> str:
     fired = list(enumerate(after.rewrites, start=1))[len(before.rewrites) :]
     lines = [f"rewrite {number}: {origin.rule} at {origin.line}" for number, origin in fired]
-    return "\n".join([*lines, format_graph(after)]) if fired or after != before else "(no change)"
+    lines += [
+        f"{origin.rule} declined at {origin.line}: {why}"
+        for origin, why in after.declined
+        if (origin, why) not in before.declined
+    ]
+    return "\n".join([*lines, format_graph(after) if after != before else "(no change)"])

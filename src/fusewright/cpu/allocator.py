@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.cpu.llvm import INT, POINTER, Function, Module
+from fusewright.cpu.llvm import BYTE, INT, POINTER, Function, Module
 from fusewright.cpu.machine import Library
 from fusewright.cpu.python_api import python_function
-from fusewright.cpu.vector_memory import BYTE
 from fusewright.ir.types import Array
 from fusewright.kernel.builder import Value, lesser
 from fusewright.schedule.arena import ALIGNMENT

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from fusewright.algebra import dims
 from fusewright.cpu.target import Target
-from fusewright.kernel.expr import Axis, Expr, Load, Number, Store
-from fusewright.kernel.loops import Loop, Stage, Statement, access, statements
+from fusewright.kernel.expr import Axis, Expr, Load, Number, Store, is_small
+from fusewright.kernel.loops import Loop, Stage, Statement, access, accesses, statements
 
 _TYPICAL_EXTENT = 256
 _HORIZONTAL_COST = 12  # merging the lanes of one accumulator
@@ -56,7 +56,7 @@ def _cheapest(body: list[Statement], target: Target) -> tuple[float, list[Loop]]
 
 
 def _turns(axis: Axis) -> int:
-    return axis.extent if isinstance(axis.extent, int) and axis.is_small else _TYPICAL_EXTENT
+    return axis.extent if is_small(axis.extent) else _TYPICAL_EXTENT
 
 
 def _shapes_inner_loops(loop: Loop) -> bool:
@@ -83,18 +83,14 @@ def _cost(statement: Statement, along: Axis | None, lanes: int) -> float:
 def _register_lanes(loop: Loop, target: Target) -> int:
     """As many as the widest value in the loop allows, and no more than a small extent fills."""
     values = [each for each in statements(loop.body) if isinstance(each, Expr) and not isinstance(each.form, Number)]
-    sizes = [each.dtype.itemsize for each in values] + [m.buffer.dtype.itemsize for m in _accesses(loop)]
+    sizes = [each.dtype.itemsize for each in values] + [m.buffer.dtype.itemsize for m in accesses(loop.body)]
     lanes = target.vector_bits // (8 * max(sizes, default=8))
     return min(lanes, 1 << (_turns(loop.axis) - 1).bit_length())
 
 
-def _accesses(loop: Loop) -> list[Load | Store]:
-    return [memory for each in statements(loop.body) if (memory := access(each))]
-
-
 def _vectors(loop: Loop, target: Target) -> Vectors:
     lanes = _register_lanes(loop, target)
-    is_strided = any(element_stride(memory, loop.axis.name) not in (-1, 0, 1) for memory in _accesses(loop))
+    is_strided = any(element_stride(memory, loop.axis.name) not in (-1, 0, 1) for memory in accesses(loop.body))
     cost = sum(each.own_cost for each in statements(loop.body) if isinstance(each, Expr))
     loops = [loop, *(each for each in statements(loop.body) if isinstance(each, Loop))]
     accumulators = sum(len(each.item) for inner in loops for each in inner.accumulators)

@@ -19,6 +19,7 @@ from fusewright.kernel.builder import BOOL, Builder, Primitive, State, Value, se
 
 POINTER: np.dtype[Any] = np.dtype(object)
 INT: np.dtype[Any] = np.dtype(np.int64)
+BYTE: np.dtype[Any] = np.dtype(np.uint8)
 
 # Each primitive's spelling for floats, signed integers and unsigned integers.
 _INSTRUCTIONS = {

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import itertools
-import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from fusewright.cpu.target import Target
+from fusewright.support.locks import HELD_ACROSS_FORK
 
 _library_numbers = itertools.count()
-_first_use = threading.Lock()
+
+HELD_ACROSS_FORK.append(llvm.ffi.lib._lock)  # any thread takes it when it drops a function's code
 
 
 @functools.cache
@@ -58,9 +59,7 @@ class Library:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        with _first_use:
-            linker = _linker()
-        self._tracker = builder.link(linker, f"fusewright{next(_library_numbers)}")
+        self._tracker = builder.link(_linker(), f"fusewright{next(_library_numbers)}")
 
     def address(self, name: str) -> int:
         return int(self._tracker[name])

@@ -8,11 +8,10 @@ from typing import NamedTuple, TypeAlias
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Compound, Dim, Factor, Term
-from fusewright.cpu.llvm import POINTER, Function
-from fusewright.cpu.vector_memory import BYTE
+from fusewright.cpu.llvm import BYTE, POINTER, Function
 from fusewright.kernel.builder import Value, greater, lesser
 from fusewright.kernel.expr import SMALL_EXTENT, Axis, Buffer, Load, Store, axes_in
-from fusewright.kernel.loops import Stage
+from fusewright.kernel.loops import Stage, accesses
 
 _LARGEST_BUILT_IN = 8 * SMALL_EXTENT  # a small extent's stride
 
@@ -58,7 +57,7 @@ class Parameters:
         self._bases: dict[OffsetOf, Value] = {}
         # Accesses that differ by a constant, as unrolled ones do, share a base.
         self._lowest: dict[tuple[Buffer, Dim], int] = {}
-        for memory in stage.accesses:
+        for memory in accesses(stage.body):
             constant = dims.constant_term(memory.index)
             key = memory.buffer, memory.index - constant
             self._lowest[key] = min(constant, self._lowest.get(key, constant))

@@ -23,6 +23,8 @@ FIRST_THREAD, WORDS_PER_THREAD = 48, 16
 UNCLAIMED, POOL, THREAD, LOCK, IS_ASLEEP = range(5)  # within a thread's words; thread 0 is the caller
 
 C_INT: np.dtype[Any] = np.dtype(np.int32)
+_COUNT_BITS = 48
+_COUNT = (1 << _COUNT_BITS) - 1
 _SPINS_BEFORE_SLEEP = 4000  # about 0.1 ms
 
 
@@ -40,6 +42,11 @@ def _words_of(f: Function, pool: Value, thread: Value) -> Value:
     return f.advance(pool, thread * WORDS_PER_THREAD + FIRST_THREAD)
 
 
+def _is_open_to(thread: Value, unclaimed: Value) -> Value:
+    """The word holds the job's number of shares above its count: only threads that have a share have rows."""
+    return ((unclaimed & _COUNT) != 0) & (thread < unclaimed >> _COUNT_BITS)
+
+
 def _take_tasks(f: Function, pool: Value, thread: Value) -> None:
     threads = _read(f, f.advance(pool, WORKERS)) + 1
     with f.each(threads) as distance:
@@ -51,11 +58,11 @@ def _take_tasks(f: Function, pool: Value, thread: Value) -> None:
                 # Only now is the job sure to stay: it cannot end before this task does.
                 stage, arrays, parameters = (f.load(f.advance(pool, at), POINTER) for at in (STAGE, ARRAYS, PARAMETERS))
                 tasks, shares = (f.load(f.advance(pool, at)) for at in (TASKS, SHARES))
-                f.call_void(stage, arrays, parameters, (owner + 1) * tasks / shares - seen[0], thread)
+                f.call_void(stage, arrays, parameters, (owner + 1) * tasks / shares - (seen[0] & _COUNT), thread)
                 _atomically(f, "sub", f.advance(pool, UNFINISHED), 1)
             return (_read(f, unclaimed),)
 
-        f.loop(lambda seen: seen[0] > 0, claim, (_read(f, unclaimed),))
+        f.loop(lambda seen: _is_open_to(thread, seen[0]), claim, (_read(f, unclaimed),))
 
 
 def _run_stage(f: Function, pool: Value, stage: Value, arrays: Value, parameters: Value, tasks: Value) -> None:
@@ -73,7 +80,8 @@ def _run_stage(f: Function, pool: Value, stage: Value, arrays: Value, parameters
         f.store(f.advance(pool, word), value)
     with f.each(shares) as thread:
         own = _words_of(f, pool, thread)
-        _atomically(f, "xchg", f.advance(own, UNCLAIMED), (thread + 1) * tasks / shares - thread * tasks / shares)
+        share = (thread + 1) * tasks / shares - thread * tasks / shares
+        _atomically(f, "xchg", f.advance(own, UNCLAIMED), shares << _COUNT_BITS | share)
         with f.when(_atomically(f, "xchg", f.advance(own, IS_ASLEEP), 0) != 0):
             f.call_void("PyThread_release_lock", f.load(f.advance(own, LOCK), POINTER))
     f.call_void("take_tasks", pool, caller)
@@ -94,7 +102,7 @@ def _worker(f: Function, own: Value) -> None:
     unclaimed, is_asleep = f.advance(own, UNCLAIMED), f.advance(own, IS_ASLEEP)
 
     def work(idle: State) -> State:
-        has_work = _read(f, unclaimed) > 0
+        has_work = _is_open_to(thread, _read(f, unclaimed))
         with f.when(has_work):
             f.call_void("take_tasks", pool, thread)
         _pause(f)
@@ -103,7 +111,9 @@ def _worker(f: Function, own: Value) -> None:
             _atomically(f, "xchg", is_asleep, 1)
             # A job may have come just now. Whoever clears the flag first decides: a caller that does owes a release.
             (must_wait,) = f.branch(
-                _read(f, unclaimed) > 0, lambda: (_atomically(f, "xchg", is_asleep, 0) == 0,), (f.constant(True, BOOL),)
+                _is_open_to(thread, _read(f, unclaimed)),
+                lambda: (_atomically(f, "xchg", is_asleep, 0) == 0,),
+                (f.constant(True, BOOL),),
             )
             with f.when(must_wait):
                 f.call("PyThread_acquire_lock", C_INT, f.load(f.advance(own, LOCK), POINTER), f.constant(1, C_INT))

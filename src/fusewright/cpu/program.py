@@ -13,7 +13,7 @@ from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim
 from fusewright.cpu import machine
 from fusewright.cpu.llvm import Module
-from fusewright.cpu.parameters import ArrayOf, OffsetOf, Parameter, Size, TileOf
+from fusewright.cpu.parameters import ArrayOf, OffsetOf, Parameter, Size, ThreadStride, TileOf
 from fusewright.cpu.runtime import STAGE_HEADER_WORDS, Runtime, runtime
 from fusewright.cpu.stage import Interface, write_stage
 from fusewright.cpu.target import Target
@@ -79,11 +79,8 @@ class Launch:
 
 
 class Program:
-    def __init__(
-        self, plan: Plan, source: Source, compile: Callable[[Source], machine.Library] = Source.compile
-    ) -> None:
-        self._plan, self._steps = plan, source.steps
-        self._library = compile(source) if source.steps else None
+    def __init__(self, plan: Plan, source: Source, library: machine.Library | None) -> None:
+        self._plan, self._steps, self._library = plan, source.steps, library
         self._places = {buffer: place for place, buffer in enumerate(plan.arrays)}
         self._lifetimes = arena.lifetimes(plan.stages)
 
@@ -102,7 +99,7 @@ class Program:
                 thread_stride += arena.aligned(dims.evaluate(size, sizes))
             values = [self._value(each, sizes, offsets, tiles, thread_stride) for each in step.interface.parameters]
             words += [self._library.address(step.symbol), tasks, STAGE_HEADER_WORDS + len(values), *values]
-            row_bytes = max(row_bytes, thread_stride * (native.threads if tasks > 1 else 1))
+            row_bytes = max(row_bytes, thread_stride * min(native.threads, tasks))
             uses_workers |= tasks > 1
         makers = [native.array_maker(*output.geometry(sizes)) for output in self._plan.outputs]
         if arena_bytes := shared_bytes + row_bytes:
@@ -127,7 +124,8 @@ class Program:
                 return offsets.get(buffer, 0) + dims.evaluate(byte, sizes)
             case TileOf(axis):
                 return tiles[axis]
-        return thread_stride
+            case ThreadStride():
+                return thread_stride
 
 
 def _tiles(grid: Mapping[Axis, int], sizes: Mapping[str, int], wanted: int) -> tuple[dict[Axis, int], int]:

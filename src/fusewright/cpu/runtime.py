@@ -9,19 +9,18 @@ import ctypes
 import functools
 import math
 import os
-import threading
 from collections.abc import Callable
 
 import numpy as np
 
 from fusewright.cpu import allocator, machine, pool
-from fusewright.cpu.llvm import INT, POINTER, Function, Module
+from fusewright.cpu.llvm import BYTE, INT, POINTER, Function, Module
 from fusewright.cpu.python_api import builtin_function, keep_forever, python_function, python_symbols
 from fusewright.cpu.target import Target, host
 from fusewright.cpu.thread_count import thread_count
-from fusewright.cpu.vector_memory import BYTE
 from fusewright.ir.types import Array, DType
 from fusewright.kernel.builder import State, Value
+from fusewright.support.locks import BOOKKEEPING, COMPILING
 
 # A table starts with these words. Each stage then has its address, its tasks, its length in words and its parameters.
 STAGES, RELEASES_GIL, HEADER_WORDS = range(3)
@@ -91,7 +90,7 @@ class Runtime:
         acquire = python_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
         start = python_function("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
         workers = self._words[pool.FIRST_THREAD :].reshape(-1, pool.WORDS_PER_THREAD)[1:]
-        with _lock:
+        with BOOKKEEPING:
             for thread, words in enumerate(() if self.has_workers else workers, start=1):
                 lock = new_lock()
                 words[[pool.POOL, pool.THREAD, pool.LOCK]] = self._words.ctypes.data, thread, lock or 0
@@ -106,20 +105,18 @@ class Runtime:
 
 
 _runtime: Runtime | None = None
-_lock = threading.Lock()
 
 
 def runtime() -> Runtime:
     global _runtime
-    with _lock:
-        _runtime = _runtime or Runtime()
-        return _runtime
+    if _runtime is None:
+        with COMPILING:
+            _runtime = _runtime or Runtime()
+    return _runtime
 
 
 def _after_fork() -> None:
     """The child has none of the parent's threads; it starts its own when it needs them."""
-    global _lock
-    _lock = threading.Lock()
     if _runtime:
         _runtime.forget_workers()
 

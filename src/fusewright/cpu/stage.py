@@ -60,7 +60,7 @@ class _Writer:
         self._values: dict[Expr, Value] = {}
         self._states: dict[Expr, State] = {}
         self._along = ""  # the axis that the lanes now lie along
-        self._inside: list[Axis] = []  # the loops within that axis's
+        self._inside: tuple[Axis, ...] = ()  # the loops within that axis's
         # A row that is filled inside a vector loop holds a whole vector for each of its elements.
         self._wide_rows = {
             each.buffer: vectors.lanes * vectors.copies
@@ -193,10 +193,11 @@ class _Writer:
             state = self._vector_loop(loop, accumulators, start, stop)
             self._along = ""
         else:
-            self._inside += [loop.axis] * bool(self._along)
+            outside = self._inside
+            self._inside = (*outside, loop.axis) if self._along else ()
             run = self._f.count if loop.axis.is_small else accumulators.run_long
             state = run(start, stop, 1, self._turn(loop, accumulators, lanes), accumulators.start(lanes.width))
-            del self._inside[-1:]
+            self._inside = outside
         self._states |= zip((each.result for each in loop.accumulators), accumulators.separate(state), strict=True)
 
     def _vector_loop(self, loop: Loop, accumulators: Accumulators, start: Value, stop: Value) -> State:

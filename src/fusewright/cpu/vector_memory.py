@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusewright.cpu.llvm import Function
+from fusewright.cpu.llvm import BYTE, Function
 from fusewright.kernel.builder import BOOL, State, Value, lesser
 
-BYTE: np.dtype[Any] = np.dtype(np.uint8)
 _CACHE_LINE = 64
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ class Graph:
     # Interned nodes are shared between graphs, so their history is kept here.
     origins: Mapping[Node, Origin] = field(default_factory=dict, compare=False)
     rewrites: tuple[Origin, ...] = field(default=(), compare=False)
+    declined: Collection[tuple[Origin, str]] = field(default=(), compare=False)  # rules that match, and their reasons
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -62,7 +63,8 @@ class Graph:
             origin = self.origin(node)
             if made_by and node in made_by:
                 origin = Origin(origin.line, made_by[node])
-            for made in postorder([new], lambda made: () if made in origins else made.inputs):
+            is_only_new_node = new.inputs == inputs
+            for made in [new] if is_only_new_node else postorder([new], lambda x: () if x in origins else x.inputs):
                 origins.setdefault(made, origin)
         return replace(
             self,

@@ -42,6 +42,10 @@ class Op(ABC):
         """The same result from simpler ops, if there is such a thing."""
         return None
 
+    def operands(self, inputs: tuple[Node, ...]) -> tuple[Node, ...]:
+        """Those of a node's inputs that a pattern names."""
+        return inputs
+
     def sizes(self) -> Shape:
         """The size expressions among its attributes."""
         return ()

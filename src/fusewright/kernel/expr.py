@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -23,6 +23,12 @@ SMALL_EXTENT = 16
 FOLD_COST = 100
 
 AXIS_MARK = "$"
+
+BufferKind: TypeAlias = Literal["input", "output", "constant", "temporary", "row"]
+
+
+def is_small(extent: Dim) -> TypeGuard[int]:
+    return isinstance(extent, int) and extent <= SMALL_EXTENT
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Axis:
 
     @property
     def is_small(self) -> bool:
-        return isinstance(self.extent, int) and self.extent <= SMALL_EXTENT
+        return is_small(self.extent)
 
 
 def axes_in(*expressions: Dim) -> frozenset[str]:
@@ -57,7 +63,7 @@ def at_first_turn(size: Dim) -> Dim:
 class Buffer:
     """Memory. A temporary lives in the arena, and a row in the arena's part for one thread."""
 
-    kind: Literal["input", "output", "constant", "temporary", "row"]
+    kind: BufferKind
     name: str
     dtype: np.dtype[Any]
     length: Dim

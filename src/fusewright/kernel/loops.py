@@ -58,6 +58,10 @@ def access(statement: Statement) -> Load | Store | None:
     return statement if isinstance(statement, Store) else None
 
 
+def accesses(body: list[Statement]) -> list[Load | Store]:
+    return [found for statement in statements(body) if (found := access(statement))]
+
+
 def work(body: list[Statement]) -> Dim:
     """The cost of running the statements, counted in additions on one element."""
     total: Dim = 0
@@ -86,9 +90,5 @@ class Stage:
         return loops
 
     @property
-    def accesses(self) -> list[Load | Store]:
-        return [found for statement in statements(self.body) if (found := access(statement))]
-
-    @property
     def buffers(self) -> list[Buffer]:
-        return list(dict.fromkeys(each.buffer for each in self.accesses))
+        return list(dict.fromkeys(each.buffer for each in accesses(self.body)))

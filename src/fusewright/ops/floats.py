@@ -32,7 +32,7 @@ elementwise(np.rint)(builder.rint)
 elementwise(np.copysign)(copysign)
 
 
-@define("round")
+@define("round", is_shorthand=True)
 def round_to_decimals(x: Any, decimals: int = 0) -> Any:
     if x.dtype.kind in "iu" and decimals >= 0:
         return np.positive(x)

@@ -31,7 +31,14 @@ class Definition:
     """How many leading arguments are operands rather than attributes. None is all that are not keywords."""
     on_arrays: Callable[..., Any] | None = None
     commutative: bool = False
-    is_composite: bool = False
+    defaults: Mapping[str, Any] | None = None
+    """A composite's attributes."""
+    is_shorthand: bool = False
+    """It builds other ops and has no node of its own, so no pattern can name it."""
+
+    @property
+    def is_composite(self) -> bool:
+        return self.defaults is not None
 
     def __call__(self, *arguments: Any, **attributes: Any) -> Any:
         operands = arguments[: self.arity]
@@ -62,7 +69,7 @@ class Registry(Mapping[str, Definition]):
             raise DefinitionError(f"the op {definition.name!r} is both forwarded and defined")
         existing = self._defined.get(definition.name)
         if existing is not None and not _is_redefinition(existing, definition):
-            raise DefinitionError(f"the op {definition.name!r} is already defined")
+            raise DefinitionError(f"the op {definition.name!r} is already defined; give yours another name")
         self._defined[definition.name] = definition
         return definition
 
@@ -107,9 +114,9 @@ def _is_redefinition(old: Definition, new: Definition) -> bool:
 OPS = Registry()
 
 
-def define(name: str, arity: int | None = 1) -> Callable[[Callable[..., Any]], Definition]:
+def define(name: str, arity: int | None = 1, is_shorthand: bool = False) -> Callable[[Callable[..., Any]], Definition]:
     """Register a function that builds graph values as the op `name`."""
-    return lambda build: OPS.define(Definition(name, build, arity))
+    return lambda build: OPS.define(Definition(name, build, arity, is_shorthand=is_shorthand))
 
 
 def op(name: str) -> Definition:

@@ -52,13 +52,13 @@ def view(x: Tensor, index_map: IndexMap) -> Tensor:
     return x if index_map.is_identity(x.shape) else Tensor.of(View(index_map), x)
 
 
-@define("subscript")
+@define("subscript", is_shorthand=True)
 def subscript(x: Tensor, key: Any) -> Any:
     """Basic indexing, which is taken to be within a size that is not yet known."""
     return view(x, IndexMap.subscript(x.shape, key, lambda margin: dims.is_nonnegative(margin) is not False))
 
 
-@define("transpose")
+@define("transpose", is_shorthand=True)
 def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Any:
     order = range(x.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
     if len(order) != x.ndim:
@@ -66,14 +66,14 @@ def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Any:
     return view(x, IndexMap.rearrange(x.shape, order))
 
 
-@define("expand_dims")
+@define("expand_dims", is_shorthand=True)
 def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Any:
     rank = x.ndim + np.size(axis)
     added, kept = normalize_axis_tuple(axis, rank), iter(range(x.ndim))
     return view(x, IndexMap.rearrange(x.shape, [None if place in added else next(kept) for place in range(rank)]))
 
 
-@define("broadcast_to")
+@define("broadcast_to", is_shorthand=True)
 def broadcast_to(x: Tensor, shape: Shape) -> Any:
     if broadcast_shapes(x.shape, shape) != tuple(shape):
         raise ValueError(f"cannot broadcast {x.shape} to {shape}")

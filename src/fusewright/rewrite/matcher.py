@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusewright.ir.node import Node
+from fusewright.ir.node import Node, Op
+from fusewright.ops.composite import Composite
 from fusewright.ops.elementwise import Elementwise
 from fusewright.ops.tensor import Tensor
 from fusewright.rewrite.patterns import Call, Literal, Pattern, Variable
@@ -37,14 +38,15 @@ def _match(pattern: Pattern, node: Node, match: Match, use_counts: Mapping[Node,
         if _holds(node, pattern.number):
             yield match
     elif isinstance(pattern, Call):
-        if node.op.name != pattern.definition.name or len(node.inputs) != len(pattern.operands):
+        operands = node.op.operands(node.inputs)
+        if node.op.name != pattern.definition.name or len(operands) != len(pattern.operands):
             return
         if pattern.unshared and use_counts.get(node, 1) > 1:
             return
         if bound := _match_attributes(pattern, node, Match(match.bindings, (*match.covered, node))):
-            yield from _match_all(pattern.operands, node.inputs, bound, use_counts)
+            yield from _match_all(pattern.operands, operands, bound, use_counts)
             if pattern.definition.commutative:
-                yield from _match_all(pattern.operands, node.inputs[::-1], bound, use_counts)
+                yield from _match_all(pattern.operands, operands[::-1], bound, use_counts)
 
 
 def _match_all(
@@ -61,19 +63,24 @@ def _match_attributes(pattern: Call, node: Node, match: Match) -> Match | None:
     """One op has many spellings (`axis=-1`, `axis=(2,)`), so build the pattern's and see if it is this node."""
     if isinstance(node.op, Elementwise):
         return match
-    actual, wanted = node.op.attributes(), dict(pattern.attributes)
+    actual, wanted = node.op.attributes(), {**(pattern.definition.defaults or {}), **pattern.attributes}
     for name, value in pattern.attributes.items():
         if isinstance(value, Variable):
             wanted[name] = actual.get(name, node.dtype if name == "dtype" else None)
             if (bound := match.bind(value.name, wanted[name])) is None:
                 return None
             match = bound
+    if wanted == actual:
+        return match
     try:
-        built = pattern.definition.build(*map(Tensor, node.inputs), **wanted).node
-    except (ValueError, IndexError):  # such as an axis that this node does not have
+        built = pattern.definition.build(*map(Tensor, node.op.operands(node.inputs)), **wanted).node
+    except (ValueError, IndexError, TypeError):  # such as an axis that this node does not have
         return None
-    is_same = built.op.name == node.op.name and built.type == node.type and built.op.attributes() == actual
-    return match if is_same or wanted == actual else None
+    return match if built.inputs == node.inputs and _meaning(built.op) == _meaning(node.op) else None
+
+
+def _meaning(op: Op) -> object:
+    return op.body if isinstance(op, Composite) else op
 
 
 def _holds(node: Node, number: float) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from fusewright.errors import DefinitionError
-from fusewright.ops.registry import Definition
+from fusewright.ops.registry import Definition, op
 from fusewright.ops.syntax import NumpySyntax
 
 
@@ -14,7 +14,18 @@ class Pattern(NumpySyntax):
     """How many nodes it covers, leaves included. The heaviest pattern that matches wins."""
 
     def _apply(self, definition: Definition, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Call:
+        if definition.is_shorthand:
+            raise DefinitionError(f"a pattern cannot match {definition.name}, which is not an op of its own")
         return Call(definition, tuple(map(_as_pattern, operands)), attributes)
+
+    def __pow__(self, exponent: Any) -> Any:
+        """As NumPy's operator does, and so the tracer."""
+        if isinstance(exponent, int | float) and exponent in (2, 0.5):
+            return op("square" if exponent == 2 else "sqrt")(self)
+        return op("power")(self, exponent)
+
+    def variables(self) -> set[str]:
+        return set()
 
 
 class Variable(Pattern):
@@ -22,6 +33,9 @@ class Variable(Pattern):
 
     def __init__(self, name: str, only_constants: bool = False) -> None:
         self.name, self.only_constants = name, only_constants
+
+    def variables(self) -> set[str]:
+        return {self.name}
 
 
 class Literal(Pattern):
@@ -37,6 +51,10 @@ class Call(Pattern):
     ) -> None:
         self.definition, self.operands, self.attributes, self.unshared = definition, operands, attributes, unshared
         self.weight = 1 + sum(operand.weight for operand in operands)
+
+    def variables(self) -> set[str]:
+        parts = (*self.operands, *self.attributes.values())
+        return {name for part in parts if isinstance(part, Pattern) for name in part.variables()}
 
 
 def const(variable: Any) -> Any:

@@ -29,12 +29,12 @@ class Rule:
     replace: Callable[..., Any]
     changes_rounding: bool
 
-    def apply(self, node: Node, match: Match) -> Node | None:
-        """The replacement for `node`, which has its type, or None if the rule declines."""
+    def apply(self, node: Node, match: Match) -> Node | Decline:
+        """The replacement for `node`, which has its type."""
         bound = {name: Tensor(value) if isinstance(value, Node) else value for name, value in match.bindings.items()}
         result = self.replace(**bound)
         if isinstance(result, Decline):
-            return None
+            return result
         if result is None:
             raise DefinitionError(f"the rule {self.name} returned None, not a replacement or a Decline")
         tensor = as_dtype(result, node.dtype) if isinstance(promotion_class(result), type) else as_tensor(result)
@@ -61,6 +61,8 @@ def rule(pattern: Callable[..., Any], *, changes_rounding: bool) -> Callable[[Ca
             raise DefinitionError(f"the pattern of {replace.__name__} must apply an op")
         if sorted(inspect.signature(replace).parameters) != sorted(names):
             raise DefinitionError(f"{replace.__name__} must take its pattern's variables: {', '.join(names)}")
+        if unused := set(names) - tree.variables():
+            raise DefinitionError(f"the pattern of {replace.__name__} does not use {min(unused)}")
         return Rule(replace.__name__, tree, replace, changes_rounding)
 
     return declare

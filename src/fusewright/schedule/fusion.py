@@ -20,10 +20,10 @@ from fusewright.algebra.index_map import broadcast_index
 from fusewright.algebra.strides import Order
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
-from fusewright.kernel.expr import Axis, axes_in
+from fusewright.kernel.expr import FOLD_COST, Axis, axes_in
 from fusewright.ops.reductions import Reduce
 from fusewright.ops.views import View
-from fusewright.schedule.survey import Facts
+from fusewright.schedule.survey import Facts, is_computed
 from fusewright.support.dag import postorder
 
 Index: TypeAlias = tuple[Dim, ...]
@@ -32,7 +32,7 @@ Nest: TypeAlias = tuple[Axis, ...]
 # Costs are in additions per element.
 _CHEAP = 4  # less than a trip through memory
 _WORTH_STORING = 12
-_WORTH_STORING_A_BROADCAST = 2000  # bounds the code for a long chain of them; no ordinary formula gets there
+_RUNAWAY = 2000  # bounds the code for a long chain of them; no ordinary formula gets there
 _MOST_STORES = 16  # unrelated results in one kernel; more streams than this defeat the prefetcher
 
 
@@ -77,7 +77,7 @@ class _Use:
     group: Group
     index: Index
     nest: Nest
-    in_reduction: bool
+    reduction: Node | None  # the innermost one around it
 
     @property
     def own_nest(self) -> Nest:
@@ -108,10 +108,9 @@ class _Fuser:
 
     def place(self, node: Node) -> None:
         uses = list(self._uses.pop(node, ()))
-        is_computed = bool(node.inputs) and not isinstance(node.op, View)
         if node in self._output_orders and 0 not in node.shape:
-            uses = self._store(node, uses) if is_computed else uses + self._store(node, [])
-        elif is_computed and (refusal := _refusal(node, self._facts[node], uses)):
+            uses = self._store(node, uses) if is_computed(node) else uses + self._store(node, [])
+        elif is_computed(node) and (refusal := _refusal(node, self._facts[node], uses)):
             self.refusals[node] = refusal
             uses = self._store(node, uses)
         sites: dict[tuple[Group, Index], Site] = {}
@@ -136,7 +135,7 @@ class _Fuser:
         is_hoisted = isinstance(site.node.op, Reduce) or _is_costly(site.node, self._facts[site.node])
         nest = (use.own_nest if is_hoisted else use.nest) + site.reduced
         for operand, index in zip(site.node.inputs, site.operands, strict=True):
-            self._uses[operand][_Use(use.group, index, nest, use.in_reduction or bool(site.reduced))] = None
+            self._uses[operand][_Use(use.group, index, nest, site.node if site.reduced else use.reduction)] = None
 
     def _loops(self, shape: Shape, order: Sequence[int], taken: Nest = ()) -> dict[int, Axis]:
         """An axis for each dimension. Like extents get like axes, so that sweeps over one row share expressions."""
@@ -173,7 +172,7 @@ class _Fuser:
         group = next((each for each in self._siblings(nest, facts, readers) if not _waits_for_any(each, readers)), None)
         if group is None:
             self.groups.append(group := Group(nest, facts))
-        return _Use(group, tuple(axes[place].index if place in axes else 0 for place in range(len(order))), nest, False)
+        return _Use(group, tuple(axes[place].index if place in axes else 0 for place in range(len(order))), nest, None)
 
     def _siblings(self, nest: Nest, facts: Facts, readers: Mapping[Group, None]) -> Iterator[Group]:
         for group in self.groups[: -_MOST_STORES - 1 : -1]:
@@ -191,30 +190,39 @@ def _share_a_domain(group: Group, nest: Nest, facts: Facts) -> bool:
 
 
 def _is_costly(node: Node, facts: Facts) -> bool:
-    return bool(node.inputs) and not isinstance(node.op, View) and (facts.has_reduction or facts.cost > _CHEAP)
+    return is_computed(node) and (facts.has_reduction or facts.cost > _CHEAP)
 
 
 def _refusal(node: Node, facts: Facts, uses: Sequence[_Use]) -> str | None:
     """Why the node cannot be computed at each of its uses, if it cannot."""
+    is_broadcast = facts.outgrows_inputs(node.shape)
     for use in uses if _is_costly(node, facts) else ():
-        if facts.spanning and (use.in_reduction or use.own_nest != use.nest):
+        if facts.spanning and (use.reduction or use.own_nest != use.nest):
             return "it reduces across threads, which must all finish before it is read"
-        if use.own_nest != use.nest and not _can_hoist(facts, use):
+        if not _can_hoist(facts, use) and not (is_broadcast and _can_repeat(facts, use)):
             return "it is costly, and a broadcast would compute it again and again"
-    places = {(use.group, use.index) for use in uses}
-    limit = _WORTH_STORING_A_BROADCAST if facts.outgrows_inputs(node.shape) else _WORTH_STORING
-    if (len(places) - 1) * facts.cost > limit:
-        return f"it is costly, and is read in {len(places)} places that cannot share it"
+    # Sweeps over one row share a value by keeping it. Others may have to compute it again, which long chains multiply.
+    places = len({(use.group, use.index, use.own_nest) for use in uses})
+    if (len(uses) - 1) * facts.cost > _RUNAWAY or (not is_broadcast and (places - 1) * facts.cost > _WORTH_STORING):
+        return f"it is costly, and is read in {len(uses)} places that cannot all share it"
     return None
 
 
 def _can_hoist(facts: Facts, use: _Use) -> bool:
-    """Whether the value can be computed once, above the loop that repeats it, in a register or a row."""
-    if all(axis.is_small for axis in use.nest):
+    """Whether the value can be computed once, above any loop that repeats it, in a register or a row."""
+    if use.own_nest == use.nest:
+        return True
+    if all(axis.is_small for axis in use.nest) and not (facts.has_reduction and use.own_nest != use.outer_nest):
         return True
     if not use.outer_nest:  # each thread would do it all again
         return not use.own_nest and not facts.has_reduction
     return len(use.own_nest) - len(use.outer_nest) <= 1
+
+
+def _can_repeat(facts: Facts, use: _Use) -> bool:
+    """Whether computing the value again, on the way to a reduction, slows it by no more than a fixed factor."""
+    repeats_a_little = all(axis.is_small for axis in use.nest if axis not in use.own_nest)
+    return use.reduction is not None and (facts.cost < FOLD_COST or repeats_a_little)
 
 
 def _covering_use(node: Node, facts: Facts, uses: Sequence[_Use]) -> _Use | None:

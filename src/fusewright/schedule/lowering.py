@@ -59,9 +59,8 @@ def _compute(site: Site, read: Callable[[Node, Index], Expr], fastmath: bool) ->
         reducer = op.kind.reducer(operands[0].dtype)
         if op.kind.finds_position:
             operands.append(_flat_position(op.axis, node.inputs[0].shape, site.operands[0]))
-        return expr.fold(replace(reducer, may_reorder=True) if fastmath else reducer, site.reduced, operands).parts()[
-            -1
-        ]
+        state = expr.fold(replace(reducer, may_reorder=True) if fastmath else reducer, site.reduced, operands)
+        return state.parts()[-1]
     if isinstance(op, Extent):
         return Expr(Position(op.size), _INDEX)
     if node.constant is not None and not node.shape:

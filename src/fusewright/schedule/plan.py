@@ -12,7 +12,7 @@ from fusewright.algebra.strides import Order, dense_strides
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType, TensorType
-from fusewright.kernel.expr import Axis, Buffer, Store
+from fusewright.kernel.expr import Axis, Buffer, BufferKind, Store
 from fusewright.kernel.loops import Stage
 from fusewright.schedule.collapse import collapse
 from fusewright.schedule.fusion import Group, fuse
@@ -67,8 +67,8 @@ def schedule(graph: Graph, inputs: Sequence[Layout], output_orders: Sequence[Ord
 
     homes: dict[Node, list[Home]] = {}
 
-    def house(node: Node, kind: str, number: int, layout: Layout) -> Buffer:
-        buffer = Buffer(kind, f"{kind}{number}", node.dtype, dims.product(node.shape))  # type: ignore[arg-type]
+    def house(node: Node, kind: BufferKind, number: int, layout: Layout) -> Buffer:
+        buffer = Buffer(kind, f"{kind}{number}", node.dtype, dims.product(node.shape))
         homes.setdefault(node, []).append(Home(buffer, layout.strides))
         return buffer
 

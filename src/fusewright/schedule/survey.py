@@ -13,7 +13,7 @@ from fusewright.algebra.strides import Order, common_order, dense_strides
 from fusewright.errors import UnsupportedError
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
-from fusewright.kernel.expr import FOLD_COST, SMALL_EXTENT
+from fusewright.kernel.expr import FOLD_COST, is_small
 from fusewright.ops.elementwise import Pointwise
 from fusewright.ops.reductions import Reduce
 from fusewright.ops.tensor import Extent
@@ -53,8 +53,9 @@ class Facts:
         return len(large) > 1 and not any(all(footprint[axis] for axis in large) for footprint in self.footprints)
 
 
-def is_small(extent: Dim) -> bool:
-    return isinstance(extent, int) and extent <= SMALL_EXTENT
+def is_computed(node: Node) -> bool:
+    """As opposed to being found in memory."""
+    return bool(node.inputs) and not isinstance(node.op, View)
 
 
 def survey(graph: Graph, layouts: Mapping[Node, Layout]) -> dict[Node, Facts]:
@@ -110,7 +111,7 @@ def _joined(operands: list[Facts], cost: int) -> Facts:
 def _reduced(axes: tuple[int, ...], shape: Shape, facts: Facts) -> Facts:
     footprints = (tuple(0 if axis in axes else rank for axis, rank in enumerate(each)) for each in facts.footprints)
     extents = tuple(shape[axis] for axis in facts.order(len(shape)) if axis in axes and shape[axis] != 1)
-    small = [extent for extent in extents if isinstance(extent, int) and is_small(extent)]
+    small = [extent for extent in extents if is_small(extent)]
     is_long = len(small) < len(extents)
     kept = {axis for axis, extent in enumerate(shape) if axis not in axes and extent != 1}
     # Partial results are a share of what is reduced, which is small only if that is in memory anyway.

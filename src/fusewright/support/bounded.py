@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TypeVar
 
+from fusewright.support.locks import BOOKKEEPING
+
 K = TypeVar("K")
 V = TypeVar("V")
 
@@ -16,7 +18,8 @@ class BoundedDict(dict[K, V]):
         self.capacity = capacity
 
     def put(self, key: K, value: V) -> V:
-        if key not in self and len(self) >= self.capacity:
-            del self[next(iter(self))]
-        self[key] = value
+        with BOOKKEEPING:
+            if key not in self and len(self) >= self.capacity:
+                del self[next(iter(self))]
+            self[key] = value
         return value

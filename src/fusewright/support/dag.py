@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
+
+from fusewright.support.locks import BOOKKEEPING
 
 T = TypeVar("T")
 
@@ -35,11 +36,10 @@ class InternTable(Generic[T]):
 
     def __init__(self) -> None:
         self._objects: WeakValueDictionary[Hashable, T] = WeakValueDictionary()
-        self._lock = threading.RLock()
 
     def get(self, key: Hashable, create: Callable[[], T]) -> T:
         if (found := self._objects.get(key)) is not None:
             return found
         created = create()
-        with self._lock:
+        with BOOKKEEPING:
             return self._objects.setdefault(key, created)

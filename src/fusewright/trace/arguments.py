@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.ir.types import Array
-from fusewright.trace.purity import is_fixed
+from fusewright.trace.purity import is_fixed, is_plain
 from fusewright.trace.scalars import is_scalar_argument
 from fusewright.trace.sizes import size_name
 from fusewright.trace.tree import flatten
@@ -29,7 +29,7 @@ class Arguments:
         key: list[Any] = [None if is_flat else flatten(self.tree, leaves)]
         self.arrays: list[Array] = []
         self.scalars: list[Any] = []
-        self.is_fixed = True
+        self.is_fixed = is_flat or is_plain(key[0])
         """False if an argument is an object whose state the function could read or change unseen."""
         places: dict[int, int] = {}
         for leaf in (*(positional if is_flat else leaves), *captured):

@@ -7,9 +7,6 @@ no trace of the function is reused: it is traced on every call, and finds its ke
 from __future__ import annotations
 
 import functools
-import os
-import sys
-import sysconfig
 from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import Any, TypeAlias
@@ -20,6 +17,7 @@ from fusewright.ir.types import Array
 from fusewright.ops.registry import Definition
 from fusewright.trace.bytecode import Read, summarize
 from fusewright.trace.purity import is_fixed
+from fusewright.trace.tape import is_library
 
 Reader: TypeAlias = Callable[[], Any]
 
@@ -125,6 +123,4 @@ def _is_ours(function: Any) -> bool:
 
 def _is_installed(function: FunctionType) -> bool:
     """Whether it belongs to a library, which tracing runs but does not look into."""
-    path = function.__code__.co_filename
-    is_standard = _package(function) in sys.stdlib_module_names and path.startswith((sysconfig.get_path("stdlib"), "<"))
-    return _is_ours(function) or is_standard or f"{os.sep}site-packages{os.sep}" in path
+    return _is_ours(function) or is_library(function.__code__.co_filename)

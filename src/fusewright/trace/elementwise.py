@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from fusewright.ops.composite import enclose
 from fusewright.ops.registry import OPS, Definition
 from fusewright.ops.tensor import Tensor, as_dtype, as_tensor, promotion_class
 from fusewright.ops.views import broadcast_to
@@ -76,8 +77,10 @@ def _converted(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> list[Tenso
 
 
 def _write(tape: Tape, target: Any, result: Tensor) -> Any:
-    if type(target) is not TracedArray or window_of(target).storage.argument is not None:
-        raise unsupported("an in-place write to an array that was not computed here (write `x = x + y`, not `x += y`)")
+    if type(target) is not TracedArray:
+        raise unsupported("an in-place write to a plain ndarray (write `x = x + y`, or start from np.zeros_like)")
+    if window_of(target).storage.argument is not None:
+        raise unsupported("an in-place write to an argument or a captured array (write `x = x + y`, not `x += y`)")
     window = window_of(target)
     if window.index_map:
         raise unsupported("an in-place write through a view")
@@ -92,7 +95,7 @@ def _write(tape: Tape, target: Any, result: Tensor) -> Any:
     return target
 
 
-# Powers
+# Operators that differ from their ufuncs
 
 
 def _is_special(exponent: Any) -> bool:
@@ -132,6 +135,14 @@ def power_operator(base: Any, exponent: Any) -> Any:
 @handles("reflected **")
 def reflected_power_operator(exponent: Any, base: Any) -> Any:
     return power_operator(base, exponent)
+
+
+@handles("==")
+def equality_operator(array: Any, other: Any, ufunc: np.ufunc) -> Any:
+    if other is None or isinstance(other, str | bytes):  # the ufunc has no loop for these, but the operator answers
+        answer = np.full_like(array, ufunc is np.not_equal, bool)
+        return answer if answer.ndim else answer[()]
+    return ufunc(array, other)
 
 
 def _is_a_scalar(value: Any) -> bool:
@@ -175,23 +186,27 @@ def round_to_decimals(a: Any, decimals: Any = 0) -> Any:
 
 @handles("op")
 def apply_op(definition: Definition, arguments: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
-    tape, attributes = current_tape(), pin_all(attributes)
-    if not definition.is_composite:
-        if definition.on_arrays is None:
-            raise unsupported(f"the op {definition.name}")
-        if definition.name not in ("erf", "erfc"):
-            return definition.on_arrays(*arguments, **attributes)
+    tape, function = current_tape(), definition.on_arrays
+    if function is None:
+        raise unsupported(f"the op {definition.name}")
+    if hasattr(np, definition.name) and function is getattr(np, definition.name):
+        return function(*arguments, **attributes)
+    if definition.defaults is None:
         values, placement = broadcast(tape, [operand(each) for each in arguments])
         return new_array(tape, definition.build(*values), placement)
-    # Tracing the expression records its guards and gives its layout; the graph then gets the op itself.
-    assert definition.on_arrays
-    if any(type(each) is ScalarArgument for each in arguments):  # arithmetic among those is not the graph's
-        return definition.on_arrays(*arguments, **attributes)
-    operands = [operand(each) for each in arguments]
-    result = definition.on_arrays(*arguments, **attributes)
-    if not is_traced(result) or (window := window_of(result)).index_map or any(result is each for each in arguments):
-        return result
-    values = [renamed(tape, each.value, tuple(map(tape.sizes.resolve, each.shape))) for each in operands]
-    window.storage.tensor = renamed(tape, as_tensor(definition.build(*values, **attributes)), window.shape)
-    tape.note(window.storage.tensor.node)
+    # A composite is traced like any other code, and what that recorded becomes the body of its node.
+    operands = [as_tensor(operand(each).value).node for each in arguments]
+    result, settings = function(*arguments, **attributes), {**definition.defaults, **attributes}
+    if is_traced(result) and all(map(_is_plain, settings.values())):
+        window = window_of(result)
+        if not window.index_map and window.storage.argument is None:
+            window.storage.tensor = enclose(definition.name, settings, operands, window.storage.tensor.node)
+            tape.note(window.storage.tensor.node)
     return result
+
+
+def _is_plain(setting: Any) -> bool:
+    """Whether an attribute's value is known now, and can be part of an op."""
+    if type(setting) is tuple:
+        return all(map(_is_plain, setting))
+    return type(setting) is not ScalarArgument and not is_traced(setting) and isinstance(setting, Hashable)

@@ -14,7 +14,6 @@ import numpy as np
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Input, Node
 from fusewright.ir.types import Array
-from fusewright.ops.composite import Composite
 from fusewright.trace.elementwise import SPECIAL_EXPONENTS
 
 
@@ -33,8 +32,6 @@ def lift_literals(graph: Graph, spelled: Collection[float]) -> tuple[Graph, list
 
 
 def _needed_as_constants(reader: Node) -> list[Node]:
-    if isinstance(reader.op, Composite):  # its expression may do anything with a Python number
-        return [node for node, weak in zip(reader.inputs, reader.op.weak, strict=True) if weak]
     if reader.op.name == "power":
         exponent = reader.inputs[1].inputs[0] if reader.inputs[1].op.name == "cast" else reader.inputs[1]
         is_special = exponent.constant is not None and not exponent.shape and exponent.constant in SPECIAL_EXPONENTS

@@ -63,12 +63,15 @@ def operand(value: Any) -> Operand:
 def broadcast(tape: Tape, operands: Sequence[Operand]) -> tuple[list[Any], Placement]:
     """The operands, their extents now visibly equal or visibly 1, and the placement of a result made from them."""
     sizes, values = tape.sizes, []
+    sources = tuple(each.placement for each in operands if each.placement)
+    if len(shapes := {each.shape for each in operands} - {()}) <= 1:
+        return [each.value for each in operands], Placement(max(shapes, default=()), "operands", sources)
     shape = sizes.broadcast([each.shape for each in operands])
     for each in operands:
         pairs = zip(each.shape, shape[len(shape) - len(each.shape) :], strict=True)
         own = tuple(1 if sizes.resolve(a) == 1 or sizes.peek(a) != sizes.peek(b) else b for a, b in pairs)
         values.append(renamed(tape, each.value, own))
-    return values, Placement(shape, "operands", tuple(each.placement for each in operands if each.placement))
+    return values, Placement(shape, "operands", sources)
 
 
 def renamed(tape: Tape, value: Any, shape: Shape) -> Any:

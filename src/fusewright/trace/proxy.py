@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -29,8 +29,21 @@ def handles(*keys: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
     return register
 
 
+def _handle(key: Any, name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    if key not in HANDLERS:
+        raise unsupported(name)
+    if keywords:
+        try:
+            inspect.signature(HANDLERS[key]).bind(*arguments, **keywords)
+        except TypeError:
+            if callable(key):
+                inspect.signature(key).bind(*arguments, **keywords)  # NumPy may not take them either
+            raise unsupported(f"{name} with {', '.join(f'{keyword}=' for keyword in keywords)}") from None
+    return HANDLERS[key](*arguments, **keywords)
+
+
 def _delegate(key: Any) -> Callable[..., Any]:
-    return lambda self, *arguments, **keywords: HANDLERS[key](self, *arguments, **keywords)
+    return lambda *arguments, **keywords: _handle(key, f".{getattr(key, '__name__', key)}", arguments, keywords)
 
 
 def _needs_values(what: str) -> Callable[..., NoReturn]:
@@ -85,14 +98,13 @@ class Traced(NumpySyntax):
 
     def __array_function__(self, function: Callable[..., Any], types: Any, arguments: Any, keywords: Any) -> Any:
         name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
-        if function not in HANDLERS:
-            raise unsupported(name)
-        try:
-            inspect.signature(HANDLERS[function]).bind(*arguments, **keywords) if keywords else None
-        except TypeError:
-            inspect.signature(function).bind(*arguments, **keywords)
-            raise unsupported(f"{name} with {', '.join(f'{key}=' for key in keywords)}") from None
-        return HANDLERS[function](*arguments, **keywords)
+        return _handle(function, name, arguments, keywords)
+
+    def __eq__(self, other: Any) -> Any:
+        return HANDLERS["=="](self, other, np.equal)
+
+    def __ne__(self, other: Any) -> Any:
+        return HANDLERS["=="](self, other, np.not_equal)
 
     def _apply(self, definition: Definition, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
         return HANDLERS["op"](definition, operands, attributes)
@@ -103,7 +115,7 @@ class Traced(NumpySyntax):
     __bool__ = _needs_values("a branch on array data (np.where does the same without one)")
     __float__, __int__, __complex__ = map(_needs_values, ("float() of an array", "int() of an array", "complex()"))
     __index__, __round__, __contains__ = map(_needs_values, ("an array as an index or a count", "round()", "`in`"))
-    __array__ = _needs_values("a call that converts its argument to an ndarray")
+    __array__ = _needs_values("a call that makes a real ndarray of its argument (to change the dtype, use .astype)")
     __str__ = __format__ = _needs_values("printing an array")
     __reduce_ex__ = _needs_values("pickling an array")
 
@@ -156,6 +168,13 @@ class TracedScalar(Traced):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self.dtype.type
+
+    def __mul__(self, other: Any) -> Any:
+        if isinstance(other, list | tuple | str):
+            raise unsupported("repeating a sequence by a computed number")
+        return self.__array_ufunc__(np.multiply, "__call__", self, other)
+
+    __rmul__ = __mul__
 
     def _makes_a_new_one(self, other: Any) -> Any:
         return NotImplemented

@@ -6,18 +6,19 @@ It is not a deny-list, because that would freeze the first clock or iterator tha
 from __future__ import annotations
 
 import builtins
-import enum
 import functools
 import itertools
 import math
 import operator
+from collections import OrderedDict
 from types import BuiltinFunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusewright.trace.copies import CONVERSIONS
 from fusewright.trace.proxy import HANDLERS
+from fusewright.trace.tree import Outline
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range)
 
@@ -50,9 +51,29 @@ def is_fixed(value: Any) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(is_fixed, value))
     if isinstance(value, type):
-        return issubclass(value, np.generic) or (issubclass(value, Exception) and value.__module__ == "builtins")
+        return issubclass(value, np.generic | Exception) and value.__module__ in ("numpy", "builtins")
     if isinstance(value, np.ufunc):
-        return getattr(np, value.__name__, value) is value and "vectorized" not in value.__name__
-    if isinstance(value, enum.Enum):
-        return is_fixed(value.value)
-    return isinstance(value, np.dtype | np.number | np.bool_) or (type(value) is type(np.sum) and value in HANDLERS)
+        return "vectorized" not in value.__name__  # `frompyfunc` may wrap anything
+    if isinstance(value, np.dtype | np.number | np.bool_):
+        return type(value).__module__.startswith("numpy")
+    return type(value) is type(np.sum) and value in HANDLERS
+
+
+def is_plain(outline: Outline) -> bool:
+    """Whether containers hold nothing but their leaves: no methods or attributes of a class, no keys with state."""
+    if outline is None:
+        return True
+    kind, keys, children = outline
+    is_bare = kind in (tuple, list, dict, OrderedDict) or _only_names_fields(kind)
+    return is_bare and all(is_fixed(key) for key, _ in keys) and all(map(is_plain, children))
+
+
+def _only_names_fields(kind: type) -> bool:
+    return kind.__bases__ == (tuple,) and vars(kind).keys() - vars(kind).get("_fields", ()) <= _NAMED_TUPLE_NAMES
+
+
+class _Bare(NamedTuple):
+    field: int
+
+
+_NAMED_TUPLE_NAMES = vars(_Bare).keys() - {"field"}

@@ -23,7 +23,9 @@ from fusewright.trace.tree import map_leaves
 
 
 def is_scalar_argument(value: Any) -> bool:
-    return type(value) is float or (isinstance(value, np.integer | np.floating) and is_compiled(value.dtype))
+    return type(value) is float or (
+        isinstance(value, np.integer | np.floating) and type(value) is value.dtype.type and is_compiled(value.dtype)
+    )
 
 
 def _is_number(value: Any) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -22,7 +23,8 @@ from fusewright.trace.sizes import Sizes
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_LIBRARY_FOLDERS = tuple(os.path.dirname(path) + os.sep for path in (np.__file__, os.path.dirname(__file__)))
+_OUR_FOLDERS = tuple(os.path.dirname(path) + os.sep for path in (np.__file__, os.path.dirname(__file__)))
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 MOST_OPERATIONS = 20_000
 
@@ -69,11 +71,22 @@ class Tape:
 ACTIVE: ContextVar[Tape | None] = ContextVar("tape", default=None)
 
 
-def users_line() -> SourceLine | None:
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith(_LIBRARY_FOLDERS):
-        frame = frame.f_back
-    return SourceLine(frame.f_code.co_filename, frame.f_lineno) if frame else None
+def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> SourceLine | None:
+    """The innermost line of the traced code that is the user's own, or failing that a library's."""
+    found = None
+    for frame, line in frames or traceback.walk_stack(sys._getframe(1)):
+        path = frame.f_code.co_filename
+        if not path.startswith(_OUR_FOLDERS):
+            if not is_library(path):
+                return SourceLine(path, line)
+            found = found or SourceLine(path, line)
+        elif found and frame.f_code.co_name == "trace":
+            break
+    return found
+
+
+def is_library(path: str) -> bool:
+    return f"{os.sep}site-packages{os.sep}" in path or path.startswith((_STANDARD_LIBRARY, "<frozen"))
 
 
 def unsupported(what: str, where: SourceLine | None = None) -> UnsupportedError:

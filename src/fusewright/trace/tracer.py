@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 import operator
+import re
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +17,7 @@ from fusewright.ir.graph import Graph
 from fusewright.ir.node import Input, Node
 from fusewright.ir.types import Array, TensorType
 from fusewright.ops.tensor import Tensor
+from fusewright.ops.views import View
 from fusewright.trace import copies, elementwise, reductions, views  # noqa: F401 (they register their handlers)
 from fusewright.trace.arguments import Arguments
 from fusewright.trace.captures import Captures
@@ -26,7 +29,7 @@ from fusewright.trace.proxy import new_array
 from fusewright.trace.results import Results
 from fusewright.trace.scalars import ScalarArgument, is_scalar_argument
 from fusewright.trace.sizes import Guard
-from fusewright.trace.tape import ACTIVE, Check, ScalarStep, Tape, unsupported
+from fusewright.trace.tape import ACTIVE, Check, ScalarStep, Tape, unsupported, users_line
 from fusewright.trace.tree import flatten, unflatten
 
 
@@ -59,7 +62,10 @@ def trace(function: Callable[..., Any], captures: Captures, arguments: Arguments
     token = ACTIVE.set(tape)
     try:
         results = _run(function, captures, arguments, inputs, tape)
-    except Exception:
+    except Exception as error:
+        if isinstance(error, TypeError) and re.search("ScalarArgument|Traced(Array|Scalar)", str(error)):
+            where = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+            raise unsupported("a call that takes only a real number or array", where) from error
         if not tape.refusal:
             raise
     finally:
@@ -70,7 +76,8 @@ def trace(function: Callable[..., Any], captures: Captures, arguments: Arguments
         _refuse_escapes(tape, function)
 
     outputs = (*(storage.tensor.node for storage in results.storages), *(check.failed for check in tape.checks))
-    graph = Graph((*inputs, *tape.scalar_inputs.values()), outputs, tape.origins).substitute(tape.sizes.solved)
+    graph = Graph((*inputs, *tape.scalar_inputs.values()), outputs, tape.origins)
+    graph = _without_renamings(graph.substitute(tape.sizes.solved)) if tape.sizes.solved else graph
     graph, literals = lift_literals(graph, captures.numbers)
     placements = [storage.placement for storage in results.storages] + [Placement((), "C")] * len(tape.checks)
     traced = Trace(
@@ -109,6 +116,15 @@ def _run(
     if flatten((positional, keywords), afterwards) != outline or any(map(operator.is_not, given, afterwards)):
         raise unsupported("a change to a list or a dict that was passed in (return the new one)", _definition(function))
     return Results(returned, tape, _definition(function))
+
+
+def _without_renamings(graph: Graph) -> Graph:
+    """Drop the views that only said two extents were equal, now that those are one symbol."""
+
+    def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+        return inputs[0] if isinstance(node.op, View) and node.op.index_map.is_identity(inputs[0].shape) else None
+
+    return graph.rebuild(visit)
 
 
 def _refuse_escapes(tape: Tape, function: Callable[..., Any]) -> None:

@@ -13,7 +13,11 @@ Outline: TypeAlias = "tuple[type, tuple[Any, ...], tuple[Outline, ...]] | None"
 def flatten(tree: Any, leaves: list[Any]) -> Outline:
     """Append the tree's leaves to `leaves`."""
     kind = type(tree)
-    if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+    if (
+        kind is tuple
+        or kind is list
+        or (issubclass(kind, tuple) and hasattr(kind, "_make") and not getattr(tree, "__dict__", None))
+    ):
         return kind, (), tuple([flatten(child, leaves) for child in tree])
     if kind is dict or kind is OrderedDict:
         keys = tuple([(key, type(key)) for key in tree])

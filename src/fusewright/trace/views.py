@@ -98,16 +98,16 @@ def squeeze(a: Traced, axis: Any = None) -> Traced:
 
 
 @handles("reshape")
-def reshape_method(array: Traced, *shape: Any) -> Traced:
-    return reshape(array, shape[0] if len(shape) == 1 else shape)
+def reshape_method(array: Traced, *shape: Any, order: str = "C") -> Traced:
+    return reshape(array, shape[0] if len(shape) == 1 else shape, order)
 
 
 @handles(np.reshape)
-def reshape(a: Traced, shape: Any) -> Traced:
-    """Only the reshapes that add or drop axes of extent 1."""
+def reshape(a: Traced, shape: Any, order: Any = "C") -> Traced:
+    """Only the reshapes that add or drop axes of extent 1, to which the order makes no difference."""
     window, wanted = window_of(a), tuple(np.atleast_1d(pin_all(shape)).tolist())
     sizes, before = window.tape.sizes, window.dummy().shape
-    after = window.dummy().reshape(wanted).shape
+    after = window.dummy().reshape(wanted, order=order).shape
     if [extent for extent in before if extent != 1] != [extent for extent in after if extent != 1]:
         raise unsupported("a reshape that merges or splits axes")
     moving = iter(axis for axis, extent in enumerate(before) if extent != 1)

@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-import functools
-import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
 from fusewright.algebra.strides import Order, order_by_stride
-from fusewright.cpu import target
-from fusewright.cpu.machine import Library
-from fusewright.cpu.program import Program, Source, generate
 from fusewright.ir.graph import Graph
 from fusewright.ir.types import Array
 from fusewright.kernel.expr import SMALL_EXTENT
-from fusewright.kernel.printer import format_stage
-from fusewright.pipeline import Debug, Options, optimize
-from fusewright.schedule.plan import Plan, schedule
 from fusewright.schedule.survey import Layout
-from fusewright.support.bounded import BoundedDict
-
-_MOST_VARIANTS = 256
 
 
 class Variant(NamedTuple):
@@ -64,52 +52,3 @@ def _layout(array: Array, shape: Shape, prefix: str) -> tuple[Layout, dict[str, 
             strides[axis] = dense if stride > 0 else -dense
             dense, dense_value = dense * shape[axis], abs(stride) * array.shape[axis]
     return Layout(tuple(strides), order), symbols
-
-
-@dataclass
-class Specialized:
-    traced: Graph
-    optimized: Graph
-    plan: Plan
-    program: Program | None = None
-
-    @functools.cached_property
-    def source(self) -> Source:
-        return generate(self.plan, target.host())
-
-
-class Compiler:
-    """One function's plans and machine code."""
-
-    def __init__(self, options: Options) -> None:
-        self.compiles = 0
-        self._options = options
-        self._variants: BoundedDict[Variant, Specialized] = BoundedDict(_MOST_VARIANTS)
-        self._libraries: BoundedDict[str, Library] = BoundedDict(_MOST_VARIANTS)
-        self._lock = threading.RLock()
-
-    def specialize(self, variant: Variant) -> Specialized:
-        with self._lock:
-            return self._variants.get(variant) or self._variants.put(variant, self._plan(variant))
-
-    def program(self, specialized: Specialized) -> Program:
-        with self._lock:
-            specialized.program = specialized.program or Program(specialized.plan, specialized.source, self._compile)
-            return specialized.program
-
-    def _plan(self, variant: Variant) -> Specialized:
-        debug = Debug.from_environment()
-        traced = variant.graph.substitute(dict(variant.small_extents))
-        optimized = optimize(traced, self._options, debug)
-        plan = schedule(optimized, variant.layouts, variant.output_orders, self._options.fastmath)
-        specialized = Specialized(traced, optimized, plan)
-        debug.show("loops", lambda: "\n\n".join(map(format_stage, plan.stages)))
-        if debug.prints_code:
-            debug.show("LLVM", lambda: specialized.source.text)
-        return specialized
-
-    def _compile(self, source: Source) -> Library:
-        if source.text not in self._libraries:
-            self._libraries.put(source.text, source.compile())
-            self.compiles += 1
-        return self._libraries[source.text]

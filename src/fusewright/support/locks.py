@@ -1,0 +1,31 @@
+"""The process's two locks. A fork waits for both, so that a child never inherits one that nobody will release."""
+
+from __future__ import annotations
+
+import os
+import threading
+from contextlib import AbstractContextManager
+from typing import Any
+
+COMPILING = threading.RLock()
+"""Held while machine code is made. LLVM is entered by one thread at a time in any case."""
+
+BOOKKEEPING = threading.RLock()
+"""Held for a moment, to change a table that threads share. Nothing waits for `COMPILING` while it holds this."""
+
+HELD_ACROSS_FORK: list[AbstractContextManager[Any]] = [COMPILING, BOOKKEEPING]
+"""In the order in which they are taken."""
+
+
+def _take_all() -> None:
+    for lock in HELD_ACROSS_FORK:
+        lock.__enter__()
+
+
+def _release_all() -> None:
+    for lock in reversed(HELD_ACROSS_FORK):
+        lock.__exit__(None, None, None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_take_all, after_in_parent=_release_all, after_in_child=_release_all)
