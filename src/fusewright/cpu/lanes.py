@@ -13,7 +13,7 @@ from fusewright.kernel.expr import Axis, Expr, Load, Number, Store, is_small
 from fusewright.kernel.loops import Loop, Stage, Statement, access, accesses, statements
 
 _TYPICAL_EXTENT = 256
-_HORIZONTAL_COST = 12  # merging the lanes of one accumulator
+_HORIZONTAL_COST = 20  # merging the lanes of one accumulator
 _OUTER_PENALTY = 1.25  # an outer loop may turn out short, so it must be clearly better
 LONGEST_INTERLEAVE = 4
 
@@ -77,7 +77,7 @@ def _cost(statement: Statement, along: Axis | None, lanes: int) -> float:
     stride = element_stride(memory, along.name) if along else 0
     if stride in (-1, 0, 1):
         return 1
-    return 3 if stride in range(2, LONGEST_INTERLEAVE + 1) else 1.5 * lanes
+    return 3 if stride in range(2, LONGEST_INTERLEAVE + 1) else 1.0 * lanes
 
 
 def _register_lanes(loop: Loop, target: Target) -> int:

@@ -80,7 +80,7 @@ class _Writer:
         self._block(self._stage.body, _ONE_LANE)
         multiples = {loop: 4 * vectors.lanes * vectors.copies for loop, vectors in self._vectors.items()}
         rows = {
-            each: at_first_turn(each.nbytes) * self._wide_rows.get(each, 1)
+            each: at_first_turn(each.nbytes) * self._wide_rows.get(each, 1) + self._f.module.target.vector_bits // 8
             for each in self._stage.buffers
             if each.kind == "row"
         }
@@ -139,8 +139,9 @@ class _Writer:
         if memory.buffer in self._wide_rows:
             address = self._parameters.address(memory, self._axes, self._wide_rows[memory.buffer])
             return address, self._f.constant(memory.buffer.dtype.itemsize), Lanes(lanes.width)
-        stride = self._parameters.size(dims.coefficient(memory.index, self._along))
-        return self._parameters.address(memory, self._axes), stride, lanes
+        stride, is_row = self._parameters.size(dims.coefficient(memory.index, self._along)), memory.buffer.kind == "row"
+        # Rows are padded, so their tails need no mask; a load would wait for stores that were made in pieces.
+        return self._parameters.address(memory, self._axes), stride, Lanes(lanes.width) if is_row else lanes
 
     def _load(self, memory: Load, lanes: Lanes) -> Value:
         address, stride, used = self._place(memory, lanes)
