@@ -140,6 +140,11 @@ def test_literals_promote_and_fail_as_in_numpy(function, dtype):
     agrees(fw.jit(function), hard_values(dtype))
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float32"])
+def test_the_power_operators_shortcuts(dtype):
+    check(lambda x: (x**0.5, x**2.0, x ** np.float64(2), x ** np.int64(1)), hard_values(dtype), tolerance=2)
+
+
 def test_f9_weak_and_strong_scalars():
     small, single = np.ones(3, np.int8), np.ones(3, np.float32)
     results = fw.jit(lambda i, f, s: (i + 1, i + 1.0, f + 1.0, f + s, i.sum()))(small, single, np.float64(1))

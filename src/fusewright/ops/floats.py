@@ -84,7 +84,8 @@ def nextafter(x: Value, goal: Value) -> Value:
     here, there, bits = widen(x), widen(goal), x.as_signed()
     smallest = goal.as_signed() & -(1 << (x.bits - 1)) | 1
     moved = select(here == 0, smallest, select((there > here) ^ (here > 0), bits - 1, bits + 1)).bitcast(x.dtype)
-    arrived = x if is_half(x) else goal
+    zero = np.zeros(1, x.dtype)
+    arrived = goal if np.signbit(np.nextafter(zero, -zero)) else x  # NumPy's versions differ, for float16
     return select(is_nan(here) | is_nan(there), np.nan, select(here == there, arrived, moved))
 
 

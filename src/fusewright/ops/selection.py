@@ -33,8 +33,11 @@ def _where(condition: Any, *choices: Any) -> Tensor:
     return _WHERE.build(condition, *typed)
 
 
+_SCALAR_BOUNDS_LOSE_TIES = np.signbit(np.clip(-np.zeros(2), 0.0, 1.0)[0])  # it decides the sign of a zero
+
+
 def _clip_between(x: Any, low: Any, high: Any) -> Any:
-    if low.ndim == high.ndim == 0:  # NumPy then keeps x on a tie, which decides the sign of a zero
+    if low.ndim == high.ndim == 0 and _SCALAR_BOUNDS_LOSE_TIES:
         return np.minimum(high, np.maximum(low, x))
     return np.minimum(np.maximum(x, low), high)
 

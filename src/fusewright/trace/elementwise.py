@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fusewright.ops.composite import enclose
-from fusewright.ops.registry import OPS, Definition
-from fusewright.ops.tensor import Tensor, as_dtype, as_tensor, promotion_class
+from fusewright.ops.registry import OPS
+from fusewright.ops.tensor import Tensor, as_dtype, promotion_class
 from fusewright.ops.views import broadcast_to
-from fusewright.trace import scalars
 from fusewright.trace.memory_order import Placement
 from fusewright.trace.operands import broadcast, compiled_dtype, current_tape, operand, renamed, stand_in
+from fusewright.trace.operators import known_if_special, power
 from fusewright.trace.proxy import Traced, TracedArray, handles, is_traced, new_array, window_of
-from fusewright.trace.scalars import ScalarArgument, pin_all
-from fusewright.trace.tape import Check, Tape, unsupported
-
-SPECIAL_EXPONENTS = (-1, 0, 0.5, 1, 2, 3, 4)
-"""Exponents that get code of their own."""
+from fusewright.trace.scalars import pin_all
+from fusewright.trace.tape import Tape, unsupported
 
 _DEFAULTS = {"where": True, "order": "K", "subok": True, "signature": None}
-_NEGATIVE_POWER = "Integers to negative integer powers are not allowed."
 
 
 def is_compiled_ufunc(ufunc: Any) -> bool:
@@ -47,11 +42,11 @@ def apply_ufunc(ufunc: np.ufunc, *arguments: Any, out: Sequence[Any] = (), **key
     if np.geterr() != tape.error_state and "raise" in np.geterr().values():
         raise unsupported("arithmetic under np.errstate set to raise")
     if ufunc is np.power:
-        arguments = (arguments[0], _exponent(arguments[1]))
+        arguments = (arguments[0], known_if_special(arguments[1]))
     values, placement = broadcast(tape, [operand(argument) for argument in arguments])
     if dtype is not None or not hasattr(np, ufunc.__name__):
         values = _converted(ufunc, values, dtype)
-    results = _power(tape, values) if ufunc is np.power else OPS[ufunc.__name__].build(*values)
+    results = power(tape, values) if ufunc is np.power else OPS[ufunc.__name__].build(*values)
     results = results if isinstance(results, tuple) else (results,)
     arrays = tuple(
         new_array(tape, result, placement) if target is None else _write(tape, target, result)
@@ -95,63 +90,6 @@ def _write(tape: Tape, target: Any, result: Tensor) -> Any:
     return target
 
 
-# Operators that differ from their ufuncs
-
-
-def _is_special(exponent: Any) -> bool:
-    return exponent in SPECIAL_EXPONENTS
-
-
-def _exponent(value: Any) -> Any:
-    return value.pinned() if type(value) is ScalarArgument and scalars.compute(_is_special, value) else value
-
-
-def _power(tape: Tape, values: Sequence[Any], between_scalars: bool = False) -> Any:
-    power = OPS["power"].build(*values)
-    base, exponent = map(Tensor, power.node.inputs)
-    known = exponent.node.inputs[0].constant if exponent.node.op.name == "cast" else exponent.constant
-    if known is not None and not known.ndim and known == 0.5 and not between_scalars:
-        return np.sqrt(base)  # as NumPy does; it differs from `pow` at -0.0 and -inf
-    is_surely_valid = power.dtype.kind != "i" or (known is not None and (known >= 0).all())
-    if not is_surely_valid and not tape.sizes.is_empty(power.shape):
-        if known is not None:
-            raise ValueError(_NEGATIVE_POWER)
-        tape.checks.append(Check((exponent < 0).any().node, ValueError, _NEGATIVE_POWER))
-        tape.note(tape.checks[-1].failed)
-    return power
-
-
-@handles("**")
-def power_operator(base: Any, exponent: Any) -> Any:
-    if type(base) is TracedArray and type(exponent) is int and exponent == 2:
-        return np.square(base)  # which for booleans has another dtype than `power`
-    if not all(map(_is_a_scalar, (base, exponent))):
-        return np.power(base, exponent)
-    tape = current_tape()
-    values, placement = broadcast(tape, [operand(base), operand(_exponent(exponent))])
-    return new_array(tape, _power(tape, values, between_scalars=True), placement)
-
-
-@handles("reflected **")
-def reflected_power_operator(exponent: Any, base: Any) -> Any:
-    return power_operator(base, exponent)
-
-
-@handles("==")
-def equality_operator(array: Any, other: Any, ufunc: np.ufunc) -> Any:
-    if other is None or isinstance(other, str | bytes):  # the ufunc has no loop for these, but the operator answers
-        answer = np.full_like(array, ufunc is np.not_equal, bool)
-        return answer if answer.ndim else answer[()]
-    return ufunc(array, other)
-
-
-def _is_a_scalar(value: Any) -> bool:
-    return isinstance(value, int | float | np.generic)
-
-
-# Functions
-
-
 @handles(np.where)
 def where(condition: Any, *choices: Any) -> Traced:
     np.where(*map(_flat_stand_in, (condition, *choices)))
@@ -182,31 +120,3 @@ def round_to_decimals(a: Any, decimals: Any = 0) -> Any:
     assert source.placement
     rule: Any = "A" if decimals and (a.dtype.kind == "f" or decimals < 0) else "operands"
     return new_array(tape, np.round(source.value, int(decimals)), Placement(source.shape, rule, (source.placement,)))
-
-
-@handles("op")
-def apply_op(definition: Definition, arguments: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
-    tape, function = current_tape(), definition.on_arrays
-    if function is None:
-        raise unsupported(f"the op {definition.name}")
-    if hasattr(np, definition.name) and function is getattr(np, definition.name):
-        return function(*arguments, **attributes)
-    if definition.defaults is None:
-        values, placement = broadcast(tape, [operand(each) for each in arguments])
-        return new_array(tape, definition.build(*values), placement)
-    # A composite is traced like any other code, and what that recorded becomes the body of its node.
-    operands = [as_tensor(operand(each).value).node for each in arguments]
-    result, settings = function(*arguments, **attributes), {**definition.defaults, **attributes}
-    if is_traced(result) and all(map(_is_plain, settings.values())):
-        window = window_of(result)
-        if not window.index_map and window.storage.argument is None:
-            window.storage.tensor = enclose(definition.name, settings, operands, window.storage.tensor.node)
-            tape.note(window.storage.tensor.node)
-    return result
-
-
-def _is_plain(setting: Any) -> bool:
-    """Whether an attribute's value is known now, and can be part of an op."""
-    if type(setting) is tuple:
-        return all(map(_is_plain, setting))
-    return type(setting) is not ScalarArgument and not is_traced(setting) and isinstance(setting, Hashable)

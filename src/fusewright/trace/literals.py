@@ -14,7 +14,7 @@ import numpy as np
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Input, Node
 from fusewright.ir.types import Array
-from fusewright.trace.elementwise import SPECIAL_EXPONENTS
+from fusewright.trace.operators import SPECIAL_EXPONENTS
 
 
 def lift_literals(graph: Graph, spelled: Collection[float]) -> tuple[Graph, list[Array]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, NoReturn
 
@@ -101,10 +102,10 @@ class Traced(NumpySyntax):
         return _handle(function, name, arguments, keywords)
 
     def __eq__(self, other: Any) -> Any:
-        return HANDLERS["=="](self, other, np.equal)
+        return HANDLERS["=="](self, other, operator.eq)
 
     def __ne__(self, other: Any) -> Any:
-        return HANDLERS["=="](self, other, np.not_equal)
+        return HANDLERS["=="](self, other, operator.ne)
 
     def _apply(self, definition: Definition, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
         return HANDLERS["op"](definition, operands, attributes)

@@ -18,7 +18,6 @@ from fusewright.ir.node import Input, Node
 from fusewright.ir.types import Array, TensorType
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import View
-from fusewright.trace import copies, elementwise, reductions, views  # noqa: F401 (they register their handlers)
 from fusewright.trace.arguments import Arguments
 from fusewright.trace.captures import Captures
 from fusewright.trace.cloning import with_stand_ins
