@@ -4,6 +4,7 @@ import collections
 import decimal
 import enum
 import functools
+import itertools
 import math
 import operator
 import time
@@ -362,3 +363,19 @@ def test_refusals_in_libraries_and_operators_name_the_users_line(function):
     with pytest.raises(fw.UnsupportedError) as caught:
         fw.jit(function)(normal(4), 0.5)
     assert caught.value.where == (__file__, function.__code__.co_firstlineno)
+
+
+def test_a_rebound_global_array_is_still_live_in_a_later_trace(monkeypatch):
+    jitted = check(helper, normal(20))
+    monkeypatch.setitem(globals(), "WEIGHTS", np.ones(20, np.float32))
+    agrees(jitted, normal(20))
+    WEIGHTS[3] = 9
+    agrees(jitted, normal(20))
+    assert jitted.cache_info().traces == 2
+
+
+def test_a_module_that_computes_its_attributes():
+    counter, clock = itertools.count(), types.ModuleType("clock")
+    clock.__getattr__ = lambda name: float(next(counter))
+    jitted = fw.jit(lambda x: x * clock.now)
+    assert jitted(np.ones(1)) + 1 == jitted(np.ones(1))

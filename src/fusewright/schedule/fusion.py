@@ -32,7 +32,7 @@ Nest: TypeAlias = tuple[Axis, ...]
 # Costs are in additions per element.
 _CHEAP = 4  # less than a trip through memory
 _WORTH_STORING = 12
-_RUNAWAY = 2000  # bounds the code for a long chain of them; no ordinary formula gets there
+_RUNAWAY = 2000  # bounds the code for long chains of recomputed values; no ordinary formula gets there
 _MOST_STORES = 16  # unrelated results in one kernel; more streams than this defeat the prefetcher
 
 

@@ -22,6 +22,8 @@ from fusewright.trace.tape import is_library
 Reader: TypeAlias = Callable[[], Any]
 
 MISSING = object()
+AN_ARRAY = object()
+"""Stands for a captured array, which may be another one on each call."""
 
 
 class Inlined:
@@ -89,7 +91,7 @@ class Captures:
             reader = functools.partial(function.__globals__.get, read.name, MISSING)
         if type(value := reader()) is np.ndarray:
             self._arrays.append(reader)
-            return value
+            return AN_ARRAY
         if self._guard(reader) is MISSING and not read.in_closure:
             value = function.__builtins__.get(read.name, MISSING)  # type: ignore[attr-defined]
         attributes = list(read.attributes)
@@ -102,7 +104,11 @@ class Captures:
         return value
 
     def _guard(self, reader: Reader) -> Any:
-        self._guards.append((reader, value := reader()))
+        value = reader()
+        if reader() is value:
+            self._guards.append((reader, value))
+        else:  # a module that makes its attributes on demand
+            self.is_pure = False
         return value
 
 

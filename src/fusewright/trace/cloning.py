@@ -14,7 +14,7 @@ import numpy as np
 
 from fusewright.ops.registry import Definition
 from fusewright.trace.bytecode import summarize
-from fusewright.trace.captures import MISSING, Captures, Inlined, contents
+from fusewright.trace.captures import AN_ARRAY, Captures, Inlined, contents
 from fusewright.trace.copies import CONVERSIONS
 from fusewright.trace.proxy import is_traced
 from fusewright.trace.scalars import ScalarArgument
@@ -55,36 +55,38 @@ class _Globals(dict[str, Any]):
         return self._replace((self._scopes[0] if name in self._scopes[0] else self._scopes[1])[name])
 
 
-def with_stand_ins(function: Callable[..., Any], captures: Captures, arrays: Mapping[int, Any]) -> Callable[..., Any]:
+def with_stand_ins(function: Callable[..., Any], captures: Captures, arrays: Mapping[int, Any]) -> Any:
     """`arrays` holds the stand-in for each captured array, by the array's id."""
-    stand_ins = {**_STAND_INS, **arrays}
-    needy = _needy(captures, stand_ins)
-    clones: dict[FunctionType, FunctionType] = {}
+    return _Cloner(captures, arrays).replace(function)
 
-    def replace(value: Any) -> Any:
+
+class _Cloner:
+    def __init__(self, captures: Captures, arrays: Mapping[int, Any]) -> None:
+        self._stand_ins = {**_STAND_INS, **arrays}
+        self._needy = _needy(captures)
+        self._clones: dict[FunctionType, FunctionType] = {}
+
+    def replace(self, value: Any) -> Any:
         if value is np:
             return _NUMPY
-        if (inner := _function_in(value)) in needy:
-            return clone(inner)
-        return stand_ins.get(id(value), value)
+        if (inner := _function_in(value)) and inner in self._needy:
+            return self._clones.get(inner) or self._clone(inner)
+        return self._stand_ins.get(id(value), value)
 
-    def clone(original: Any) -> FunctionType:
-        if original not in clones:
-            cells = [cell if contents(cell) is MISSING else _own_cell(cell) for cell in original.__closure__ or ()]
-            scope = _Globals(original, replace)
-            copy = FunctionType(original.__code__, scope, original.__name__, original.__defaults__, tuple(cells))
-            copy.__kwdefaults__, copy.__dict__ = original.__kwdefaults__, original.__dict__
-            clones[original] = copy  # before its cells are filled, since it may call itself
-            for cell, shared in zip(cells, original.__closure__ or (), strict=True):
-                if cell is not shared:
-                    cell.cell_contents = replace(shared.cell_contents)
-        return clones[original]
+    def _clone(self, original: FunctionType) -> FunctionType:
+        shared_cells = original.__closure__ or ()
+        cells = tuple(CellType() if self._is_replaced(contents(cell)) else cell for cell in shared_cells)
+        scope = _Globals(original, self.replace)
+        clone = FunctionType(original.__code__, scope, original.__name__, original.__defaults__, cells)
+        clone.__kwdefaults__, clone.__dict__ = original.__kwdefaults__, original.__dict__
+        self._clones[original] = clone  # before its cells are filled, since it may call itself
+        for cell, shared in zip(cells, shared_cells, strict=True):
+            if cell is not shared:
+                cell.cell_contents = self.replace(shared.cell_contents)
+        return clone
 
-    def _own_cell(cell: CellType) -> CellType:
-        value = cell.cell_contents
-        return CellType() if value is np or id(value) in stand_ins or _function_in(value) in needy else cell
-
-    return replace(function)  # type: ignore[no-any-return]
+    def _is_replaced(self, value: Any) -> bool:
+        return value is np or id(value) in self._stand_ins or _function_in(value) in self._needy
 
 
 def _function_in(value: Any) -> FunctionType | None:
@@ -93,14 +95,14 @@ def _function_in(value: Any) -> FunctionType | None:
     return value if type(value) is FunctionType else None
 
 
-def _needy(captures: Captures, stand_ins: Mapping[int, Any]) -> set[FunctionType]:
+def _needy(captures: Captures) -> set[FunctionType]:
     """Functions that read something with a stand-in, and their callers. A copy could not rebind a global."""
     candidates = {each: seen for each, seen in captures.sees.items() if not summarize(each.__code__).rebinds_outside}
     needy: set[FunctionType] = set()
-    while found := {
-        function
-        for function, seen in candidates.items()
-        if function not in needy and any(id(value) in stand_ins or _function_in(value) in needy for value in seen)
-    }:
+
+    def has_stand_in(value: Any) -> bool:
+        return (value is AN_ARRAY and captures.is_pure) or id(value) in _STAND_INS or _function_in(value) in needy
+
+    while found := {each for each, seen in candidates.items() if any(map(has_stand_in, seen))} - needy:
         needy |= found
     return needy
