@@ -77,3 +77,7 @@ def test_a_float_product_keeps_its_order():
 
 def test_variance_with_a_large_offset():
     check(lambda x: (x.var(), x.std()), normal(500) + 1e4, tolerance=64)
+
+
+def test_a_sum_over_an_empty_axis_has_numpys_memory_order():
+    check(lambda x: np.square(x).sum(axis=2), np.zeros((2, 20, 0, 2)))

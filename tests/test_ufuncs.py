@@ -99,7 +99,11 @@ def test_every_float16_converts_and_every_tie_rounds_to_even():
     finite = np.sort(halves[np.isfinite(halves)]).astype(np.float64)
     ties = np.concatenate([(finite[1:] + finite[:-1]) / 2, [65520.0]])
     near = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
-    check(lambda h, x: (h.astype("f4"), np.spacing(h), x.astype("f2"), x.astype("f4").astype("f2")), halves, near)
+    check(
+        lambda h, x: (h.astype("f4"), np.spacing(h), h.round(1), x.astype("f2"), x.astype("f4").astype("f2")),
+        halves,
+        near,
+    )
 
 
 def test_casting_what_does_not_fit_gives_some_value():

@@ -115,8 +115,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
 def round_to_decimals(a: Any, decimals: Any = 0) -> Any:
     decimals, tape, source = pin_all(decimals), current_tape(), operand(a)
     np.round(stand_in(a), decimals)
-    if a.dtype == np.float16 or abs(decimals) > 22:  # beyond that NumPy's own power of ten is not exact
-        raise unsupported(f"rounding {a.dtype} to {decimals} decimals")
+    if abs(decimals) > 22:  # beyond that NumPy's own power of ten is not exact
+        raise unsupported(f"rounding to {decimals} decimals")
     assert source.placement
     rule: Any = "A" if decimals and (a.dtype.kind == "f" or decimals < 0) else "operands"
     return new_array(tape, np.round(source.value, int(decimals)), Placement(source.shape, rule, (source.placement,)))

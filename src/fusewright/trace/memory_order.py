@@ -89,7 +89,7 @@ def _strides(
             order = c_order[::-1]
         case "F":
             order = c_order[::-1]
-    return dense_strides(shape, order)
+    return (0,) * len(shape) if 0 in shape else dense_strides(shape, order)  # as NumPy makes empty arrays
 
 
 def _is_fortran(strides: tuple[int, ...], shape: tuple[int, ...]) -> bool:
