@@ -57,6 +57,32 @@ def gravity(position, mass):
     return (offset * (mass / (square * np.sqrt(square)))[:, :, None]).sum(axis=1)
 
 
+def softmax_of_ten(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+def batch_norm(x, gain):
+    axes = (0, 2, 3)
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5) * gain[:, None, None]
+
+
+def density(x, samples):
+    return np.exp(-0.5 * ((x[:, None] - samples) / 0.3) ** 2).mean(axis=1)
+
+
+def grey(image):
+    return image[..., 0] * 0.299 + image[..., 1] * 0.587 + image[..., 2] * 0.114
+
+
+def symmetrize(x):
+    return 0.5 * (x + x.T)
+
+
+def small_residual(x, y):
+    return np.sum((2.5 * np.exp(-1.3 * x) + 0.5 - y) ** 2)
+
+
 def uniform(*shapes, low=0.1, high=1.0):
     return lambda rng: [rng.uniform(low, high, shape) for shape in shapes]
 
@@ -77,6 +103,12 @@ ARGUMENTS = {
     log_likelihood: uniform(2 * M, 2 * M, 2 * M),
     nearest_centre: normal32((20_000, 16), (32, 16)),
     gravity: uniform((1000, 3), 1000),
+    softmax_of_ten: normal32((200_000, 10)),
+    batch_norm: normal32((32, 64, 28, 28), 64),
+    density: uniform(2000, 3000),
+    grey: normal32((1080, 1920, 3)),
+    symmetrize: normal32((1500, 1500)),
+    small_residual: uniform(500, 500),
 }
 
 NUMEXPR = {

@@ -26,7 +26,7 @@ entered = {}  # in a contestant's process: the call that is being timed
 
 
 def make_call(contestant, function, arguments):
-    """Each peer gets its best ordinary setting: all cores, and for JAX inputs that it already holds."""
+    """Each peer gets its best ordinary setting: all cores unless the work is tiny, and JAX its own arrays."""
     module = importlib.import_module(contestant)
     if contestant == "numexpr":
         expression = programs.NUMEXPR[function]
@@ -38,7 +38,7 @@ def make_call(contestant, function, arguments):
         resident = module.block_until_ready([module.numpy.asarray(each) for each in arguments])
         return lambda: module.block_until_ready(jitted(*resident))
     if contestant == "numba":
-        function = module.njit(function, parallel=True)
+        function = module.njit(function, parallel=arguments[0].size > 1000)
     elif contestant == "torch":
         function = module.compile(function, fullgraph=True)
     elif contestant == "fusewright":
@@ -97,7 +97,7 @@ def main():
     ratios, firsts = [], []
     for name in names:
         best, first = race(pools, name)
-        cells = [f"{1e3 * best[each]:.2f}" if each in best else "-" for each in contestants]
+        cells = [f"{1e3 * best[each]:.3g}" if each in best else "-" for each in contestants]
         ours = best.pop("fusewright")
         ratios.append(min(best.values()) / ours)
         firsts.append(first["fusewright"])

@@ -80,4 +80,4 @@ def test_variance_with_a_large_offset():
 
 
 def test_a_sum_over_an_empty_axis_has_numpys_memory_order():
-    check(lambda x: np.square(x).sum(axis=2), np.zeros((2, 20, 0, 2)))
+    check(lambda x: np.square(x).astype(np.float32).sum(axis=2), np.zeros((2, 20, 0, 2)))
