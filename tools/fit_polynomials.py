@@ -6,6 +6,7 @@ mpmath's, so the output is the same on every machine.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
@@ -118,7 +119,7 @@ def remez(
     while True:
         system = [[grid[i] ** n for n in range(terms)] + [(-1) ** k / weights[i]] for k, i in enumerate(reference)]
         *coefficients, level = mp.lu_solve(system, [values[i] for i in reference])
-        errors = [w * (mp.polyval(coefficients[::-1], x) - y) for x, y, w in zip(grid, values, weights, strict=True)]
+        errors = [w * (horner(coefficients, x) - y) for x, y, w in zip(grid, values, weights, strict=True)]
         worst = max(map(abs, errors))
         if worst < 1.001 * abs(level):
             return coefficients, worst
@@ -134,13 +135,17 @@ def alternating_peaks(errors: Sequence[Real], count: int) -> list[int]:
     return peaks
 
 
+def horner(coefficients: list[Real], x: Real) -> Real:
+    return functools.reduce(lambda total, coefficient: total * x + coefficient, reversed(coefficients))
+
+
 def odd_fit(name: str, function: Callable[[Real], Real], reach: Real, terms: dict[int, int]) -> Fit:
     """The fit for a function that starts as x + c*x**3."""
 
     def ratio(z: Real) -> Real:
         return function(mp.sqrt(z)) / mp.sqrt(z)
 
-    meaning = f"{function.__name__}(x) = x + x**3 * P(x**2) for |x| <= {float(reach):.3g}"
+    meaning = f"{name.lower()}(x) = x + x**3 * P(x**2) for |x| <= {float(reach):.3g}"
     return Fit(name, meaning, lambda z: (ratio(z) - 1) / z, lambda z: z / ratio(z), terms, (0, reach**2))
 
 
