@@ -145,7 +145,7 @@ def odd_fit(name: str, function: Callable[[Real], Real], reach: Real, terms: dic
     def ratio(z: Real) -> Real:
         return function(mp.sqrt(z)) / mp.sqrt(z)
 
-    meaning = f"{name.lower()}(x) = x + x**3 * P(x**2) for |x| <= {float(reach):.3g}"
+    meaning = f"{name.lower().partition('_')[0]}(x) = x + x**3 * P(x**2) for |x| <= {float(reach):.3g}"
     return Fit(name, meaning, lambda z: (ratio(z) - 1) / z, lambda z: z / ratio(z), terms, (0, reach**2))
 
 

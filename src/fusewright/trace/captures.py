@@ -6,6 +6,7 @@ no trace of the function is reused: it is traced on every call, and finds its ke
 
 from __future__ import annotations
 
+import builtins
 import functools
 from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
@@ -93,7 +94,7 @@ class Captures:
             self._arrays.append(reader)
             return AN_ARRAY
         if self._guard(reader) is MISSING and not read.in_closure:
-            value = function.__builtins__.get(read.name, MISSING)  # type: ignore[attr-defined]
+            value = getattr(builtins, read.name, MISSING)
         attributes = list(read.attributes)
         while attributes and isinstance(value, ModuleType):
             reader = functools.partial(getattr, value, attributes.pop(0), MISSING)

@@ -6,6 +6,7 @@ traced array back to us, such as `np.asarray`.
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable, Mapping
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -48,7 +49,7 @@ class _Globals(dict[str, Any]):
 
     def __init__(self, function: FunctionType, replace: Callable[[Any], Any]) -> None:
         super().__init__({key: value for key, value in function.__globals__.items() if key.startswith("__")})
-        self._scopes = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        self._scopes = function.__globals__, vars(builtins)
         self._replace = replace
 
     def __missing__(self, name: str) -> Any:

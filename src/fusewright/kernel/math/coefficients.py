@@ -227,7 +227,7 @@ ARCTAN: Table = {
     ),
 }
 
-# tanh_reduced(x) = x + x**3 * P(x**2) for |x| <= 0.173
+# tanh(x) = x + x**3 * P(x**2) for |x| <= 0.173
 TANH_REDUCED: Table = {
     32: (  # error 2**-24.1
         -0.3333127200603485, 0.13110622763633728,
