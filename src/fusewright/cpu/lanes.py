@@ -77,7 +77,7 @@ def _cost(statement: Statement, along: Axis | None, lanes: int) -> float:
     stride = element_stride(memory, along.name) if along else 0
     if stride in (-1, 0, 1):
         return 1
-    return 3 if stride in range(2, LONGEST_INTERLEAVE + 1) else 1.0 * lanes
+    return 3 if stride in range(2, LONGEST_INTERLEAVE + 1) else lanes
 
 
 def _register_lanes(loop: Loop, target: Target) -> int:

@@ -176,7 +176,8 @@ class Function(Builder):
             return None
         if first.number is not None and last.number is not None and max(abs(first.number), abs(last.number)) < 2**31:
             return self.constant(_ON_INDICES[name](first.number, last.number), dtype)
-        if name in ("add", "multiply") and (neutral := name == "multiply") in (first.number, last.number):
+        neutral = {"add": 0, "multiply": 1}.get(name)
+        if neutral is not None and neutral in (first.number, last.number):
             return first if last.number == neutral else last
         return None
 

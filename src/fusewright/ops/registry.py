@@ -62,7 +62,7 @@ class Registry(Mapping[str, Definition]):
 
     def __init__(self) -> None:
         self._defined: dict[str, Definition] = {}
-        self._forwarded: dict[str, Definition] = {}
+        self._forwarded: dict[str, str] = {}
 
     def define(self, definition: Definition) -> Definition:
         if definition.name in self._forwarded:
@@ -77,7 +77,7 @@ class Registry(Mapping[str, Definition]):
         """Make each name stand for another, which may itself be forwarded. On an error none is registered."""
         self._forwarded |= {name: self._follow(name, targets) for name in targets}
 
-    def _follow(self, name: str, targets: Mapping[str, str]) -> Definition:
+    def _follow(self, name: str, targets: Mapping[str, str]) -> str:
         if name in self._defined:
             raise DefinitionError(f"the op {name!r} is both forwarded and defined")
         chain = [name]
@@ -87,13 +87,13 @@ class Registry(Mapping[str, Definition]):
                 raise DefinitionError(f"forwarding goes in a cycle: {' -> '.join(chain)}")
         if chain[-1] not in self:
             raise DefinitionError(f"forwarding ends at an op that is not defined: {' -> '.join(chain)}")
-        target = self[chain[-1]]
-        if name in self._forwarded and self._forwarded[name].name != target.name:
-            raise DefinitionError(f"the op {name!r} is already forwarded to {self._forwarded[name].name!r}")
+        target = self[chain[-1]].name
+        if self._forwarded.get(name, target) != target:
+            raise DefinitionError(f"the op {name!r} is already forwarded to {self._forwarded[name]!r}")
         return target
 
     def __getitem__(self, name: str) -> Definition:
-        return self._defined[self._forwarded[name].name if name in self._forwarded else name]
+        return self._defined[self._forwarded.get(name, name)]
 
     def __iter__(self) -> Iterator[str]:
         return iter([*self._defined, *self._forwarded])

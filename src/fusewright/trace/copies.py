@@ -10,7 +10,7 @@ import numpy as np
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import broadcast_to
 from fusewright.trace.memory_order import Placement
-from fusewright.trace.operands import compiled_dtype, operand, stand_in
+from fusewright.trace.operands import compiled_dtype, operand, sample
 from fusewright.trace.proxy import Traced, handles, is_traced, new_array, window_of
 from fusewright.trace.scalars import pin_all
 from fusewright.trace.tape import operation, unsupported
@@ -19,7 +19,7 @@ from fusewright.trace.tree import map_leaves
 
 def _like(array: Traced, contents: Tensor, order: Any, as_scalar: bool = False) -> Traced:
     window = window_of(array)
-    np.empty_like(stand_in(array), order=order)
+    np.empty_like(sample(array), order=order)
     order = (order or "K").upper()
     placement = Placement(window.shape, order, (window.placement,))
     return new_array(window.tape, contents, placement, as_scalar=as_scalar)
@@ -29,7 +29,7 @@ def _like(array: Traced, contents: Tensor, order: Any, as_scalar: bool = False) 
 def astype(
     array: Traced, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
 ) -> Traced:
-    dtype = compiled_dtype(stand_in(array).astype(dtype, casting=casting).dtype)
+    dtype = compiled_dtype(sample(array).astype(dtype, casting=casting).dtype)
     if not copy and dtype == array.dtype:
         if order != "K":
             raise unsupported("a conversion that copies only if the memory order differs")
@@ -87,7 +87,7 @@ def size(a: Traced, axis: Any = None) -> int:
 
 
 def _about_types(function: Callable[..., Any]) -> None:
-    handles(function)(lambda *arguments, **keywords: function(*map_leaves(stand_in, arguments), **keywords))
+    handles(function)(lambda *arguments, **keywords: function(*map_leaves(sample, arguments), **keywords))
 
 
 for _function in (np.ndim, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj):

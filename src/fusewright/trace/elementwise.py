@@ -12,18 +12,18 @@ from fusewright.ops.registry import OPS
 from fusewright.ops.tensor import Tensor, as_dtype, promotion_class
 from fusewright.ops.views import broadcast_to
 from fusewright.trace.memory_order import Placement
-from fusewright.trace.operands import broadcast, compiled_dtype, current_tape, operand, renamed, stand_in
+from fusewright.trace.operands import Operand, broadcast, compiled_dtype, operand, renamed, sample
 from fusewright.trace.operators import known_if_special, power
 from fusewright.trace.proxy import Traced, TracedArray, handles, is_traced, new_array, window_of
 from fusewright.trace.scalars import pin_all
-from fusewright.trace.tape import Tape, unsupported
+from fusewright.trace.tape import Tape, current_tape, unsupported
 
 _DEFAULTS = {"where": True, "order": "K", "subok": True, "signature": None}
 
 
-def is_compiled_ufunc(ufunc: Any) -> bool:
+def _is_compiled(ufunc: np.ufunc) -> bool:
     homes = (np, sys.modules.get("scipy.special"))
-    is_known = isinstance(ufunc, np.ufunc) and any(getattr(home, ufunc.__name__, None) is ufunc for home in homes)
+    is_known = any(getattr(home, ufunc.__name__, None) is ufunc for home in homes)
     return is_known and ufunc.signature is None and ufunc.__name__ in OPS and OPS[ufunc.__name__].arity == ufunc.nin
 
 
@@ -35,9 +35,9 @@ def apply_ufunc(ufunc: np.ufunc, *arguments: Any, out: Sequence[Any] = (), **key
         raise unsupported(f"{ufunc.__name__} with {others[0]}=")
     if ufunc.signature is None:  # NumPy's own verdict on the dtypes
         with np.errstate(all="ignore"):
-            targets = {"out": tuple(map(_target_stand_in, out))} if out else {}
-            ufunc(*map(_flat_stand_in, arguments), dtype=dtype, casting=casting, **targets)
-    if not is_compiled_ufunc(ufunc):
+            targets = {"out": tuple(map(_target_sample, out))} if out else {}
+            ufunc(*map(_flat_sample, arguments), dtype=dtype, casting=casting, **targets)
+    if not _is_compiled(ufunc):
         raise unsupported("a matrix product" if ufunc.signature else f"the ufunc {ufunc.__name__}")
     if np.geterr() != tape.error_state and "raise" in np.geterr().values():
         raise unsupported("arithmetic under np.errstate set to raise")
@@ -55,13 +55,13 @@ def apply_ufunc(ufunc: np.ufunc, *arguments: Any, out: Sequence[Any] = (), **key
     return arrays if ufunc.nout > 1 else arrays[0]
 
 
-def _flat_stand_in(value: Any) -> Any:
-    value = stand_in(np.asarray(value) if type(value) in (list, tuple, range) else value)
+def _flat_sample(value: Any) -> Any:
+    value = sample(np.asarray(value) if type(value) in (list, tuple, range) else value)
     return value.ravel() if type(value) is np.ndarray else value
 
 
-def _target_stand_in(target: Any) -> Any:
-    return target.dtype.type(1) if is_traced(target) and target._is_scalar else _flat_stand_in(target)
+def _target_sample(target: Any) -> Any:
+    return target.dtype.type(1) if is_traced(target) and target._is_scalar else _flat_sample(target)
 
 
 def _converted(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> list[Tensor]:
@@ -74,17 +74,17 @@ def _converted(ufunc: np.ufunc, values: Sequence[Any], dtype: Any) -> list[Tenso
 def _write(tape: Tape, target: Any, result: Tensor) -> Any:
     if type(target) is not TracedArray:
         raise unsupported("an in-place write to a plain ndarray (write `x = x + y`, or start from np.zeros_like)")
-    if window_of(target).storage.argument is not None:
-        raise unsupported("an in-place write to an argument or a captured array (write `x = x + y`, not `x += y`)")
     window = window_of(target)
+    if window.storage.argument is not None:
+        raise unsupported("an in-place write to an argument or a captured array (write `x = x + y`, not `x += y`)")
     if window.index_map:
         raise unsupported("an in-place write through a view")
-    shape = tape.sizes.broadcast([window.shape, result.shape])
+    (_, result), placement = broadcast(tape, [operand(target), Operand(result)])
+    shape = placement.shape
     if list(map(tape.sizes.peek, shape)) != list(map(tape.sizes.peek, window.shape)):
         raise ValueError(f"non-broadcastable output operand with shape {window.dummy().shape}")
     for extent, own in zip(shape, window.shape, strict=True):
         tape.sizes.equate(extent, own)
-    (_, result), _ = broadcast(tape, [operand(target), operand(target)._replace(value=result)])
     window.storage.tensor = renamed(tape, broadcast_to(result.astype(target.dtype), shape), window.shape)
     tape.note(window.storage.tensor.node)
     return target
@@ -92,7 +92,7 @@ def _write(tape: Tape, target: Any, result: Tensor) -> Any:
 
 @handles(np.where)
 def where(condition: Any, *choices: Any) -> Traced:
-    np.where(*map(_flat_stand_in, (condition, *choices)))
+    np.where(*map(_flat_sample, (condition, *choices)))
     if not choices:
         raise unsupported("np.where with one argument: the shape of its result depends on the data")
     tape = current_tape()
@@ -104,7 +104,7 @@ def where(condition: Any, *choices: Any) -> Traced:
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None) -> Any:
     tape = current_tape()
     bounds = [min if a_min is None else a_min, max if a_max is None else a_max]
-    np.clip(*map(_flat_stand_in, (a, *bounds)), out=_target_stand_in(out))
+    np.clip(*map(_flat_sample, (a, *bounds)), out=_target_sample(out))
     values, placement = broadcast(tape, [operand(each) for each in (a, *bounds) if each is not None])
     limits = iter(values[1:])
     result = OPS["clip"].build(values[0], *(None if bound is None else next(limits) for bound in bounds))
@@ -114,7 +114,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
 @handles(np.round, np.around)
 def round_to_decimals(a: Any, decimals: Any = 0) -> Any:
     decimals, tape, source = pin_all(decimals), current_tape(), operand(a)
-    np.round(stand_in(a), decimals)
+    np.round(sample(a), decimals)
     if abs(decimals) > 22:  # beyond that NumPy's own power of ten is not exact
         raise unsupported(f"rounding to {decimals} decimals")
     assert source.placement

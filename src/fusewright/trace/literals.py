@@ -14,12 +14,13 @@ import numpy as np
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Input, Node
 from fusewright.ir.types import Array
-from fusewright.trace.operators import SPECIAL_EXPONENTS
+from fusewright.trace.operators import SPECIAL_EXPONENTS, given_exponent
 
 
 def lift_literals(graph: Graph, spelled: Collection[float]) -> tuple[Graph, list[Array]]:
     """The graph with further inputs, and their values."""
-    built_in = {node for reader in graph.nodes for node in _needed_as_constants(reader)}
+    exponents = (given_exponent(node) for node in graph.nodes if node.op.name == "power")
+    built_in = {node for node in exponents if not node.shape and node.constant in SPECIAL_EXPONENTS}
     floats = np.array([number for number in spelled if not abs(number) >= 2**1024], np.float64)
     lifted: dict[Node, Node] = {}
     for node in graph.nodes:
@@ -29,14 +30,6 @@ def lift_literals(graph: Graph, spelled: Collection[float]) -> tuple[Graph, list
         return graph, []
     graph = graph.rebuild(lambda node, inputs: lifted.get(node))
     return replace(graph, inputs=(*graph.inputs, *lifted.values())), [node.op.evaluate() for node in lifted]
-
-
-def _needed_as_constants(reader: Node) -> list[Node]:
-    if reader.op.name == "power":
-        exponent = reader.inputs[1].inputs[0] if reader.inputs[1].op.name == "cast" else reader.inputs[1]
-        is_special = exponent.constant is not None and not exponent.shape and exponent.constant in SPECIAL_EXPONENTS
-        return [exponent] if is_special else []
-    return []
 
 
 def _is_spelled(value: Array, spelled: Collection[float], floats: Array) -> bool:

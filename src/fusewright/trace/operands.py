@@ -16,7 +16,7 @@ from fusewright.ops.views import view
 from fusewright.trace.memory_order import Placement, element_strides
 from fusewright.trace.proxy import is_traced, window_of
 from fusewright.trace.scalars import ScalarArgument
-from fusewright.trace.tape import ACTIVE, Tape, unsupported
+from fusewright.trace.tape import Tape, unsupported
 
 
 class Operand(NamedTuple):
@@ -27,12 +27,6 @@ class Operand(NamedTuple):
     @property
     def shape(self) -> Shape:
         return self.value.shape if isinstance(self.value, Tensor) else ()
-
-
-def current_tape() -> Tape:
-    if (tape := ACTIVE.get()) is None:
-        raise unsupported("a traced value that is used outside its call or its thread")
-    return tape
 
 
 def compiled_dtype(dtype: Any) -> DType:
@@ -82,7 +76,7 @@ def renamed(tape: Tape, value: Any, shape: Shape) -> Any:
     return view(value, IndexMap(shape, positions(shape)))
 
 
-def stand_in(value: Any) -> Any:
+def sample(value: Any) -> Any:
     """A tiny real value that NumPy accepts or rejects just as it would `value`, whatever the shapes."""
     if is_traced(value):
         return np.ones((1,) * value.ndim, value.dtype)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.ir.node import Node
 from fusewright.ops.registry import OPS
 from fusewright.ops.tensor import Tensor
 from fusewright.trace import scalars
-from fusewright.trace.operands import broadcast, current_tape, operand, stand_in
+from fusewright.trace.operands import broadcast, operand, sample
 from fusewright.trace.proxy import TracedArray, handles, new_array
 from fusewright.trace.scalars import ScalarArgument
-from fusewright.trace.tape import Check, Tape
+from fusewright.trace.tape import Check, Tape, current_tape
 
 SPECIAL_EXPONENTS = (-1, 0, 0.5, 1, 2, 3, 4)
 """Exponents that get code of their own."""
@@ -32,10 +33,16 @@ def known_if_special(value: Any) -> Any:
     return value.pinned() if type(value) is ScalarArgument and scalars.compute(_is_special, value) else value
 
 
+def given_exponent(power: Node) -> Node:
+    """The exponent as it was before promotion."""
+    exponent = power.inputs[1]
+    return exponent.inputs[0] if exponent.op.name == "cast" else exponent
+
+
 def power(tape: Tape, values: Sequence[Any], takes_roots: bool = _POWER_TAKES_ROOTS) -> Any:
     result = OPS["power"].build(*values)
     base, exponent = map(Tensor, result.node.inputs)
-    known = exponent.node.inputs[0].constant if exponent.node.op.name == "cast" else exponent.constant
+    known = given_exponent(result.node).constant
     if known is not None and not known.ndim and known == 0.5 and takes_roots:
         return np.sqrt(base)
     is_surely_valid = result.dtype.kind != "i" or (known is not None and (known >= 0).all())
@@ -54,7 +61,7 @@ def power_operator(base: Any, exponent: Any) -> Any:
     if type(base) is TracedArray and is_number and exponent in (0, 0.5, 1, 2, -1 if base.dtype.kind == "f" else 0):
         # The operator has shortcuts for these, and a shortcut may give another dtype than `power` does.
         shortcut = {0.5: np.sqrt, 2: np.square}.get(exponent)
-        dtype = (stand_in(base) ** exponent).dtype
+        dtype = (sample(base) ** exponent).dtype
         return shortcut(base, dtype=dtype) if shortcut else np.power(base, dtype.type(exponent), dtype=dtype)
     if not all(map(_is_a_scalar, (base, exponent))):
         return np.power(base, exponent)

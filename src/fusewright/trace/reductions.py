@@ -13,7 +13,7 @@ import numpy as np
 from fusewright.ops.reductions import reduced_axes
 from fusewright.ops.registry import OPS
 from fusewright.trace.memory_order import Placement
-from fusewright.trace.operands import compiled_dtype, stand_in
+from fusewright.trace.operands import compiled_dtype, sample
 from fusewright.trace.proxy import Traced, handles, is_traced, new_array, window_of
 from fusewright.trace.scalars import pin_all
 from fusewright.trace.tape import unsupported
@@ -33,7 +33,7 @@ def _reduce(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> T
     assert is_traced(array)
     window = window_of(array)
     # NumPy's own verdict on the axis and the dtype
-    compiled_dtype(function(stand_in(array), **{key: settings[key] for key in settings.keys() - {"ddof"}}).dtype)
+    compiled_dtype(function(sample(array), **{key: settings[key] for key in settings.keys() - {"ddof"}}).dtype)
     if "axis" in settings:
         axis = settings["axis"] if array.ndim else None
         settings["axis"] = tuple(map(operator.index, axis)) if isinstance(axis, tuple) else axis

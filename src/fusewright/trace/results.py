@@ -36,8 +36,8 @@ class Results:
     def __init__(self, returned: Any, tape: Tape, function: SourceLine | None) -> None:
         leaves: list[Any] = []
         self._outline = flatten(returned, leaves)
-        self.storages: list[Storage] = []
-        """Those that must be computed, each once, in the order of the graph's outputs."""
+        self.storages: dict[Storage, int] = {}
+        """Those that must be computed, each with its place among the graph's outputs."""
         distinct = {id(leaf): leaf for leaf in leaves}
         self._recipes = [self._recipe(leaf, tape, function) for leaf in distinct.values()]
         places = {identity: place for place, identity in enumerate(distinct)}
@@ -48,9 +48,8 @@ class Results:
             window = window_of(leaf)
             if window.storage.argument is not None:
                 return _FromArray(True, window.storage.argument, window.steps, False)
-            if window.storage not in self.storages:
-                self.storages.append(window.storage)
-            return _FromArray(False, self.storages.index(window.storage), window.steps, leaf._is_scalar)
+            place = self.storages.setdefault(window.storage, len(self.storages))
+            return _FromArray(False, place, window.steps, leaf._is_scalar)
         if type(leaf) is ScalarArgument:
             return _FromScalar(leaf._number)
         if type(leaf) is np.ndarray and leaf.dtype != object:

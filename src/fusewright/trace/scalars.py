@@ -87,10 +87,10 @@ class ScalarArgument:
         return function(*pin_all(arguments), **pin_all(keywords))
 
     def __getattr__(self, name: str) -> Any:
-        value = self._tape.scalars[self._number]
-        is_of_type = name in ("dtype", "shape", "ndim", "size", "itemsize") or not hasattr(value, name)
         if name.startswith("__array"):
             raise AttributeError(name)
+        value = self._tape.scalars[self._number]
+        is_of_type = name in ("dtype", "shape", "ndim", "size", "itemsize") or not hasattr(value, name)
         return getattr(value if is_of_type else self.pinned(), name)
 
     __add__, __radd__ = _both_ways(operator.add)

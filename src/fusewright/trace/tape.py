@@ -28,6 +28,8 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 MOST_OPERATIONS = 20_000
 
+_OUT_OF_PLACE = "a traced value that is used outside its call or its thread"
+
 
 class Check(NamedTuple):
     """An error that depends on the data: raised after the run, if `failed` came out true."""
@@ -97,9 +99,15 @@ def unsupported(what: str, where: SourceLine | None = None) -> UnsupportedError:
     return error
 
 
+def current_tape() -> Tape:
+    if (tape := ACTIVE.get()) is None:
+        raise unsupported(_OUT_OF_PLACE)
+    return tape
+
+
 def recording(owner: Tape) -> Tape:
     if ACTIVE.get() is not owner:
-        owner.refusal = owner.refusal or unsupported("a traced value that is used outside its call or its thread")
+        owner.refusal = owner.refusal or unsupported(_OUT_OF_PLACE)
         raise owner.refusal
     return owner
 
