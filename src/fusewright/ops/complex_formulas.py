@@ -1,0 +1,330 @@
+"""Complex ufuncs in terms of real ones, for ndarrays and `Tensor`s alike.
+
+Errors are within about 4 ULP of the result's magnitude, so a part far smaller than the other may have few correct
+digits. Zeros, infinities and NaNs give NumPy's answers, which for arithmetic are not those of C99. No formula
+branches on data, and both sides of a `where` are computed, so a choice is made before a costly call, not after two.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Parts(NamedTuple):
+    """A complex array as two real ones of one shape, both float32 or both float64."""
+
+    real: Any
+    imag: Any
+
+
+FORMULAS: dict[str, Callable[..., Parts | Any]] = {}
+"""By the name of NumPy's ufunc. A formula takes `Parts`, and returns `Parts` wherever NumPy's result is complex."""
+
+
+def _formula(function: Callable[..., Any]) -> Callable[..., Any]:
+    FORMULAS[function.__name__] = function
+    return function
+
+
+def _choose(condition: Any, a: Parts, b: Parts) -> Parts:
+    return Parts(np.where(condition, a.real, b.real), np.where(condition, a.imag, b.imag))
+
+
+def _times(z: Parts, factor: Any) -> Parts:
+    return Parts(z.real * factor, z.imag * factor)
+
+
+def _taxicab(z: Parts) -> Any:
+    return abs(z.real) + abs(z.imag)
+
+
+# Arithmetic
+
+
+@_formula
+def add(a: Parts, b: Parts) -> Parts:
+    return Parts(a.real + b.real, a.imag + b.imag)
+
+
+@_formula
+def subtract(a: Parts, b: Parts) -> Parts:
+    return Parts(a.real - b.real, a.imag - b.imag)
+
+
+@_formula
+def multiply(a: Parts, b: Parts) -> Parts:
+    return Parts(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
+@_formula
+def square(z: Parts) -> Parts:
+    product = z.real * z.imag
+    return Parts(z.real * z.real - z.imag * z.imag, product + product)
+
+
+@_formula
+def divide(a: Parts, b: Parts) -> Parts:
+    """Smith's method, rounded as NumPy rounds it, on operands moved away from the ends of the range."""
+    u, v = _direction(b)
+    factor = _headroom(_taxicab(a) + _taxicab(b))
+    by_zero = logical_not(b)
+    a, b = _times(a, factor), _times(b, factor)
+    turned = Parts(a.real * u + a.imag * v, a.imag * u - a.real * v)
+    return _times(_choose(by_zero, a, turned), np.where(by_zero, math.inf, 1 / (b.real * u + b.imag * v)))
+
+
+@_formula
+def reciprocal(z: Parts) -> Parts:
+    u, v = _direction(z)
+    factor = _headroom(_taxicab(z))
+    divisor = z.real * factor * u + z.imag * factor * v
+    return Parts(u * factor / divisor, -v * factor / divisor)
+
+
+def _direction(z: Parts) -> Parts:
+    """`z` divided by the larger of its parts."""
+    is_wide = abs(z.real) >= abs(z.imag)
+    ratio = np.where(is_wide, z.imag, z.real) / np.where(is_wide, z.real, z.imag)
+    return Parts(np.where(is_wide, 1, ratio), np.where(is_wide, ratio, 1))
+
+
+def _headroom(size: Any) -> Any:
+    """A power of two for both operands of a division, whose parts add up to `size`.
+
+    It keeps sums finite and reciprocals normal. If it leaves an operand subnormal, the quotient is out of range.
+    """
+    info, number = np.finfo(size.dtype), size.dtype.type
+    lift = 2.0 ** (info.nmant + 2)
+    return np.where(size < lift, number(lift), np.where(size > float(info.max) / 8, number(1 / 8), number(1)))
+
+
+@_formula
+def negative(z: Parts) -> Parts:
+    return Parts(-z.real, -z.imag)
+
+
+@_formula
+def positive(z: Parts) -> Parts:
+    return z
+
+
+@_formula
+def conjugate(z: Parts) -> Parts:
+    return Parts(z.real, -z.imag)
+
+
+@_formula
+def rint(z: Parts) -> Parts:
+    return Parts(np.rint(z.real), np.rint(z.imag))
+
+
+# Classification and logic
+
+
+@_formula
+def isnan(z: Parts) -> Any:
+    return np.isnan(z.real) | np.isnan(z.imag)
+
+
+@_formula
+def isinf(z: Parts) -> Any:
+    return np.isinf(z.real) | np.isinf(z.imag)
+
+
+@_formula
+def isfinite(z: Parts) -> Any:
+    return np.isfinite(z.real) & np.isfinite(z.imag)
+
+
+@_formula
+def logical_not(z: Parts) -> Any:
+    return (z.real == 0) & (z.imag == 0)
+
+
+@_formula
+def logical_and(a: Parts, b: Parts) -> Any:
+    return ~(logical_not(a) | logical_not(b))
+
+
+@_formula
+def logical_or(a: Parts, b: Parts) -> Any:
+    return ~(logical_not(a) & logical_not(b))
+
+
+@_formula
+def logical_xor(a: Parts, b: Parts) -> Any:
+    return logical_not(a) ^ logical_not(b)
+
+
+# Order: by the real part, then by the imaginary one. A NaN in either part leaves a number unordered.
+
+
+@_formula
+def equal(a: Parts, b: Parts) -> Any:
+    return (a.real == b.real) & (a.imag == b.imag)
+
+
+@_formula
+def not_equal(a: Parts, b: Parts) -> Any:
+    return ~equal(a, b)
+
+
+@_formula
+def less(a: Parts, b: Parts) -> Any:
+    return _precedes(a, b, on_tie=a.imag < b.imag)
+
+
+@_formula
+def less_equal(a: Parts, b: Parts) -> Any:
+    return _precedes(a, b, on_tie=a.imag <= b.imag)
+
+
+@_formula
+def greater(a: Parts, b: Parts) -> Any:
+    return less(b, a)
+
+
+@_formula
+def greater_equal(a: Parts, b: Parts) -> Any:
+    return less_equal(b, a)
+
+
+@_formula
+def maximum(a: Parts, b: Parts) -> Parts:
+    return _choose(isnan(a) | greater_equal(a, b), a, b)
+
+
+@_formula
+def minimum(a: Parts, b: Parts) -> Parts:
+    return _choose(isnan(a) | less_equal(a, b), a, b)
+
+
+def _precedes(a: Parts, b: Parts, on_tie: Any) -> Any:
+    return ((a.real < b.real) & ~(np.isnan(a.imag) | np.isnan(b.imag))) | ((a.real == b.real) & on_tie)
+
+
+# Functions of the magnitude
+
+
+@_formula
+def absolute(z: Parts) -> Any:
+    return np.hypot(z.real, z.imag)
+
+
+@_formula
+def sign(z: Parts) -> Parts:
+    scaled = _scaled(z)
+    length = np.sqrt(_norm(scaled))
+
+    def share(part: Any, other: Any) -> Any:
+        ordinary = np.where(logical_not(z), 0, part / length)
+        beside_infinity = np.where(np.isinf(part), math.nan, part.dtype.type(0))
+        return np.where(np.isinf(other), beside_infinity, np.where(np.isinf(part), np.sign(part), ordinary))
+
+    return Parts(share(scaled.real, scaled.imag), share(scaled.imag, scaled.real))
+
+
+@_formula
+def sqrt(z: Parts) -> Parts:
+    scaled = _scaled(z)
+    length = np.where(isinf(z), math.inf, np.sqrt(_norm(scaled)))
+    # The larger part comes from a sum that cannot cancel, and the smaller from 2 * real * imag = z.imag.
+    larger = np.sqrt((length + abs(scaled.real)) * 0.5) * _by_scale(z, lambda factor: factor**-0.5)
+    smaller = np.where(larger == 0, 0, abs(z.imag) / (larger + larger))
+    root = _choose(z.real < 0, Parts(smaller, larger), Parts(larger, smaller))
+    return _choose(np.isinf(z.imag), Parts(length, z.imag), Parts(root.real, np.copysign(root.imag, z.imag)))
+
+
+@_formula
+def log(z: Parts) -> Parts:
+    norm = _norm(_scaled(z))
+    # Near z = 1 the result is as small as what rounding took from the norm, so that is added back.
+    beyond_one = (z.real - 1) * (z.real + 1) + z.imag * z.imag
+    is_near = (beyond_one > -0.5) & (beyond_one < 1.5)
+    rest = np.where(is_near, (beyond_one - (norm - 1)) / norm, _by_scale(z, lambda factor: -2 * math.log(factor)))
+    return Parts(np.where(isinf(z), math.inf, (np.log(norm) + rest) * 0.5), np.arctan2(z.imag, z.real))
+
+
+@_formula
+def log2(z: Parts) -> Parts:
+    return _times(log(z), math.log2(math.e))
+
+
+@_formula
+def log10(z: Parts) -> Parts:
+    return _times(log(z), math.log10(math.e))
+
+
+def _norm(z: Parts) -> Any:
+    return z.real * z.real + z.imag * z.imag
+
+
+def _scaled(z: Parts) -> Parts:
+    return _times(z, _by_scale(z, lambda factor: factor))
+
+
+def _by_scale(z: Parts, function: Callable[[float], float]) -> Any:
+    """`function`, evaluated now, of the power of four that gives a finite nonzero `z` a normal `_norm`."""
+    size, number = _taxicab(z), z.real.dtype.type
+    limit, factor = (2.0**60, 2.0**88) if number is np.float32 else (2.0**480, 2.0**704)
+    if_small, if_large, otherwise = (number(function(each)) for each in (factor, 1 / factor, 1))
+    return np.where(size < 1 / limit, if_small, np.where(size > limit, if_large, otherwise))
+
+
+# Exponentials
+
+
+@_formula
+def exp(z: Parts) -> Parts:
+    x, excess = _split_growth(z.real)
+    # Where an infinite real part meets an undefined angle, the answers are those that this product has at zero.
+    angle = np.where(np.isinf(z.real) & ~np.isfinite(z.imag), 0, z.imag)
+    growth = np.exp(x)
+    return Parts(np.cos(angle) * excess * growth, np.where(z.imag == 0, z.imag, np.sin(angle) * excess * growth))
+
+
+@_formula
+def sinh(z: Parts) -> Parts:
+    return _hyperbolic(z, np.sinh, np.cosh)
+
+
+@_formula
+def cosh(z: Parts) -> Parts:
+    return _hyperbolic(z, np.cosh, np.sinh)
+
+
+@_formula
+def sin(z: Parts) -> Parts:
+    imag, real = sinh(Parts(z.imag, z.real))
+    return Parts(real, imag)
+
+
+@_formula
+def cos(z: Parts) -> Parts:
+    return _hyperbolic(Parts(-z.imag, z.real), np.cosh, np.sinh)
+
+
+def _hyperbolic(z: Parts, with_cos: np.ufunc, with_sin: np.ufunc) -> Parts:
+    size, excess = _split_growth(abs(z.real))
+    x = np.copysign(size, z.real)
+    cosine = np.where(np.isinf(z.real) & ~np.isfinite(z.imag), 1, np.cos(z.imag))
+    return Parts(_zero_wins(cosine * excess, with_cos(x)), _zero_wins(np.sin(z.imag) * excess, with_sin(x)))
+
+
+def _split_growth(x: Any) -> tuple[Any, Any]:
+    """`rest` and `excess` with exp(x) = exp(rest) * excess, since a sine may bring an overflowing exp(x) into range.
+
+    Where anything is split off, `rest` stays so large that its sinh and cosh are both half its exponential.
+    """
+    number = x.dtype.type
+    limit, shift = (88, 78) if number is np.float32 else (709, 689)
+    return np.where(x > limit, x - shift, x), np.where(x > limit, number(math.exp(shift)), number(1))
+
+
+def _zero_wins(a: Any, b: Any) -> Any:
+    """`a * b`, except that zero times an infinity or a NaN is zero."""
+    return np.where((a == 0) | (b == 0), np.copysign(0, a) * np.copysign(0, b), a * b)
