@@ -1,16 +1,21 @@
 """Holds a jitted function to the plain one: values, types, memory order and aliasing."""
 
+import ctypes
+import mmap
 import warnings
 
 import numpy as np
 import pytest
+from numpy.lib.array_utils import byte_bounds
 
 import fusewright as fw
-from fusewright.trace.tree import flatten
+from fusewright.support.tree import flatten
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float16", "float32", "float64"]
 DTYPES = ["bool", *INTEGERS, *FLOATS]
+
+_LIBC = ctypes.CDLL(None)
 
 
 def normal(*shape, dtype=np.float64, seed=0):
@@ -34,9 +39,9 @@ def assert_same(got, want, tolerance=0, signed_zeros=True):
             continue
         assert (g.dtype, g.shape) == (w.dtype, w.shape)
         assert (g.flags.c_contiguous, g.flags.f_contiguous) == (w.flags.c_contiguous, w.flags.f_contiguous)
-        if w.dtype.kind == "f" and tolerance:
+        if w.dtype.kind in "fc" and tolerance:
             relative = tolerance * float(np.finfo(w.dtype).eps)
-            floor = relative * min(1.0, float(np.abs(w[np.isfinite(w)]).max(initial=0)))
+            floor = relative * min(1.0, float(np.abs(np.asarray(w)[np.isfinite(np.asarray(w))]).max(initial=0)))
             np.testing.assert_allclose(g, w, rtol=relative, atol=floor + float(np.finfo(w.dtype).smallest_subnormal))
             continue
         np.testing.assert_array_equal(g, w)
@@ -48,7 +53,7 @@ def sharing(results, arguments):
     leaves = []
     flatten((results, arguments), leaves)
     arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
-    return [(a is b, np.may_share_memory(a, b)) for a in arrays for b in arrays]
+    return [(a is b, a.flags.writeable, np.may_share_memory(a, b)) for a in arrays for b in arrays]
 
 
 def agrees(jitted, *arguments, tolerance=0, signed_zeros=True, **keywords):
@@ -68,7 +73,50 @@ def agrees(jitted, *arguments, tolerance=0, signed_zeros=True, **keywords):
 def check(function, *arguments, tolerance=0, signed_zeros=True, **keywords):
     """Compile a function that NumPy accepts, compare a first and a second call, and return it."""
     quietly(function, *arguments, **keywords)
-    jitted = fw.jit(function)
+    jitted = fw.jit(function, strict=True)
     for _ in range(2):
         agrees(jitted, *arguments, tolerance=tolerance, signed_zeros=signed_zeros, **keywords)
     return jitted
+
+
+def outcome(function, arguments):
+    try:
+        return quietly(function, *arguments), None
+    except Exception as error:
+        return None, error
+
+
+def agrees_in_effect(jitted, make_arguments, tolerance=0):
+    """For functions that write: each side gets arguments of its own, which must end up alike, even after an error."""
+    theirs, ours = make_arguments(), make_arguments()
+    (want, expected), (got, error) = outcome(jitted.__wrapped__, theirs), outcome(jitted, ours)
+    if error is not None and not isinstance(error, type(expected)):
+        raise error
+    assert type(error) is type(expected), f"NumPy raised {expected!r}"
+    assert_same((got, ours), (want, theirs), tolerance)
+    assert sharing(got, ours) == sharing(want, theirs)
+    return got
+
+
+def check_effects(function, make_arguments, tolerance=0):
+    """Compile strictly, compare a first and a second call, and return the jitted function."""
+    jitted = fw.jit(function, strict=True)
+    for _ in range(2):
+        agrees_in_effect(jitted, make_arguments, tolerance)
+    return jitted
+
+
+def against_a_guard_page(values, at_end):
+    """A copy with the same strides, whose last byte, or first, is next to memory that may not be touched."""
+    if not values.size:
+        return values
+    low, high = byte_bounds(values)
+    pages = -(-(high - low) // mmap.PAGESIZE)
+    memory = mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for page in (0, pages + 1):
+        assert _LIBC.mprotect(ctypes.c_void_p(address + page * mmap.PAGESIZE), mmap.PAGESIZE, 0) == 0
+    start = (pages + 1) * mmap.PAGESIZE - (high - low) if at_end else mmap.PAGESIZE
+    array = np.ndarray(values.shape, values.dtype, memory, start + values.ctypes.data - low, values.strides)
+    array[...] = values
+    return array

@@ -23,7 +23,7 @@ LITERALS = ["0", "1", "2", "3", "-1", "7", "300", "0.5", "-2.5", "1e-3", "True",
 WHOLE = "np.floor(np.clip({0}.astype(np.{1}), -4, 4))"
 
 
-def _forms(text):
+def forms(text):
     return [form.strip() for form in text.replace("\n", ";").split(";")]
 
 
@@ -99,16 +99,16 @@ class RandomProgram:
         rng, x = self.rng, self._pick()
         kind = rng.choices(["unary", "binary", "literal", "view", "cast", "reduce"], [2, 7, 2, 3, 1, 5])[0]
         if kind == "unary":
-            return rng.choice(_forms(UNARY)).format(x)
+            return rng.choice(forms(UNARY)).format(x)
         if kind == "view":
-            return rng.choice(_forms(VIEWS)).format(x)
+            return rng.choice(forms(VIEWS)).format(x)
         if kind == "cast":
             return f"np.where({x} == {x}, np.clip({x} * 1.0, 0, 100), 1).astype('{rng.choice(DTYPES)}')"
         if kind == "reduce":
             return self._reduction(x)
         pair = [x, self._pick() if kind == "binary" else rng.choice(LITERALS)]
         rng.shuffle(pair)
-        return rng.choice(_forms(BINARY)).format(*pair, self._pick())
+        return rng.choice(forms(BINARY)).format(*pair, self._pick())
 
     def _reduction(self, x):
         rng, value = self.rng, self._scope[x]

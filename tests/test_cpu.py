@@ -1,7 +1,5 @@
 """The back end: tails and strides at every width, other targets, threads and very large arrays."""
 
-import ctypes
-import mmap
 import os
 import pickle
 import subprocess
@@ -12,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from oracle import agrees, assert_same, check, normal
+from oracle import against_a_guard_page, agrees, assert_same, check, normal
 
 import fusewright as fw
 from fusewright.cpu import machine, target
 from fusewright.cpu.allocator import MOST_KEPT_BYTES
-from fusewright.cpu.program import generate
+from fusewright.cpu.llvm import Module
 from fusewright.cpu.runtime import runtime, runtime_text
+from fusewright.cpu.stage import write_stage
 from fusewright.cpu.thread_count import thread_count
 from fusewright.support.locks import COMPILING
 
@@ -36,19 +35,6 @@ def run_python(source, **environment):
     return done.stdout
 
 
-def against_a_guard_page(values, at_end):
-    """A copy of `values` with unreadable memory right after it, or right before."""
-    inner = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * mmap.PAGESIZE), np.uint8)
-    for page in (0, mmap.PAGESIZE + inner):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0) == 0
-    start = mmap.PAGESIZE + (inner - values.nbytes) * at_end
-    guarded = memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
-    guarded[...] = values
-    return guarded
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 @pytest.mark.parametrize("dtype", ["bool", "int16", "float32", "float64"])
 def test_no_tail_reads_past_its_array(dtype, each_width):
     jitted = fw.jit(lambda x, p: (x * x, x[::-1] * 2, x[::2] + 1, x.max(), p.max(1), p * p[0], p.max(0)))
@@ -84,8 +70,12 @@ def everything(x, flags):
 )
 def test_vector_code_is_generated_for_each_target(other, expected):
     jitted = fw.jit(everything)
-    binding = jitted._bind((normal(50, 60, dtype=np.float32), np.arange(99, dtype=np.int8)), {})[0]
-    text = generate(jitted._compiler.plan(binding.variant).plan, other).text
+    jitted(normal(50, 60, dtype=np.float32), np.arange(99, dtype=np.int8))
+    ((planned,),) = jitted._compiler._plans.values()
+    module = Module(other)
+    for number, stage in enumerate(planned.plan.stages):
+        module.definitions[f"stage{number}"] = write_stage(module, stage)[0].text(f"stage{number}")
+    text = module.text()
     assembly = machine.assembly(text, other)
     assert all(word in assembly for word in expected)
     elf_machine = int.from_bytes(machine.object_code(runtime_text(other), other)[18:20], "little")

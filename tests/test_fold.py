@@ -7,8 +7,10 @@ from oracle import assert_same
 
 from fusewright.algebra.dims import symbol
 from fusewright.ir.interpreter import interpret
+from fusewright.ops.calls import matmul
+from fusewright.ops.joining import concatenate, take
 from fusewright.ops.registry import OPS
-from fusewright.ops.structure import Opaque, concatenate, full, matmul, reshape, take
+from fusewright.ops.structure import Opaque, full, reshape
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.tensor import as_tensor as c
 from fusewright.passes.fold import fold_constants

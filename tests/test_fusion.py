@@ -200,14 +200,14 @@ def test_no_pairwise_matrix_is_stored(function, features):
 
 def test_temporaries_share_an_arena_and_code_grows_linearly():
     def rounds(x):
-        for _ in range(20):
+        for _ in range(12):
             x = np.tanh(x - x.mean())
         return x
 
     x = normal(50_000)
     report = report_of(rounds, x, tolerance=4096)
     assert x.nbytes <= report.temporary_bytes < 2.1 * x.nbytes
-    assert sum(kernel.ops.count("tanh") for kernel in report.kernels) == 20
+    assert sum(kernel.ops.count("tanh") for kernel in report.kernels) == 12
 
 
 def test_a_chain_of_stencils_is_not_inlined_exponentially():

@@ -1,10 +1,12 @@
 """Seeded random programs, held to NumPy bit for bit. Set RANDOM_PROGRAMS=first:last for a long run."""
 
+import functools
 import os
 
 import pytest
-from oracle import agrees
+from oracle import agrees, agrees_in_effect
 from random_programs import RandomProgram
+from random_writes import RandomWrites
 
 import fusewright as fw
 
@@ -19,3 +21,13 @@ def test_random_program(number, each_width):
     for arguments in (program.first_arguments, program.arguments(), program.arguments()):
         if program.fits(arguments):
             agrees(jitted, *arguments)
+
+
+@pytest.mark.parametrize("number", range(FIRST, LAST))
+def test_random_writes(number, each_width):
+    program = RandomWrites(f"{number} {each_width}")
+    print(program.source)
+    jitted = fw.jit(program.function, strict=True)
+    for sizes in (0, 0, 1, 2):
+        if program.fits(sizes):
+            agrees_in_effect(jitted, functools.partial(program.arguments, sizes))

@@ -1,4 +1,4 @@
-"""What one trace serves, what it notices, and what it refuses."""
+"""What one trace serves, and what it notices."""
 
 import collections
 import decimal
@@ -13,7 +13,6 @@ import typing
 
 import numpy as np
 import pytest
-import scipy.special
 from numpy import asarray
 from oracle import agrees, check, normal
 
@@ -260,57 +259,6 @@ def test_numpys_errors_on_a_first_and_on_a_cached_call(function):
         agrees(jitted, normal(length))
 
 
-def swallows_errors(x):
-    try:
-        return np.sort(x)
-    except Exception:
-        return x
-
-
-@pytest.mark.parametrize(
-    ("function", "cause"),
-    [
-        (lambda x: x @ x, "matrix product"),
-        (lambda x: np.sort(x), "np.sort"),
-        (lambda x: x.cumsum(), r"\.cumsum"),
-        (lambda x: x[x > 0], "mask"),
-        (lambda x: x if x.sum() > 0 else -x, "branch on array data"),
-        (lambda x: np.add(x, 1, out=x), "in-place write"),
-        (lambda x: x * 1j, "complex"),
-        (lambda x: x.sum(where=x > 0), "where="),
-        (lambda x: np.add.reduce(x), "np.add.reduce"),
-        (lambda x: math.exp(x[0]), "float"),
-        (lambda x: types.SimpleNamespace(value=x), "SimpleNamespace"),
-        (lambda x: SEEN.append(x + 1), "storing a traced value"),
-    ],
-)
-def test_what_is_not_compiled_names_its_cause_and_the_users_line(function, cause):
-    x = normal(4)
-    with pytest.raises(fw.UnsupportedError, match=cause) as caught:
-        fw.jit(function)(x)
-    assert str(caught.value).startswith(f"{__file__}:{function.__code__.co_firstlineno}: cannot compile")
-    assert np.array_equal(x, normal(4))
-
-
-SEEN = []
-
-
-def test_a_refusal_cannot_be_swallowed():
-    with pytest.raises(fw.UnsupportedError, match=r"np\.sort"):
-        fw.jit(swallows_errors)(normal(4))
-
-
-@pytest.mark.parametrize("x", [np.ma.array([1.0]), np.ones(2, complex), np.ones(2, ">f8"), np.array(["a"])])
-def test_other_kinds_of_array_are_refused(x):
-    with pytest.raises(fw.UnsupportedError, match=r"test_tracing\.py"):
-        fw.jit(lambda x: x + x)(x)
-
-
-def test_a_change_to_an_argument_container_is_refused_rather_than_lost():
-    with pytest.raises(fw.UnsupportedError, match="list or a dict"):
-        fw.jit(lambda state: state.update(x=state["x"] + 1))({"x": normal(3)})
-
-
 class Spring(typing.NamedTuple):
     stiffness: float
 
@@ -352,17 +300,10 @@ def test_operators_that_are_not_their_ufuncs():
 
 @pytest.mark.parametrize(
     "function",
-    [
-        lambda x, t: [1, 2] * x.argmax(),
-        lambda x, t: x * float(decimal.Decimal(t)),
-        lambda x, t: scipy.special.softmax(x),
-        lambda x, t: x.reshape(4, copy=True),
-    ],
+    [lambda x, t: [1, 2] * x.argmax(), lambda x, t: x * float(decimal.Decimal(t)), lambda x, t: math.exp(x[0])],
 )
-def test_refusals_in_libraries_and_operators_name_the_users_line(function):
-    with pytest.raises(fw.UnsupportedError) as caught:
-        fw.jit(function)(normal(4), 0.5)
-    assert caught.value.where == (__file__, function.__code__.co_firstlineno)
+def test_python_that_takes_only_real_numbers(function):
+    check(function, normal(4), 0.5)
 
 
 def test_a_rebound_global_array_is_still_live_in_a_later_trace(monkeypatch):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from fusewright.algebra.dims import Values
+from fusewright.algebra.sizes import all_hold
 from fusewright.cpu import target
-from fusewright.cpu.machine import Library
-from fusewright.cpu.program import Program, Source, generate
+from fusewright.cpu.code import CodeStore
+from fusewright.cpu.program import Program
 from fusewright.pipeline import Debug, Options, Planned, make_plan
-from fusewright.support.bounded import BoundedDict
-from fusewright.support.locks import COMPILING
+from fusewright.support.bounded import BoundedDict, Candidates
 from fusewright.variants import Variant
 
 _MOST_VARIANTS = 256
@@ -16,26 +17,21 @@ _MOST_VARIANTS = 256
 class Compiler:
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.compiles = 0
-        self._plans: BoundedDict[Variant, Planned] = BoundedDict(_MOST_VARIANTS)
-        self._programs: BoundedDict[Variant, Program] = BoundedDict(_MOST_VARIANTS)
-        self._libraries: BoundedDict[str, Library] = BoundedDict(_MOST_VARIANTS)
+        self.code = CodeStore()
+        self._plans: Candidates[Variant, Planned] = Candidates(_MOST_VARIANTS)
+        self._programs: BoundedDict[Planned, Program] = BoundedDict(_MOST_VARIANTS)
 
-    def plan(self, variant: Variant) -> Planned:
-        return self._plans.get(variant) or self._plans.put(variant, make_plan(variant, self.options))
+    def plan(self, variant: Variant, sizes: Values) -> Planned:
+        fitting = (each for each in self._plans.get(variant, ()) if all_hold(each.guards, sizes))
+        return next(fitting, None) or self._plans.add(variant, make_plan(variant, self.options, sizes))
 
-    def program(self, variant: Variant) -> Program:
-        if program := self._programs.get(variant):
+    def program(self, planned: Planned) -> Program:
+        if program := self._programs.get(planned):
             return program
-        plan = self.plan(variant).plan
-        source = generate(plan, target.host())
-        return self._programs.put(variant, Program(plan, source, self._library(source) if source.steps else None))
+        code = self.code.code_for(planned.plan.stages, target.host(), _show_code)
+        return self._programs.put(planned, Program(planned.plan, code))
 
-    def _library(self, source: Source) -> Library:
-        with COMPILING:
-            if source.text not in self._libraries:
-                if (debug := Debug.from_environment()).prints_code:
-                    debug.show("LLVM", lambda: source.text)
-                self._libraries.put(source.text, source.compile())
-                self.compiles += 1
-            return self._libraries[source.text]
+
+def _show_code(text: str) -> None:
+    if (debug := Debug.from_environment()).prints_code:
+        debug.show("LLVM", lambda: text)

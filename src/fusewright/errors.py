@@ -30,6 +30,10 @@ class UnsupportedError(Error):
         return f"{self.where}: {self.reason}" if self.where else self.reason
 
 
+class FallbackWarning(UserWarning):
+    """Part of a jitted function ran in plain NumPy. The result is right, but no faster."""
+
+
 class DefinitionError(Error):
     """An op or a rule that is declared wrongly."""
 

@@ -1,38 +1,41 @@
 """`jit`: the caches that stand between a call and its machine code.
 
 A call is looked up by its exact shapes and strides. Failing that, a trace whose guards hold serves it; failing that
-the function is traced. A trace's graph then finds its plan, and the plan's text finds its code.
+the function is traced. Arguments of a kind that once fell back to NumPy go straight there.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
-import numpy as np
-
 from fusewright import explain
 from fusewright.compiler import Compiler
-from fusewright.cpu.program import Launch
+from fusewright.errors import UnsupportedError
+from fusewright.fallbacks import Fallbacks, kind_of_call
 from fusewright.ir.types import Array
+from fusewright.overlaps import NeedsAnotherTrace, Overlap
 from fusewright.pipeline import Options
 from fusewright.rewrite.rules import Rule
-from fusewright.support.bounded import BoundedDict
+from fusewright.segments import Binding, Run, Segments, Tables
+from fusewright.support.bounded import BoundedDict, Candidates
+from fusewright.trace.admission import UnsupportedArray
 from fusewright.trace.arguments import Arguments
 from fusewright.trace.captures import Captures, Inlined
+from fusewright.trace.error_state import RAISING_ERROR_STATE, errors_are_quiet
+from fusewright.trace.ledger import Ledger
 from fusewright.trace.scalars import replay
-from fusewright.trace.tape import ACTIVE
-from fusewright.trace.tracer import Trace, trace
-from fusewright.variants import classify
+from fusewright.trace.tracer import Call, Trace, Tracer
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _MOST_KEYS = 1024
-_MOST_TRACES_PER_KEY = 32
+_MOST_SURROUNDINGS = 32
 
 
 class CacheInfo(NamedTuple):
@@ -43,59 +46,76 @@ class CacheInfo(NamedTuple):
     """Runs of the machine-code generator."""
 
 
-class _Binding:
-    """A trace, bound to the shapes and strides of a call. `data` holds what its kernels will read."""
+class _Cached(NamedTuple):
+    trace: Trace
+    binding: Binding | None  # None if there is nothing to compute
+    tables: Tables | None
 
-    def __init__(
-        self, compiler: Compiler, traced: Trace, arguments: Arguments, data: Sequence[Array], scalars: Sequence[Any]
-    ) -> None:
-        self.trace = traced
-        sizes = arguments.sizes()
-        orders = traced.memory_orders.for_call(arguments.arrays, sizes)
-        self.variant, self.sizes = classify(traced.graph, self._inputs(data, scalars), orders, sizes)
-        self._compiler = compiler
-        self._launch: Launch | None = None
-
-    def _inputs(self, data: Sequence[Array], scalars: Sequence[Any]) -> list[Array]:
-        return [*data, *[np.array(scalars[number]) for number in self.trace.scalar_inputs], *self.trace.literals]
-
-    def run(self, arrays: Sequence[Array], data: Sequence[Array], scalars: Sequence[Any]) -> Any:
-        self._launch = self._launch or self._compiler.program(self.variant).bind(self.sizes)
-        outputs = self._launch(self._inputs(data, scalars) if len(self.trace.graph.inputs) > len(data) else data)
-        for place, check in self.trace.checks:
-            if outputs[place]:
-                raise check.error(check.message)
-        return self.trace.results.build(arrays, outputs, scalars)
+    def inputs(self, arguments: Arguments, scalars: Sequence[Any]) -> list[Array]:
+        arrays = [arguments.arrays[place] for place in self.trace.inputs]
+        return arrays + self.tables.filled(scalars) if self.tables else arrays
 
 
 class Jitted(Inlined, Generic[P, R]):
     """A function under `jit`."""
 
-    def __init__(self, function: Callable[P, R], options: Options) -> None:
+    # Its dictionary is left to the attributes that users put on functions.
+    __slots__ = ("_by_geometry", "_by_signature", "_captures", "_captures_by_code", "_compiler", "_fallbacks", "_hits",
+        "_segments", "_trace_count")  # fmt: skip
+
+    def __init__(self, function: Callable[P, R], options: Options, strict: bool = False) -> None:
         functools.update_wrapper(self, function, updated=())
         self._compiler = Compiler(options)
+        self._segments = Segments(self._compiler)
+        self._fallbacks = Fallbacks(function, strict)
         self._captures: Captures | None = None
-        self._bindings: BoundedDict[Hashable, tuple[_Binding, ...]] = BoundedDict(_MOST_KEYS)
-        self._traces: BoundedDict[Hashable, tuple[Trace, ...]] = BoundedDict(_MOST_KEYS)
+        self._captures_by_code: BoundedDict[frozenset[Any], Captures] = BoundedDict(_MOST_SURROUNDINGS)
+        self._by_geometry: Candidates[Hashable, _Cached] = Candidates(_MOST_KEYS)
+        self._by_signature: Candidates[Hashable, _Cached] = Candidates(_MOST_KEYS)
         self._hits = self._trace_count = 0
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if ACTIVE.get() is not None:  # inside another jitted function, of whose graph this becomes a part
-            return self.__wrapped__(*args, **kwargs)  # type: ignore[no-any-return]
-        binding, arrays, data, scalars = self._bind(args, kwargs)
-        return binding.run(arrays, data, scalars)  # type: ignore[no-any-return]
+        function: Callable[..., R] = self.__wrapped__
+        if self._fallbacks.plain and kind_of_call(args, kwargs) in self._fallbacks.plain:
+            return function(*args, **kwargs)
+        if not errors_are_quiet():
+            self._fallbacks.report(RAISING_ERROR_STATE)
+            return function(*args, **kwargs)
+        hidden, arguments = self._take(args, kwargs)
+        if arguments.has_stand_ins:  # inside another jitted function, of whose trace this becomes a part
+            return function(*args, **kwargs)
+        if found := self._look_up(arguments):
+            cached, scalars = found
+            try:
+                outputs = cached.binding.run(cached.inputs(arguments, scalars)) if cached.binding else ()
+            except Overlap as error:
+                self._fallbacks.report(error)
+            except NeedsAnotherTrace:
+                return self._trace(Call(function, args, kwargs, hidden, arguments))  # type: ignore[no-any-return]
+            else:
+                self._hits += 1
+                return cached.trace.results.finish_call(arguments, outputs, scalars)  # type: ignore[no-any-return]
+            return function(*args, **kwargs)
+        return self._trace(Call(function, args, kwargs, hidden, arguments))  # type: ignore[no-any-return]
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> explain.Report:
-        """What a call with these arguments would run. The function is traced if need be, but no kernel runs."""
-        binding = self._bind(args, kwargs, is_call=False)[0]
-        name, made = getattr(self, "__name__", "function"), self._compiler.plan(binding.variant)
-        return explain.report(name, made.traced, made.optimized, made.plan, binding.sizes)
+        """What a call with these arguments would run. They are left as they are."""
+        call, name = (
+            Call(self.__wrapped__, args, kwargs, *self._take(args, kwargs)),
+            getattr(self, "__name__", "function"),
+        )
+        try:
+            return explain.report(name, self._rehearse(call))
+        except UnsupportedError as error:
+            if self._fallbacks.is_strict:
+                raise self._fallbacks.located(error) from None
+            return explain.report(name, [], self._fallbacks.located(error))
 
     def cache_info(self) -> CacheInfo:
-        return CacheInfo(self._hits, self._trace_count, self._compiler.compiles)
+        return CacheInfo(self._hits, self._trace_count, self._compiler.code.compiles)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        return self if instance is None else types.MethodType(_Bound(self, instance), instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if it was decorated where it was defined, as a function is. Caches stay behind."""
@@ -103,53 +123,118 @@ class Jitted(Inlined, Generic[P, R]):
         found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Jitted, (self.__wrapped__, self._compiler.options))
+        return (
+            name if found is self else (Jitted, (self.__wrapped__, self._compiler.options, self._fallbacks.is_strict))
+        )
 
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
 
-    def _bind(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], is_call: bool = True
-    ) -> tuple[_Binding, Sequence[Array], Sequence[Array], Sequence[Any]]:
-        captures = self._captures
-        while captures is None or (captured := captures.arrays()) is None:
-            captures = self._captures = Captures(self.__wrapped__)
-        arguments = Arguments(args, kwargs, captured)
-        arrays = arguments.arrays
-        if not (captures.is_pure and arguments.is_fixed):
-            # Through what we cannot see, the function might write to an argument after it has read it.
-            data = [array.copy(order="K") for array in arrays]
-            traced, scalars = self._trace(captures, arguments)
-            return _Binding(self._compiler, traced, arguments, data, scalars), arrays, data, scalars
+    def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Arguments]:
+        """Which attributes matter depends on the code, and which code matters on the objects in those attributes."""
+        captures, is_growing = self._captures, False
+        code = captures.code if captures else frozenset()
+        while True:
+            if captures is None or (hidden := captures.hidden_arguments()) is None:
+                captures = self._captures_by_code.put(code, Captures(self.__wrapped__, code))
+                continue
+            arguments = Arguments(args, kwargs, hidden, captures)
+            if arguments.code == code or (is_growing and arguments.code <= code):
+                self._captures = captures
+                return hidden, arguments
+            code, is_growing = arguments.code | code if is_growing else arguments.code, True
+            captures = self._captures_by_code.get(code)
 
-        geometry = captures, arguments.geometry()
-        for binding in self._bindings.get(geometry, ()):
-            if (found := replay(binding.trace.scalar_steps, arguments.scalars)) is not None:
-                self._hits += is_call
-                return binding, arrays, arrays, found
+    def _look_up(self, arguments: Arguments) -> tuple[_Cached, list[Any]] | None:
+        if arguments.opaque:
+            return None
+        for cached in self._by_geometry.get(geometry := arguments.geometry(), ()):
+            if (scalars := replay(cached.trace.scalar_steps, arguments.scalars)) is not None:
+                return cached, scalars
+        for cached in self._by_signature.get(arguments.signature(), ()):
+            if (scalars := replay(cached.trace.scalar_steps, arguments.scalars)) is not None:
+                with contextlib.suppress(UnsupportedError):  # a new trace will report it
+                    binding = cached.binding and self._segments.bind(
+                        cached.binding.translation, cached.inputs(arguments, scalars)
+                    )
+                    if binding or not cached.binding:
+                        return self._by_geometry.add(geometry, cached._replace(binding=binding)), scalars
+        return None
 
-        signature, sizes = (captures, arguments.signature()), arguments.sizes()
-        for traced in self._traces.get(signature, ()):
-            if traced.fits(sizes) and (found := replay(traced.scalar_steps, arguments.scalars)) is not None:
-                self._hits += is_call
-                break
+    def _rehearse(self, call: Call) -> list[Binding]:
+        if not errors_are_quiet():
+            raise self._fallbacks.located(RAISING_ERROR_STATE)
+        if found := self._look_up(call.arguments):
+            cached, scalars = found
+            with contextlib.suppress(NeedsAnotherTrace):
+                if cached.binding:
+                    cached.binding.check(cached.inputs(call.arguments, scalars))
+                return [cached.binding] if cached.binding else []
+        run = Run(self._segments, call.arguments.captures.numbers, ledger := Ledger(is_strict=True))
+        self._run_tracer(Tracer(call, run, ledger, "rehearsal"), call, run)
+        return run.bindings
+
+    def _trace(self, call: Call) -> Any:
+        fallbacks, kind = self._fallbacks, kind_of_call(call.positional, call.keywords)
+        run = Run(self._segments, call.arguments.captures.numbers, ledger := fallbacks.ledger_for(kind))
+        try:
+            ledger.start_call(self._hits)
+            tracer = Tracer(call, run, ledger, "strict" if fallbacks.is_strict else "lenient")
+        except UnsupportedError as error:
+            # The kind of a call says nothing of what its containers hold.
+            fallbacks.report(error, None if isinstance(error, UnsupportedArray) and call.arguments.containers else kind)
         else:
-            traced, found = self._trace(captures, arguments)
-            self._remember(self._traces, signature, traced, traced)
-        binding = _Binding(self._compiler, traced, arguments, arrays, found)
-        self._remember(self._bindings, geometry, binding, traced)
-        return binding, arrays, arrays, found
+            try:
+                return self._run_tracer(tracer, call, run)
+            finally:
+                ledger.end_call(is_reusable=tracer.trace is not None)
+                if (refusal := tracer.recorder.refusal) and not fallbacks.is_strict:
+                    fallbacks.report(refusal, None if isinstance(refusal, Overlap) else kind)
+        return call.function(*call.positional, **call.keywords)
 
-    def _trace(self, captures: Captures, arguments: Arguments) -> tuple[Trace, list[Any]]:
-        traced, scalars = trace(self.__wrapped__, captures, arguments)
+    def _run_tracer(self, tracer: Tracer, call: Call, run: Run) -> Any:
         self._trace_count += 1
-        return traced, scalars
+        try:
+            return tracer.run_on_stand_ins()
+        finally:
+            if (trace := tracer.trace) and (run.bindings or not len(trace.tape)) and not run.has_twins:
+                binding = run.bindings[0] if run.bindings else None
+                tables = (
+                    Tables(binding.translation, trace.tape.data) if binding and binding.translation.tables else None
+                )
+                self._by_geometry.add(call.arguments.geometry(), cached := _Cached(trace, binding, tables))
+                if not trace.has_read_shapes:
+                    self._by_signature.add(call.arguments.signature(), cached)
 
-    def _remember(
-        self, cache: BoundedDict[Hashable, tuple[Any, ...]], key: Hashable, entry: Any, traced: Trace
-    ) -> None:
-        if traced.is_reusable:
-            cache.put(key, (entry, *cache.get(key, ()))[:_MOST_TRACES_PER_KEY])
+
+class _Bound(Inlined):
+    # The function behind a bound method, whose `explain` knows the instance. Its docstring is the method's.
+
+    __slots__ = ("__wrapped__", "_instance")
+
+    def __init__(self, jitted: Jitted[..., Any], instance: object) -> None:
+        self.__wrapped__, self._instance = jitted, instance
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The instance may be given all the same."""
+        instance = () if args and args[0] is self._instance else (self._instance,)
+        return self.__wrapped__.explain(*instance, *args, **kwargs)  # type: ignore[attr-defined]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ is (other.__wrapped__ if isinstance(other, _Bound) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self.__wrapped__.__doc__
 
 
 @overload
@@ -174,8 +259,9 @@ def jit(
 ) -> Any:
     """Compile a NumPy function, on its first call, to fused, vectorized, threaded machine code.
 
-    `fastmath` allows fused multiply-add and rewrites that change rounding. `strict` promises an
-    `UnsupportedError` for whatever cannot be compiled. `rules` are rewrites of your own, made with `rule`.
+    `fastmath` allows fused multiply-add and rewrites that change rounding. What cannot be compiled runs in
+    NumPy, with a `FallbackWarning`; under `strict` it raises an `UnsupportedError`. `rules` are
+    rewrites of your own, made with `rule`.
     """
     options = Options(bool(fastmath), tuple(rules))
     if not all(isinstance(each, Rule) for each in options.rules):
@@ -184,4 +270,4 @@ def jit(
         return functools.partial(jit, fastmath=fastmath, strict=strict, rules=options.rules)
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    return Jitted(function, options)
+    return Jitted(function, options, bool(strict))

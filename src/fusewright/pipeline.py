@@ -6,18 +6,28 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from fusewright.algebra.dims import Values
+from fusewright.algebra.sizes import Claim, Guard, Sizes
 from fusewright.errors import SettingError, VerificationError
 from fusewright.ir.graph import Graph
 from fusewright.ir.printer import format_graph
 from fusewright.ir.verifier import verify
 from fusewright.kernel.printer import format_stage
+from fusewright.ops.loops import throughout
 from fusewright.passes import contract, simplify
+from fusewright.passes.dead_stores import drop_dead_stores
 from fusewright.passes.decompose import decompose
 from fusewright.passes.fold import fold_constants
+from fusewright.passes.forwarding import forward_stores
+from fusewright.passes.loops import simplify_loops
+from fusewright.passes.ownership import claim_memory
+from fusewright.passes.unread_parts import skip_unread_parts
 from fusewright.rewrite.driver import rewrite
 from fusewright.rewrite.rules import Rule
-from fusewright.schedule.plan import Plan, schedule
+from fusewright.schedule.plan import Plan
+from fusewright.schedule.scheduler import schedule
 from fusewright.variants import Variant
 
 
@@ -50,24 +60,26 @@ class Options:
     rules: Sequence[Rule] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Planned:
     traced: Graph
     optimized: Graph
     plan: Plan
+    guards: tuple[Guard | Claim, ...]
+    """What the plan assumes of the sizes: which views overlap, and where the parts of an array meet."""
 
 
-def make_plan(variant: Variant, options: Options) -> Planned:
-    debug = Debug.from_environment()
+def make_plan(variant: Variant, options: Options, values: Values) -> Planned:
+    debug, sizes = Debug.from_environment(), Sizes(values)
     traced = variant.graph.substitute(dict(variant.small_extents))
-    optimized = optimize(traced, options, debug)
-    plan = schedule(optimized, variant.layouts, variant.output_orders, options.fastmath)
+    optimized = optimize(traced, options, debug, sizes)
+    plan = schedule(optimized, variant.layouts, variant.output_orders, sizes, options.fastmath)
     debug.show("loops", lambda: "\n\n".join(map(format_stage, plan.stages)))
-    return Planned(traced, optimized, plan)
+    return Planned(traced, optimized, plan, tuple(sizes.guards))
 
 
-def optimize(graph: Graph, options: Options, debug: Debug) -> Graph:
-    """From any graph to one of primitives only, ready to be scheduled."""
+def optimize(graph: Graph, options: Options, debug: Debug, sizes: Sizes) -> Graph:
+    """From any graph to one of primitives only, whose writes can all be done in place."""
 
     def rewriting(rules: Iterable[Rule]) -> Callable[[Graph], Graph]:
         allowed = [rule for rule in rules if options.fastmath or not rule.changes_rounding]
@@ -76,14 +88,19 @@ def optimize(graph: Graph, options: Options, debug: Debug) -> Graph:
     passes: list[tuple[str, Callable[[Graph], Graph]]] = [
         ("folding", fold_constants),
         ("rewriting", rewriting((*options.rules, *simplify.RULES))),
+        ("skipping unread parts", partial(skip_unread_parts, sizes=sizes)),
         ("decomposition", decompose),
+        ("forwarding", partial(forward_stores, sizes=sizes)),
         ("folding", fold_constants),
         ("rewriting", rewriting(simplify.RULES)),  # a user's rule might recover a composite
         ("contraction", rewriting(contract.RULES if options.fastmath else ())),
+        ("simplifying loops", lambda graph: forward_stores(simplify_loops(graph), sizes)),
+        ("claiming memory", claim_memory),
+        ("dropping dead stores", partial(drop_dead_stores, sizes=sizes)),
     ]
     debug.show("the graph as given", lambda: format_graph(graph))
     for name, run in passes:
-        before, graph = graph, run(graph)
+        before, graph = graph, throughout(graph, run)
         if debug.verifies:
             try:
                 verify(graph, before)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusewright.algebra import dims
-from fusewright.algebra.dims import Dim, Shape
+from fusewright.algebra.dims import SMALL_EXTENT, Dim, Shape, Values
 from fusewright.algebra.strides import Order, order_by_stride
 from fusewright.ir.graph import Graph
 from fusewright.ir.types import Array
-from fusewright.kernel.expr import SMALL_EXTENT
-from fusewright.schedule.survey import Layout
+from fusewright.schedule.layout import Layout
 
 
 class Variant(NamedTuple):
@@ -23,12 +22,10 @@ class Variant(NamedTuple):
     output_orders: tuple[Order, ...]
 
 
-def classify(
-    graph: Graph, arrays: Sequence[Array], orders: tuple[Order, ...], sizes: Mapping[str, int]
-) -> tuple[Variant, dict[str, int]]:
+def classify(graph: Graph, arrays: Sequence[Array], orders: tuple[Order, ...], sizes: Values) -> tuple[Variant, Values]:
     """The variant that serves these arrays, and the values of its symbols."""
     used = dims.symbols(*(extent for node in graph.inputs for extent in node.shape))
-    small = {name: size for name, size in sizes.items() if size <= SMALL_EXTENT and name in used}
+    small = {name: size for name, size in sizes.items() if name in used and size <= SMALL_EXTENT}
     values, layouts = dict(sizes), []
     for place, (node, array) in enumerate(zip(graph.inputs, arrays, strict=True)):
         layout, strides = _layout(array, node.type.substitute(small).shape, f"s{place}_")

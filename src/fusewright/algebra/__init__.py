@@ -1,1 +1,1 @@
-"""Symbolic sizes and the affine maps between index spaces."""
+"""Symbolic sizes, the maps between index spaces, and the regions that they reach."""

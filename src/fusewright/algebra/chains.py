@@ -33,10 +33,7 @@ class Link:
         return cls(index_map, source_shape, partial=not index_map.is_identity(source_shape))
 
     def substitute(self, sizes: Mapping[str, Dim]) -> Link:
-        shape, source_shape = _substitute(self.index_map.shape, sizes), _substitute(self.source_shape, sizes)
-        # The map of an empty reshape would divide by zero.
-        index_map = IndexMap(shape, (0,) * len(source_shape)) if 0 in shape else self.index_map.substitute(sizes)
-        return Link(index_map, source_shape, self.partial)
+        return Link(self.index_map.substitute(sizes), _substitute(self.source_shape, sizes), self.partial)
 
     def backward(self, region: Region) -> Region:
         return image(self.index_map, region) & _whole(self.source_shape)
@@ -124,6 +121,11 @@ class Chains:
         if (self.source_shape, self.shape) != (other.source_shape, other.shape):
             raise ValueError("chains in parallel need the same source shape and the same reader shape")
         return Chains(self.source_shape, self.shape, _distinct((*self, *other)))
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        links = [link for chain in self for link in chain.links]
+        return dims.symbols(*self.source_shape).union(*(link.index_map.symbols for link in links))
 
     def substitute(self, sizes: Mapping[str, Dim]) -> Chains:
         members = _distinct(Chain(tuple(link.substitute(sizes) for link in chain.links)) for chain in self)

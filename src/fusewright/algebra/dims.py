@@ -5,13 +5,20 @@ A `Dim` is a plain `int` wherever it can be, and equal polynomials are equal obj
 
 from __future__ import annotations
 
-import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 Dim: TypeAlias = "int | Polynomial"
 Shape: TypeAlias = "tuple[Dim, ...]"
+Values: TypeAlias = Mapping[str, Any]
+"""Each symbol's value. One that changes with the turns of loops has an array, with the innermost loop's axis first."""
+
+SMALL_EXTENT = 16
+"""Code is specialized on extents up to this one; larger ones are arguments."""
 
 
 class Compound(NamedTuple):
@@ -38,7 +45,7 @@ class Polynomial:
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
         self.terms = terms
-        self.symbols: frozenset[str] = frozenset().union(*(_factor_symbols(f) for term in terms for f in term[0]))
+        self.symbols: frozenset[str] = frozenset().union(*(factor_symbols(f) for term in terms for f in term[0]))
         self._hash = hash(terms)
 
     def __hash__(self) -> int:
@@ -69,13 +76,13 @@ class Polynomial:
     def __floordiv__(self, divisor: Dim) -> Dim:
         """The divisor must be positive."""
         if not isinstance(divisor, int):
-            return from_factor(Compound("floordiv", self, divisor))
+            return exact_quotient(self, divisor) or from_factor(Compound("floordiv", self, divisor))
         whole = from_terms((factors, count // divisor) for factors, count in self.terms if count % divisor == 0)
         rest = self - whole * divisor
         return whole + (rest // divisor if isinstance(rest, int) else from_factor(Compound("floordiv", rest, divisor)))
 
     def __rfloordiv__(self, dividend: int) -> Dim:
-        return from_factor(Compound("floordiv", dividend, self))
+        return dividend and from_factor(Compound("floordiv", dividend, self))
 
     def __repr__(self) -> str:
         products = ("*".join(map(str, (count,) * (count != 1 or not fs) + fs)) for fs, count in self.terms)
@@ -132,6 +139,23 @@ def ceil_divide(dividend: Dim, divisor: Dim) -> Dim:
     return (dividend + divisor - 1) // divisor
 
 
+def remainder(dividend: Dim, divisor: Dim) -> Dim:
+    return dividend - divisor * (dividend // divisor)
+
+
+def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """The polynomial that gives `dividend` when it is multiplied by `divisor`, if there is one."""
+    factors, count = _leading_term(divisor)
+    quotient: Dim = 0
+    while dividend != 0:
+        own_factors, own_count = _leading_term(dividend)
+        if not count or own_count % count or Counter(factors) - Counter(own_factors):
+            return None
+        part = from_terms([(_sorted(tuple((Counter(own_factors) - Counter(factors)).elements())), own_count // count)])
+        quotient, dividend = quotient + part, dividend - part * divisor
+    return quotient
+
+
 def minimum(a: Dim, b: Dim) -> Dim:
     a_is_larger = is_nonnegative(a - b)
     return from_factor(Compound("min", a, b)) if a_is_larger is None else b if a_is_larger else a
@@ -163,6 +187,21 @@ def coefficient(dim: Dim, name: str) -> Dim:
     return from_terms((tuple(f for f in fs if f != name), count) for fs, count in terms(dim) if name in fs)
 
 
+def compounds(dim: Dim) -> list[Compound]:
+    """The factors that are not symbols, each after those that it holds."""
+    outermost = (factor for factors, _ in terms(dim) for factor in factors if isinstance(factor, Compound))
+    return [each for factor in outermost for each in (*compounds(factor.left), *compounds(factor.right), factor)]
+
+
+def nonlinear_symbols(*dims: Dim) -> frozenset[str]:
+    """Those that are divided or clamped, for which `coefficient` tells only part of the story."""
+    return symbols(*(side for dim in dims for each in compounds(dim) for side in (each.left, each.right)))
+
+
+def combine(kind: str, left: Dim, right: Dim) -> Dim:
+    return _COMBINE[kind](left, right)
+
+
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """Replace symbols, all at once."""
     if isinstance(dim, int) or not any(name in values for name in dim.symbols):
@@ -171,36 +210,46 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     def replace(factor: Factor) -> Dim:
         if isinstance(factor, str):
             return values[factor] if factor in values else symbol(factor)
-        return _COMBINE[factor.kind](substitute(factor.left, values), substitute(factor.right, values))
+        return combine(factor.kind, substitute(factor.left, values), substitute(factor.right, values))
 
     return dot((product(map(replace, factors)) for factors, _ in dim.terms), (count for _, count in dim.terms))
 
 
-def evaluate(dim: Dim, sizes: Mapping[str, int]) -> int:
-    """The value of `dim`, given every one of its symbols."""
+def evaluate(dim: Dim, sizes: Values) -> Any:
+    """The value of `dim`, given every one of its symbols: an int, or an array if it changes with a loop."""
     if isinstance(dim, int):
         return dim
     total = 0
     for factors, count in dim.terms:
         for factor in factors:
             if isinstance(factor, str):
-                count *= sizes[factor]
+                count = count * sizes[factor]
             else:
-                count *= _COMPUTE[factor.kind](evaluate(factor.left, sizes), evaluate(factor.right, sizes))
-        total += count
+                left, right = evaluate(factor.left, sizes), evaluate(factor.right, sizes)
+                count = count * _COMPUTE[factor.kind][type(left) is type(right) is int](left, right)
+        total = total + count
     return total
 
 
-def evaluate_all(dims: Iterable[Dim], sizes: Mapping[str, int]) -> tuple[int, ...]:
+def largest(dim: Dim, sizes: Values) -> int:
+    value = evaluate(dim, sizes)
+    return value if type(value) is int else int(value.max())
+
+
+def evaluate_all(dims: Iterable[Dim], sizes: Values) -> tuple[int, ...]:
     return tuple(evaluate(dim, sizes) for dim in dims)
 
 
-def element_count(shape: Shape, sizes: Mapping[str, int]) -> int:
-    return math.prod(evaluate_all(shape, sizes))
-
-
 _COMBINE: dict[str, Callable[[Dim, Dim], Dim]] = {"floordiv": operator.floordiv, "min": minimum, "max": maximum}
-_COMPUTE: dict[str, Callable[[int, int], int]] = {"floordiv": operator.floordiv, "min": min, "max": max}
+_COMPUTE: dict[str, tuple[Callable[[Any, Any], Any], ...]] = {  # on arrays, and on ints
+    "floordiv": (operator.floordiv, operator.floordiv),
+    "min": (np.minimum, min),
+    "max": (np.maximum, max),
+}
+
+
+def _leading_term(dim: Dim) -> Term:
+    return max(terms(dim), key=lambda term: (len(term[0]), [str(factor) for factor in term[0]]))
 
 
 def _sorted(factors: tuple[Factor, ...]) -> tuple[Factor, ...]:
@@ -211,7 +260,7 @@ def _grouped(dim: Dim) -> str:
     return str(dim) if isinstance(dim, int) or symbol_name(dim) else f"({dim})"
 
 
-def _factor_symbols(factor: Factor) -> Iterable[str]:
+def factor_symbols(factor: Factor) -> Iterable[str]:
     return (factor,) if isinstance(factor, str) else symbols(factor.left, factor.right)
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fusewright.algebra import dims
-from fusewright.algebra.dims import Dim, Shape
+from fusewright.algebra.bounds import Domain, is_surely_nonnegative
+from fusewright.algebra.dims import Dim, Polynomial, Shape
 
 Decide = Callable[[Dim], bool]
 """Answers whether a size expression is at least zero."""
@@ -31,7 +34,10 @@ def positions(shape: Shape) -> tuple[Dim, ...]:
 
 @dataclass(frozen=True)
 class IndexMap:
-    """An affine map: `source` holds one expression per source axis, over the `positions` of `shape`."""
+    """`source` holds one expression per source axis, over the `positions` of `shape`.
+
+    Most are affine. Merging axes, rolling and repeating bring division, and padding brings `min` and `max`.
+    """
 
     shape: Shape
     source: tuple[Dim, ...]
@@ -52,6 +58,26 @@ class IndexMap:
         return cls(shape, broadcast_index(positions(shape), source_shape))
 
     @classmethod
+    def along(cls, source_shape: Shape, axis: int, extent: Dim, position: Callable[[Dim], Dim]) -> IndexMap:
+        """A new extent for one axis, whose element `i` is the source's element `position(i)`."""
+        shape = (*source_shape[:axis], extent, *source_shape[axis + 1 :])
+        return cls(shape, tuple(position(at) if n == axis else at for n, at in enumerate(positions(shape))))
+
+    @classmethod
+    def reshape(cls, source_shape: Shape, shape: Shape, are_equal: Callable[[Dim, Dim], bool]) -> IndexMap:
+        """The same elements in C order. Only axes that are merged cost a division."""
+        source: list[Dim] = [0] * len(source_shape)
+        for old, new in _matching_runs(source_shape, shape, are_equal):
+            flat: Dim = 0
+            for axis in new:
+                flat = flat * shape[axis] + positions(shape)[axis]
+            above: Dim = 0
+            for place, axis in enumerate(old):
+                here = flat // dims.product(source_shape[inner] for inner in old[place + 1 :])
+                source[axis], above = here - above * source_shape[axis], here
+        return cls(shape, tuple(source))._simplified()
+
+    @classmethod
     def subscript(cls, source_shape: Shape, key: Any, decide: Decide) -> IndexMap:
         """NumPy's basic indexing. The key must be valid for the shape."""
         entries = _one_entry_per_axis(key, len(source_shape))
@@ -66,10 +92,10 @@ class IndexMap:
                 source.append(start if length == 1 else start + step * _axis(len(shape)))
                 shape.append(length)
             else:
-                position, extent = operator.index(entry), next(extents)
-                if not decide(extent + position if position < 0 else extent - position - 1):
+                position, extent = _as_dim(entry), next(extents)
+                if not decide(extent - position - 1 if decide(position) else extent + position):
                     raise IndexError(f"index {position} is out of bounds for size {extent}")
-                source.append(extent + position if position < 0 else position)
+                source.append(position if decide(position) else extent + position)
         return cls(tuple(shape), tuple(source))
 
     def __call__(self, index: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -77,27 +103,64 @@ class IndexMap:
         coordinates = {_axis_name(axis): position for axis, position in enumerate(index)}
         return tuple(dims.substitute(position, coordinates) for position in self.source)
 
+    def at(self, index: Sequence[Any], sizes: Mapping[str, Any]) -> list[Any]:
+        """The same, computed on numbers, or on anything else that has their arithmetic."""
+        known = ChainMap({_axis_name(axis): position for axis, position in enumerate(index)}, sizes)  # type: ignore[arg-type]
+        return [dims.evaluate(position, known) for position in self.source]
+
     def then(self, outer: IndexMap) -> IndexMap:
         """The single map for taking the view `outer` of this view."""
-        return IndexMap(outer.shape, self(outer.source))
+        return IndexMap(outer.shape, self(outer.source))._simplified()
+
+    def domain(self, proves: Decide = is_surely_nonnegative) -> Domain:
+        return Domain({_axis_name(axis): extent for axis, extent in enumerate(self.shape)}, proves)
+
+    def _simplified(self) -> IndexMap:
+        return self if self.is_affine else IndexMap(self.shape, tuple(map(self.domain().simplify, self.source)))
+
+    @property
+    def is_affine(self) -> bool:
+        return not any(name.startswith("#") for name in dims.nonlinear_symbols(*self.source))
+
+    @property
+    def symbols(self) -> frozenset[str]:
+        """The sizes that it names."""
+        return frozenset(name for name in dims.symbols(*self.shape, *self.source) if not name.startswith("#"))
+
+    def inverse(self, source_shape: Shape) -> IndexMap | None:
+        """From the source back to the view, where the view is a box. It holds only for positions in that box."""
+        back: list[Dim] = [0] * len(self.shape)
+        for axis in (axis for axis, extent in enumerate(self.shape) if extent != 1):
+            if not self.is_affine or len(moved := self.source_axes(axis)) != 1:
+                return None
+            step = dims.coefficient(self.source[moved[0]], _axis_name(axis))
+            start = self([0] * len(self.shape))[moved[0]]
+            if step not in (1, -1) or self.source[moved[0]] != start + step * _axis(axis):
+                return None
+            back[axis] = (positions(source_shape)[moved[0]] - start) * step
+        return IndexMap(source_shape, tuple(back))
 
     def is_identity(self, source_shape: Shape) -> bool:
         return self.shape == source_shape and self.source == positions(source_shape)
 
-    def strides(self, source_strides: Sequence[Dim]) -> tuple[Dim, ...]:
-        offset = dims.dot(self.source, source_strides)
-        return tuple(dims.coefficient(offset, _axis_name(axis)) for axis in range(len(self.shape)))
+    def strides(self, source_strides: Sequence[Dim]) -> tuple[Dim, ...] | None:
+        """None if the view has none. Merged axes have one where the source is dense, as the divisions cancel."""
+        offset = IndexMap(self.shape, (dims.dot(self.source, source_strides),))
+        if not offset.is_affine:
+            return None
+        return tuple(dims.coefficient(offset.source[0], _axis_name(axis)) for axis in range(len(self.shape)))
+
+    def offset(self, source_strides: Sequence[Dim]) -> Dim:
+        return dims.dot(self([0] * len(self.shape)), source_strides)
 
     def leaves(self, source_shape: Shape) -> bool:
         """Whether some position surely lies outside the source."""
-        for position, extent in zip(self.source, source_shape, strict=True):
-            steps = [(dims.coefficient(position, _axis_name(axis)), length) for axis, length in enumerate(self.shape)]
-            first = position - dims.dot((step for step, _ in steps), map(_axis, range(len(steps))))
-            lowest = first + sum(step * (length - 1) for step, length in steps if not dims.is_nonnegative(step))
-            highest = first + sum(step * (length - 1) for step, length in steps if dims.is_nonnegative(step))
-            if False in (dims.is_nonnegative(lowest), dims.is_nonnegative(extent - 1 - highest)):
-                return 0 not in self.shape
-        return False
+        if 0 in self.shape or not self.source or not self.is_affine:
+            return False
+        spans = zip(map(self.domain().bounds, self.source), source_shape, strict=True)
+        return any(
+            span and False in map(dims.is_nonnegative, (span[0], extent - 1 - span[1])) for span, extent in spans
+        )
 
     def source_axes(self, axis: int) -> list[int]:
         """The source axes that move when `axis` does."""
@@ -105,8 +168,10 @@ class IndexMap:
 
     def substitute(self, sizes: Mapping[str, Dim]) -> IndexMap:
         shape = tuple(dims.substitute(extent, sizes) for extent in self.shape)
+        if 0 in shape:  # nothing is read, and a divisor may have become zero
+            return IndexMap(shape, (0,) * len(self.source))
         source = tuple(dims.substitute(position, sizes) for position in self.source)
-        return IndexMap(shape, IndexMap(shape, source)(positions(shape)))
+        return IndexMap(shape, source).then(IndexMap.identity(shape))
 
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.source))}]"
@@ -130,6 +195,26 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
+def _matching_runs(
+    old: Shape, new: Shape, are_equal: Callable[[Dim, Dim], bool]
+) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of axes that have as many elements in one shape as in the other."""
+    olds, news = ([axis for axis, extent in enumerate(shape) if extent != 1] for shape in (old, new))
+    while olds or news:
+        counts = sorted(itertools.product(range(1, len(olds) + 1), range(1, len(news) + 1)), key=sum)
+        for a, b in [*counts, (len(olds), len(news))]:
+            if are_equal(dims.product(old[axis] for axis in olds[:a]), dims.product(new[axis] for axis in news[:b])):
+                break
+        else:
+            raise ValueError(f"cannot reshape {old} into {new}")
+        yield olds[:a], news[:b]
+        olds, news = olds[a:], news[b:]
+
+
+def _as_dim(position: Any) -> Dim:
+    return position if isinstance(position, Polynomial) else operator.index(position)
+
+
 def _one_entry_per_axis(key: Any, rank: int) -> list[Any]:
     entries = list(key) if isinstance(key, tuple) else [key]
     missing = rank - sum(entry is not None and entry is not Ellipsis for entry in entries)
@@ -150,8 +235,8 @@ def _resolve_slice(entry: slice, extent: Dim, decide: Decide) -> tuple[Dim, int,
     def clamp(bound: Any, default: Dim) -> Dim:
         if bound is None:
             return default
-        position = operator.index(bound)
-        if position < 0:
+        position = _as_dim(bound)
+        if not decide(position):
             return extent + position if decide(extent + position - low) else low
         return position if decide(high - position) else high
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from fusewright.cpu.llvm import Function
 from fusewright.kernel.builder import State, Value, is_finite, lesser, select
+from fusewright.kernel.expr import Expr
 from fusewright.kernel.loops import Accumulator
 
 Turn: TypeAlias = Callable[[Value, State], State]
@@ -18,24 +19,30 @@ _TURNS_PER_BLOCK = 16  # as many additions in a row as NumPy's pairwise sum has
 class Accumulators:
     """A loop's accumulators. Their states travel end to end in one tuple."""
 
-    def __init__(self, f: Function, accumulators: Sequence[Accumulator]) -> None:
-        self._f, self._accumulators = f, accumulators
-        self._is_sum = [each.reducer.is_float_sum for each in accumulators for _ in each.item]
+    def __init__(self, f: Function, accumulators: Sequence[Accumulator], values: Mapping[Expr, Value]) -> None:
+        self._f, self._accumulators, self._values = f, accumulators, values
+        self._is_sum = [each.reducer.is_float_sum for each in accumulators for _ in each.reducer.identity]
 
     def separate(self, state: State) -> list[State]:
         values = iter(state)
-        return [tuple(itertools.islice(values, len(each.item))) for each in self._accumulators]
+        return [tuple(itertools.islice(values, len(each.reducer.identity))) for each in self._accumulators]
 
     def start(self, lanes: int) -> State:
-        return tuple(
-            self._f.spread(self._f.constant(number, value.dtype), lanes)
+        firsts = (
+            self._values[value] if each.reducer.is_given_start else self._f.constant(number, value.dtype)
             for each in self._accumulators
-            for number, value in zip(each.reducer.identity, each.item, strict=True)
+            for number, value in zip(each.reducer.identity, each.item, strict=False)
         )
+        return tuple(self._f.spread(first, lanes) for first in firsts)
 
-    def step(self, state: State, items: State) -> State:
-        triples = zip(self._accumulators, self.separate(state), self.separate(items), strict=True)
-        return tuple(value for each, own, item in triples for value in each.reducer.step(own, item))
+    def step(self, state: State) -> State:
+        """Add this turn's items."""
+        pairs = zip(self._accumulators, self.separate(state), strict=True)
+        return tuple(
+            value
+            for each, own in pairs
+            for value in each.reducer.step(own, tuple(map(self._values.__getitem__, each.item)))
+        )
 
     def merge_lanes(self, state: State, lanes: int) -> State:
         """Merge halves until `lanes` are left."""

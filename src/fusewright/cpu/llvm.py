@@ -5,6 +5,7 @@ Code comes out in SSA form with explicit vectors, so it goes to instruction sele
 
 from __future__ import annotations
 
+import hashlib
 import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -85,14 +86,12 @@ class Module:
         self.target = target
         self.declarations: dict[str, str] = {}
         self.definitions: dict[str, str] = {}
-        self._tables: dict[bytes, str] = {}
 
     def table(self, contents: bytes) -> str:
-        if contents not in self._tables:
-            name = self._tables[contents] = f"@table{len(self._tables)}"
-            escaped = "\\" + contents.hex("\\")
-            self.declarations[name] = f'{name} = private constant [{len(contents)} x i8] c"{escaped}", align 64'
-        return self._tables[contents]
+        """Named by its contents, so that a function's text is the same in any module."""
+        name, escaped = f"@table{hashlib.sha256(contents).hexdigest()[:16]}", "\\" + contents.hex("\\")
+        self.declarations[name] = f'{name} = private constant [{len(contents)} x i8] c"{escaped}", align 64'
+        return name
 
     @contextmanager
     def function(

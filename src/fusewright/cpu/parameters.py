@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from fusewright.algebra import dims
-from fusewright.algebra.dims import Compound, Dim, Factor, Term
+from fusewright.algebra.bounds import by_moving_factors
+from fusewright.algebra.dims import SMALL_EXTENT, Compound, Dim, Factor
 from fusewright.cpu.llvm import BYTE, POINTER, Function
-from fusewright.kernel.builder import Value, greater, lesser
-from fusewright.kernel.expr import SMALL_EXTENT, Axis, Buffer, Load, Store, axes_in
+from fusewright.kernel.builder import Value, greater, lesser, select
+from fusewright.kernel.expr import Axis, Buffer, Load, Store, axes_in
 from fusewright.kernel.loops import Stage, accesses
 
 _LARGEST_BUILT_IN = 8 * SMALL_EXTENT  # a small extent's stride
@@ -89,7 +89,14 @@ class Parameters:
         if not isinstance(factor, Compound):
             return axes[factor]
         left, right = self.index(factor.left, axes), self.index(factor.right, axes)
-        return left / right if factor.kind == "floordiv" else (lesser if factor.kind == "min" else greater)(left, right)
+        if factor.kind != "floordiv":
+            return (lesser if factor.kind == "min" else greater)(left, right)
+        return (left if dims.is_nonnegative(factor.left) else select(left < 0, left - right + 1, left)) / right
+
+    def start_and_distance(self, memory: Load | Store, axes: Mapping[str, Value]) -> tuple[Value, Value]:
+        """The address before any loop has turned, and how far the loops move it."""
+        fixed = _by_axis_factors(memory.index).get((), 0)
+        return self._base(OffsetOf(memory.buffer, fixed)), self.index(memory.index - fixed, axes)
 
     def address(self, memory: Load | Store, axes: Mapping[str, Value], scale: int = 1) -> Value:
         constant = dims.constant_term(memory.index)
@@ -111,9 +118,4 @@ class Parameters:
 
 
 def _by_axis_factors(index: Dim) -> dict[tuple[Factor, ...], Dim]:
-    """The index as products of axes, each with the size that multiplies it."""
-    groups: dict[tuple[Factor, ...], list[Term]] = defaultdict(list)
-    for factors, count in dims.terms(index):
-        moving = tuple(factor for factor in factors if axes_in(dims.from_factor(factor)))
-        groups[moving].append((tuple(factor for factor in factors if factor not in moving), count))
-    return {factors: scale for factors, terms in groups.items() if (scale := dims.from_terms(terms)) != 0}
+    return by_moving_factors(index, axes_in(index))

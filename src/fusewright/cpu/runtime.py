@@ -22,8 +22,8 @@ from fusewright.ir.types import Array, DType
 from fusewright.kernel.builder import State, Value
 from fusewright.support.locks import BOOKKEEPING, COMPILING
 
-# A table starts with these words. Each stage then has its address, its tasks, its length in words and its parameters.
-STAGES, RELEASES_GIL, HEADER_WORDS = range(3)
+# A table's first word says whether to release the GIL. Each stage then has its address, its tasks, its length in words
+# and its parameters. An address of zero ends the table.
 STAGE_HEADER_WORDS = 3
 
 _PYTHON_SYMBOLS = (
@@ -54,15 +54,15 @@ def _entry(f: Function, pool_array: Value, arguments: Value, count: Value) -> No
     with f.each(count - 1) as place:
         f.store(f.advance(arrays, place), data(f.load(f.advance(arguments, place + 1), POINTER)))
 
-    def run(_: Value, state: State) -> State:
+    def run(state: State) -> State:
         stage, tasks, length = (f.advance(state[0], word) for word in range(STAGE_HEADER_WORDS))
         parameters = f.advance(state[0], STAGE_HEADER_WORDS)
         f.call_void("run_stage", data(pool_array), f.load(stage, POINTER), arrays, parameters, f.load(tasks))
         return (f.advance(state[0], f.load(length)),)
 
-    releases = f.load(f.advance(table, RELEASES_GIL)) != 0
+    releases = f.load(table) != 0
     (saved,) = f.branch(releases, lambda: (f.call("PyEval_SaveThread", POINTER),), (f.constant(0, POINTER),))
-    f.count(f.constant(0), f.load(f.advance(table, STAGES)), 1, run, (f.advance(table, HEADER_WORDS),))
+    f.loop(lambda state: f.load(state[0]) != 0, run, (f.advance(table, 1),))
     with f.when(releases):
         f.call_void("PyEval_RestoreThread", saved)
     f.call_void("Py_IncRef", pool_array)

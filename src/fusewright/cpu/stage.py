@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusewright.algebra import dims
@@ -10,7 +11,7 @@ from fusewright.algebra.dims import Dim
 from fusewright.cpu import vector_memory
 from fusewright.cpu.accumulate import Accumulators, Turn
 from fusewright.cpu.lanes import LONGEST_INTERLEAVE, choose_vectors, element_stride
-from fusewright.cpu.llvm import INT, POINTER, Function, Module
+from fusewright.cpu.llvm import BYTE, INT, POINTER, Function, Module
 from fusewright.cpu.parameters import Parameter, Parameters, TileOf
 from fusewright.cpu.vector_memory import Lanes
 from fusewright.kernel.builder import State, Value, lesser, select
@@ -24,10 +25,12 @@ from fusewright.kernel.expr import (
     Number,
     Part,
     Position,
+    Running,
     Store,
     at_first_turn,
+    nonlinear_axes,
 )
-from fusewright.kernel.loops import Loop, Reload, Stage, Statement, access, statements
+from fusewright.kernel.loops import Loop, Reload, Stage, Statement, access, offsets_of, statements
 
 SIGNATURE = (POINTER, POINTER, INT, INT)
 """The call's arrays, the stage's parameters, the task's number and the thread's."""
@@ -99,10 +102,9 @@ class _Writer:
             elif statement in records:
                 self._record(statement, records[statement], lanes)
             elif isinstance(statement, Store):
-                address, stride, used = self._place(statement, lanes)
-                vector_memory.store(self._f, address, self._values[statement.value], stride, used)
+                self._store(statement, lanes)
             elif isinstance(statement, Reload):
-                self._values[statement.expr] = self._load(statement.source, lanes)
+                self._values[statement.expr] = self._load(statement.source, (), lanes)
             elif isinstance(statement.form, Combine):
                 self._states[statement] = self._combine(statement, statement.form)
             else:
@@ -113,12 +115,13 @@ class _Writer:
             case Number(value):
                 return self._f.constant(value, expr.dtype)
             case Position(index):
-                first, step = self._parameters.index(index, self._axes), dims.coefficient(index, self._along)
-                if step == 0 or lanes.width == 1:
-                    return first
-                return first + self._f.lane_numbers(lanes.width) * self._parameters.size(step)
+                position = self._parameters.index(index, self._by_lane(lanes))
+                return position >= 0 if expr.dtype.kind == "b" else position
             case Load() as memory:
-                return self._load(memory, lanes)
+                return self._load(memory, expr.operands, lanes)
+            case Running(reducer):
+                self._states[expr] = reducer.step(self._states[expr], (self._values[expr.operands[0]],))
+                return self._states[expr][0]
             case Apply(op):
                 return op.emit(*(self._values[operand] for operand in expr.operands))
             case Part(place):
@@ -134,17 +137,48 @@ class _Writer:
 
     # Memory
 
-    def _place(self, memory: Load | Store, lanes: Lanes) -> tuple[Value, Value, Lanes]:
+    def _by_lane(self, lanes: Lanes) -> dict[str, Value]:
+        """The turn of each loop, lane by lane. Lanes out of range repeat the last one that is in it."""
+        if lanes.width == 1:
+            return self._axes
+        numbers = self._f.lane_numbers(lanes.width)
+        numbers = numbers if lanes.active is None else lesser(lanes.active - 1, numbers)
+        return {**self._axes, self._along: self._axes[self._along] + numbers}
+
+    def _scattered(self, memory: Load | Store, offsets: Sequence[Expr], lanes: Lanes) -> tuple[Value, Value] | None:
+        """An address and each lane's distance from it, if the lanes are not a fixed stride apart."""
+        distances = [self._values[offset] for offset in offsets]
+        is_uneven = self._along in nonlinear_axes(memory.index) or any(each.lanes > 1 for each in distances)
+        collides = isinstance(memory, Store) and memory.may_collide_along(self._along)
+        if lanes.width == 1 or not (is_uneven or collides):
+            return None
+        start, distance = self._parameters.start_and_distance(memory, self._by_lane(lanes))
+        return start, self._f.spread(sum(distances, distance), lanes.width)
+
+    def _place(self, memory: Load | Store, offsets: Sequence[Expr], lanes: Lanes) -> tuple[Value, Value, Lanes]:
         """The first lane's address, the stride between lanes, and the lanes to touch."""
         if memory.buffer in self._wide_rows:
             address = self._parameters.address(memory, self._axes, self._wide_rows[memory.buffer])
             return address, self._f.constant(memory.buffer.dtype.itemsize), Lanes(lanes.width)
+        address = self._parameters.address(memory, self._axes)
+        for offset in offsets:
+            address = self._f.advance(address, self._values[offset], BYTE)
         stride, is_row = self._parameters.size(dims.coefficient(memory.index, self._along)), memory.buffer.kind == "row"
         # Rows are padded, so their tails need no mask; a load would wait for stores that were made in pieces.
-        return self._parameters.address(memory, self._axes), stride, Lanes(lanes.width) if is_row else lanes
+        return address, stride, Lanes(lanes.width) if is_row else lanes
 
-    def _load(self, memory: Load, lanes: Lanes) -> Value:
-        address, stride, used = self._place(memory, lanes)
+    def _store(self, store: Store, lanes: Lanes) -> None:
+        value, offsets = self._values[store.value], store.operands[1:]
+        if scattered := self._scattered(store, offsets, lanes):
+            vector_memory.scatter(self._f, *scattered, value, lanes)
+        else:
+            address, stride, used = self._place(store, offsets, lanes)
+            vector_memory.store(self._f, address, value, stride, used)
+
+    def _load(self, memory: Load, offsets: Sequence[Expr], lanes: Lanes) -> Value:
+        if scattered := self._scattered(memory, offsets, lanes):
+            return vector_memory.gather(self._f, *scattered, memory.buffer.dtype)
+        address, stride, used = self._place(memory, offsets, lanes)
         if self._walks_down(memory, stride) and used.active is None:
             vector_memory.prefetch_ahead(self._f, address, used.width * memory.buffer.dtype.itemsize)
         return vector_memory.load(self._f, address, memory.buffer.dtype, stride, used)
@@ -158,14 +192,14 @@ class _Writer:
 
     def _records(self, body: list[Statement], lanes: Lanes) -> dict[Statement, list[Expr | Store]]:
         """Accesses that between them cover whole records, such as the x, y and z of points, by field."""
-        groups: dict[tuple[Buffer, Dim, float], dict[int, Expr | Store]] = defaultdict(dict)
+        groups: dict[tuple[Buffer, Dim, float, type], dict[int, Expr | Store]] = defaultdict(dict)
         for statement in body if lanes.width > 1 else ():
-            if isinstance(statement, Expr | Store) and (memory := access(statement)):
+            if isinstance(statement, Expr | Store) and (memory := access(statement)) and not offsets_of(statement):
                 stride, constant = element_stride(memory, self._along), dims.constant_term(memory.index)
                 if stride is not None and stride in range(2, LONGEST_INTERLEAVE + 1):
-                    groups[memory.buffer, memory.index - constant, stride][constant] = statement
+                    groups[memory.buffer, memory.index - constant, stride, type(memory)][constant] = statement
         records: dict[Statement, list[Expr | Store]] = {}
-        for (buffer, _, stride), fields in groups.items():
+        for (buffer, _, stride, _), fields in groups.items():
             offsets = [min(fields) + field * buffer.dtype.itemsize for field in range(int(stride))]
             if sorted(fields) == offsets:
                 record = [fields[offset] for offset in offsets]
@@ -188,7 +222,7 @@ class _Writer:
 
     def _loop(self, loop: Loop, lanes: Lanes) -> None:
         start, stop = self._bounds.get(loop) or (self._f.constant(0), self._extent(loop.axis))
-        accumulators = Accumulators(self._f, loop.accumulators)
+        accumulators = Accumulators(self._f, loop.accumulators, self._values)
         if loop in self._vectors:
             self._along = loop.axis.name
             state = self._vector_loop(loop, accumulators, start, stop)
@@ -197,7 +231,10 @@ class _Writer:
             outside = self._inside
             self._inside = (*outside, loop.axis) if self._along else ()
             run = self._f.count if loop.axis.is_small else accumulators.run_long
-            state = run(start, stop, 1, self._turn(loop, accumulators, lanes), accumulators.start(lanes.width))
+            scans = (self._f.spread(self._scan_start(each), lanes.width) for each in loop.scans)
+            state = run(
+                start, stop, 1, self._turn(loop, accumulators, lanes), (*accumulators.start(lanes.width), *scans)
+            )
             self._inside = outside
         self._states |= zip((each.result for each in loop.accumulators), accumulators.separate(state), strict=True)
 
@@ -226,7 +263,15 @@ class _Writer:
     def _turn(self, loop: Loop, accumulators: Accumulators, lanes: Lanes) -> Turn:
         def turn(index: Value, state: State) -> State:
             self._axes[loop.axis.name] = index
+            self._states |= {
+                each: (value,) for each, value in zip(scans, state[len(state) - len(scans) :], strict=True)
+            }
             self._block(loop.body, lanes)
-            return accumulators.step(state, tuple(self._values[v] for each in loop.accumulators for v in each.item))
+            return *accumulators.step(state), *(self._values[each] for each in scans)
 
+        scans = loop.scans
         return turn
+
+    def _scan_start(self, scan: Expr) -> Value:
+        assert isinstance(scan.form, Running)
+        return self._f.constant(scan.form.reducer.identity[0], scan.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,21 @@ def store(f: Function, address: Value, value: Value, stride: Value, lanes: Lanes
         # Lanes out of range aim at the last element in range, so that one's own lane must come after them.
         for lane, place in reversed(list(enumerate(_lane_addresses(f, address, stride, lanes)))):
             f.store(place, f.extract(value, lane))
+
+
+def gather(f: Function, address: Value, distances: Value, dtype: np.dtype[Any]) -> Value:
+    """Every lane's distance, in bytes, must be in range."""
+    places = (f.advance(address, f.extract(distances, lane), BYTE) for lane in range(distances.lanes))
+    loaded = f.assemble([f.load(place, BYTE if dtype == BOOL else dtype) for place in places])
+    return loaded != 0 if dtype == BOOL else loaded
+
+
+def scatter(f: Function, address: Value, distances: Value, value: Value, lanes: Lanes) -> None:
+    """Lanes are stored in order, so that of two which collide the later one counts."""
+    value = f.spread(value.cast(BYTE) if value.is_bool else value, lanes.width)
+    for lane in range(lanes.width):
+        with nullcontext() if lanes.active is None else f.when(lanes.active > lane):
+            f.store(f.advance(address, f.extract(distances, lane), BYTE), f.extract(value, lane))
 
 
 def load_interleaved(f: Function, address: Value, dtype: np.dtype[Any], fields: int, lanes: Lanes) -> list[Value]:

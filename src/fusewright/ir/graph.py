@@ -30,6 +30,8 @@ class Graph:
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]
+    written: tuple[int, ...] = ()
+    """The inputs that are changed in place. The first outputs are their final contents, in this order."""
     # Interned nodes are shared between graphs, so their history is kept here.
     origins: Mapping[Node, Origin] = field(default_factory=dict, compare=False)
     rewrites: tuple[Origin, ...] = field(default=(), compare=False)

@@ -20,11 +20,16 @@ _LARGEST_CONSTANT_COMPARED = 4096  # bytes; a larger one is known by its identit
 class Op(ABC):
     """A computation and its attributes. Ops are immutable, and equal ops compute equal results.
 
-    There are three tiers. A primitive is one that the scheduler can place in a kernel. A composite has an
+    There are three tiers. A primitive is one that the scheduler can place in a plan. A composite has an
     `expand`. Any other op is opaque: passes work around it, and fold it if it has a reference.
     """
 
     has_reference: ClassVar[bool] = True
+
+    @property
+    def bases(self) -> int:
+        """How many of the first inputs it gives a new version of, which a plan keeps in the same memory."""
+        return 0
 
     @property
     def name(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from pathlib import PurePath
 
 from fusewright.ir.graph import Graph, Origin
@@ -14,6 +15,8 @@ def format_graph(graph: Graph) -> str:
         arguments = [names[operand] for operand in node.inputs]
         arguments += [f"{key}={value}" for key, value in node.op.attributes().items()]
         lines.append(f"{name}: {node.type} = {node.op.name}({', '.join(arguments)}){_comment(graph.origin(node))}")
+        if body := getattr(node.op, "turn", None):
+            lines.append(textwrap.indent(format_graph(body), "    "))
     return "\n".join([*lines, f"return {', '.join(names[node] for node in graph.outputs)}"])
 
 

@@ -17,7 +17,7 @@ DType: TypeAlias = np.dtype[Any]
 
 def is_compiled(dtype: DType) -> bool:
     """Whether kernels can hold this dtype."""
-    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "efd")
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "efdFD")
 
 
 @dataclass(frozen=True)
@@ -37,4 +37,8 @@ class TensorType:
         return TensorType(self.dtype, tuple(dims.substitute(extent, sizes) for extent in self.shape))
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+        return "()" if self == NO_ARRAY else f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+NO_ARRAY = TensorType(np.dtype("V0"), ())
+"""The type of a node that has several results, or that is only something to wait for."""

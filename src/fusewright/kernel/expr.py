@@ -12,13 +12,10 @@ from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeGuard
 import numpy as np
 
 from fusewright.algebra import dims
-from fusewright.algebra.dims import Dim
+from fusewright.algebra.dims import SMALL_EXTENT, Dim
 from fusewright.kernel.builder import Value
 from fusewright.kernel.reducer import Reducer
 from fusewright.support.dag import InternTable, postorder
-
-SMALL_EXTENT = 16
-"""Code is specialized on extents up to this one; larger ones are arguments."""
 
 FOLD_COST = 100
 
@@ -52,6 +49,11 @@ class Axis:
 def axes_in(*expressions: Dim) -> frozenset[str]:
     """The names of the axes, as opposed to sizes, in index expressions."""
     return frozenset(name for name in dims.symbols(*expressions) if name.startswith(AXIS_MARK))
+
+
+def nonlinear_axes(*expressions: Dim) -> frozenset[str]:
+    """The axes along which index expressions do not move by a fixed step."""
+    return frozenset(name for name in dims.nonlinear_symbols(*expressions) if name.startswith(AXIS_MARK))
 
 
 def at_first_turn(size: Dim) -> Dim:
@@ -91,13 +93,15 @@ class Number:
 
 @dataclass(frozen=True)
 class Position:
-    """The value of an index expression."""
+    """The value of an index expression, or as a bool whether that is at least zero."""
 
     index: Dim
 
 
 @dataclass(frozen=True)
 class Load:
+    """An operand, if there is one, is a further offset."""
+
     buffer: Buffer
     index: Dim  # in bytes, so that any stride can be followed
 
@@ -116,6 +120,14 @@ class Fold:
 
 
 @dataclass(frozen=True)
+class Running:
+    """The reducer's state after this turn of its axis, and all before it."""
+
+    reducer: Reducer
+    axis: Axis
+
+
+@dataclass(frozen=True)
 class Combine:
     """A fold that needs no loop: the operands are all the items, one after another."""
 
@@ -129,7 +141,7 @@ class Part:
     place: int
 
 
-Form: TypeAlias = Number | Position | Load | Apply | Fold | Combine | Part
+Form: TypeAlias = Number | Position | Load | Apply | Fold | Running | Combine | Part
 
 
 class Expr:
@@ -163,8 +175,8 @@ class Expr:
                 return FOLD_COST
             case Combine():
                 return len(self.operands)
-            case Load():
-                return 1
+            case Load() | Running():
+                return 1 + 4 * len(self.operands)
         return 0
 
     def parts(self) -> tuple[Expr, ...]:
@@ -182,14 +194,23 @@ class Store:
     axes: tuple[Axis, ...]
     index: Dim
     value: Expr
+    offset: Expr | None = None
+    """What is added to the index. Stores that have one may collide, so they are done in order."""
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.value,) if self.offset is None else (self.value, self.offset)
+
+    def may_collide_along(self, axis_name: str) -> bool:
+        return self.offset is not None and (axis_name in self.offset.free or axis_name not in axes_in(self.index))
 
 
 def number(value: np.ndarray[Any, Any]) -> Expr:
     return Expr(Number(value.item(), value.tobytes()), value.dtype)
 
 
-def load(buffer: Buffer, index: Dim) -> Expr:
-    return Expr(Load(buffer, index), buffer.dtype)
+def load(buffer: Buffer, index: Dim, *offset: Expr) -> Expr:
+    return Expr(Load(buffer, index), buffer.dtype, *offset)
 
 
 def fold(reducer: Reducer, axes: Sequence[Axis], item: Sequence[Expr]) -> Expr:
@@ -209,8 +230,21 @@ def transform(roots: Sequence[Expr], visit: Callable[[Expr], Expr]) -> list[Expr
 
 
 def with_values(stores: Sequence[Store], visit: Callable[[Expr], Expr]) -> list[Store]:
-    values = transform([store.value for store in stores], visit)
-    return [replace(store, value=value) for store, value in zip(stores, values, strict=True)]
+    operands = iter(transform([operand for store in stores for operand in store.operands], visit))
+    return [replace(store, value=next(operands), offset=store.offset and next(operands)) for store in stores]
+
+
+def shifted(stores: Sequence[Store], axis: Axis, index: Dim, axes: Sequence[Axis]) -> list[Store]:
+    """The stores with loops over `axes` in place of the one over `axis`, which takes the value `index`."""
+    values = substitute([store.value for store in stores], axis, index)
+    return [
+        Store(store.buffer, spliced(store.axes, axis, axes), dims.substitute(store.index, {axis.name: index}), value)
+        for store, value in zip(stores, values, strict=True)
+    ]
+
+
+def spliced(nest: Sequence[Axis], old: Axis, new: Sequence[Axis]) -> tuple[Axis, ...]:
+    return tuple(each for axis in nest for each in (new if axis == old else [axis]))
 
 
 def reindex(form: Form, indices: Mapping[str, Dim]) -> Form:
@@ -228,9 +262,11 @@ def substitute(roots: Sequence[Expr], axis: Axis, index: Dim) -> list[Expr]:
 
 
 def _free_axes(form: Form, operands: tuple[Expr, ...]) -> frozenset[str]:
-    if isinstance(form, Load | Position):
-        return axes_in(form.index)
     free: frozenset[str] = frozenset().union(*(operand.free for operand in operands))
+    if isinstance(form, Load | Position):
+        return free | axes_in(form.index)
+    if isinstance(form, Running):
+        return free | {form.axis.name}
     if isinstance(form, Fold):
         return (free - {axis.name for axis in form.axes}) | axes_in(*(axis.extent for axis in form.axes))
     return free

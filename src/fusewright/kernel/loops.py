@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from fusewright.algebra.dims import Dim
-from fusewright.kernel.expr import Axis, Buffer, Expr, Fold, Load, Store
+from fusewright.kernel.expr import Axis, Buffer, Expr, Fold, Load, Running, Store, axes_in
 from fusewright.kernel.reducer import Reducer
 
 
@@ -36,6 +36,19 @@ class Loop:
     body: list[Statement]
     accumulators: list[Accumulator] = field(default_factory=list)
 
+    @property
+    def scans(self) -> list[Expr]:
+        return [each for each in self.body if isinstance(each, Expr) and isinstance(each.form, Running)]
+
+    @property
+    def scatters(self) -> bool:
+        """Whether two of its turns might store to one place."""
+        return any(isinstance(x, Store) and x.may_collide_along(self.axis.name) for x in statements(self.body))
+
+    @property
+    def accumulating_cost(self) -> int:
+        return sum(each.reducer.cost for each in self.accumulators)
+
 
 Statement: TypeAlias = Expr | Reload | Store | Loop
 """An expression as a statement is computed there, from operands that were computed before it."""
@@ -58,8 +71,18 @@ def access(statement: Statement) -> Load | Store | None:
     return statement if isinstance(statement, Store) else None
 
 
+def offsets_of(access: Statement) -> tuple[Expr, ...]:
+    """What is added to the index of a statement that touches memory."""
+    return access.operands[1:] if isinstance(access, Store) else access.operands if isinstance(access, Expr) else ()
+
+
 def accesses(body: list[Statement]) -> list[Load | Store]:
     return [found for statement in statements(body) if (found := access(statement))]
+
+
+def overwrites_loads(touched: Sequence[Load | Store]) -> bool:
+    stored = {each.buffer for each in touched if isinstance(each, Store) and each.buffer.kind != "row"}
+    return any(isinstance(each, Load) and each.buffer in stored for each in touched)
 
 
 def work(body: list[Statement]) -> Dim:
@@ -67,7 +90,7 @@ def work(body: list[Statement]) -> Dim:
     total: Dim = 0
     for statement in body:
         if isinstance(statement, Loop):
-            total = total + statement.axis.extent * (work(statement.body) + len(statement.accumulators))
+            total = total + statement.axis.extent * (work(statement.body) + statement.accumulating_cost)
         else:
             total = total + (statement.own_cost if isinstance(statement, Expr) else 1)
     return total
@@ -84,9 +107,15 @@ class Stage:
         """The outer loops whose turns are independent, and so can be shared among threads."""
         loops: list[Loop] = []
         body = self.body
-        while len(inner := [each for each in body if isinstance(each, Loop)]) == 1 and not inner[0].accumulators:
-            loops.append(inner[0])
-            body = inner[0].body
+        # What lies between two such loops is done by each task, which a store must not be if it changes a load.
+        is_in_place = overwrites_loads(accesses(body))
+        while len(inner := [each for each in body if isinstance(each, Loop)]) == 1:
+            (loop,) = inner
+            is_sequential = loop.accumulators or loop.scans or loop.scatters or axes_in(loop.axis.extent)
+            if is_sequential or (is_in_place and any(isinstance(each, Store) for each in body)):
+                break
+            loops.append(loop)
+            body = loop.body
         return loops
 
     @property

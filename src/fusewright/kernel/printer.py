@@ -6,7 +6,20 @@ from collections.abc import Iterable, Iterator
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Compound, Dim
-from fusewright.kernel.expr import AXIS_MARK, Apply, Combine, Expr, Load, Number, Part, Position, Store, axes_in
+from fusewright.kernel.expr import (
+    AXIS_MARK,
+    Apply,
+    Buffer,
+    Combine,
+    Expr,
+    Load,
+    Number,
+    Part,
+    Position,
+    Running,
+    Store,
+    axes_in,
+)
 from fusewright.kernel.loops import Loop, Reload, Stage, Statement, statements
 
 
@@ -24,10 +37,7 @@ def format_stage(stage: Stage) -> str:
 
 def _compound_sizes(size: Dim) -> Iterator[Compound]:
     """Those that are long enough to deserve a name: the lengths and counts of chunks."""
-    for factor in (factor for factors, _ in dims.terms(size) for factor in factors if isinstance(factor, Compound)):
-        yield from (each for side in factor[1:] for each in _compound_sizes(side))
-        if not axes_in(*factor[1:]):
-            yield factor
+    return (each for each in dims.compounds(size) if not axes_in(each.left, each.right))
 
 
 class _Printer:
@@ -44,7 +54,7 @@ class _Printer:
                     for each in accumulators:
                         yield f"{indent}    {self._name(each.result)} {each.reducer.name}= {self._list(each.item)}"
                 case Store(buffer, _, index, value):
-                    yield f"{indent}{buffer.name}[{index}] = {self._name(value)}"
+                    yield f"{indent}{self._element(buffer, index, statement.operands[1:])} = {self._name(value)}"
                 case Reload(expr, source):
                     yield f"{indent}{self._name(expr)} = {source.buffer.name}[{source.index}]"
                 case Expr():
@@ -52,15 +62,20 @@ class _Printer:
 
     def _formula(self, expr: Expr) -> str:
         match expr.form:
-            case Number(value) | Position(value):
+            case Number(value):
                 return str(value)
+            case Position(index):
+                return f"{index} >= 0" if expr.dtype.kind == "b" else str(index)
             case Load(buffer, index):
-                return f"{buffer.name}[{index}]"
-            case Apply(function) | Combine(function):
+                return self._element(buffer, index, expr.operands)
+            case Apply(function) | Combine(function) | Running(function):
                 return f"{function.name}({self._list(expr.operands)})"
             case Part(place):
                 return f"{self._list(expr.operands)}.{place}"
         raise AssertionError("a fold is printed as its loop")
+
+    def _element(self, buffer: Buffer, index: Dim, offsets: Iterable[Expr]) -> str:
+        return f"{buffer.name}[{' + '.join([str(index), *map(self._name, offsets)])}]"
 
     def _name(self, expr: Expr) -> str:
         return self._names.setdefault(expr, f"v{len(self._names)}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
 from fusewright.kernel.builder import State, Value
@@ -23,6 +23,11 @@ class Reducer:
     may_reorder: bool = True
     is_float_sum: bool = False
     """Rounding errors pile up in a long float sum, so it is taken in blocks."""
+    is_given_start: bool = False
+    """The state starts as the item's first values, which are the same in every turn, and not as the identity."""
+    cost: int = 1
+    key: Hashable = None
+    """What tells it from other reducers of its name."""
 
     def start(self, like: State) -> State:
         return tuple(value.like(number) for value, number in zip(like, self.identity, strict=True))

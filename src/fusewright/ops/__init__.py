@@ -2,9 +2,12 @@
 
 from fusewright.ops import (
     arithmetic,
+    calls,
     comparison,
     floats,
     integers,
+    joining,
+    loops,
     reductions,
     selection,
     statistics,
@@ -15,9 +18,12 @@ from fusewright.ops import (
 
 __all__ = [
     "arithmetic",
+    "calls",
     "comparison",
     "floats",
     "integers",
+    "joining",
+    "loops",
     "reductions",
     "selection",
     "statistics",

@@ -15,6 +15,7 @@ from fusewright.ir.node import Node, Op
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.kernel import half
 from fusewright.kernel.builder import Value, select
+from fusewright.ops import complex_numbers
 from fusewright.ops.registry import OPS, Definition, define
 from fusewright.ops.tensor import Tensor, as_dtype, as_tensor, promotion_class
 
@@ -71,7 +72,10 @@ class Elementwise(Pointwise):
     def build(self, *operands: Any) -> Tensor:
         """Apply the op to operands of any dtypes, converting them as NumPy would."""
         dtypes = self.type_rule(tuple(map(promotion_class, operands)))
-        return Tensor.of(self, *map(as_dtype, operands, dtypes))
+        typed = list(map(as_dtype, operands, dtypes))
+        if not any(dtype.kind == "c" for dtype in dtypes):
+            return Tensor.of(self, *typed)
+        return as_tensor(complex_numbers.apply_formula(self.name, *typed))
 
 
 def ufunc_type_rule(ufunc: np.ufunc, result: int = 0) -> TypeRule:
@@ -136,4 +140,6 @@ class Cast(Pointwise):
 @define("cast")
 def cast(x: Any, dtype: Any) -> Tensor:
     x, dtype = as_tensor(x), np.dtype(dtype)
-    return Tensor(x.node) if x.dtype == dtype else Tensor.of(Cast(dtype), x)
+    if x.dtype == dtype:
+        return Tensor(x.node)
+    return complex_numbers.convert(x, dtype) if "c" in (x.dtype.kind, dtype.kind) else Tensor.of(Cast(dtype), x)

@@ -9,6 +9,7 @@ import numpy as np
 from fusewright.kernel import builder
 from fusewright.kernel.builder import Value, copysign, greater, is_finite, is_nan, lesser, select
 from fusewright.kernel.half import is_half, narrow, widen
+from fusewright.ops.complex_numbers import by_parts
 from fusewright.ops.elementwise import elementwise, elementwise_pair
 from fusewright.ops.registry import define
 
@@ -36,6 +37,8 @@ elementwise(np.copysign)(copysign)
 def round_to_decimals(x: Any, decimals: int = 0) -> Any:
     if x.dtype.kind in "iu" and decimals >= 0:
         return np.positive(x)
+    if x.dtype.kind == "c":
+        return by_parts(lambda part: round_to_decimals(part, decimals), x)
     if decimals == 0:
         return np.rint(x)
     scale = 10.0 ** abs(decimals)

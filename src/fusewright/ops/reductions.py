@@ -16,6 +16,7 @@ from fusewright.ir.types import Array, DType, TensorType
 from fusewright.kernel.builder import State, is_nan, select_each
 from fusewright.kernel.reducer import Reducer, lift
 from fusewright.ops import arithmetic, comparison
+from fusewright.ops.complex_numbers import by_parts
 from fusewright.ops.registry import OPS, Definition
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import broadcast_to, view
@@ -82,6 +83,8 @@ def _declare(kind: Reduction) -> None:
         if not kind.finds_position:
             keywords = {"dtype": dtype} if kind.takes_dtype else {}
             x = x.astype(kind.function(np.zeros(1, x.dtype), **keywords).dtype)
+        if x.dtype.kind == "c":
+            return by_parts(lambda part: build(part, axis, None, keepdims), x, only_if=kind.function is np.sum)
         return Tensor.of(Reduce(kind, reduced_axes(axis, x.ndim), bool(keepdims)), x)
 
     OPS.define(Definition(kind.function.__name__, build, 1, kind.function))

@@ -8,10 +8,11 @@ import numpy as np
 
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import select
+from fusewright.ops.complex_numbers import from_parts, parts_of
 from fusewright.ops.composite import composite_definition
 from fusewright.ops.elementwise import Elementwise
 from fusewright.ops.registry import OPS, Definition
-from fusewright.ops.tensor import Tensor, as_dtype, as_tensor, promotion_class
+from fusewright.ops.tensor import WEAK_TYPES, Tensor, as_dtype, as_tensor, promotion_class
 
 
 def _common_dtype(*classes: Any) -> DType:
@@ -23,14 +24,18 @@ def _where_types(classes: tuple[Any, ...]) -> tuple[DType, ...]:
     return np.dtype(bool), chosen, chosen, chosen
 
 
-_WHERE = Elementwise("where", np.where, _where_types, select, reads_half_bits=True)
+WHERE = Elementwise("where", np.where, _where_types, select, reads_half_bits=True)
 
 
 def _where(condition: Any, *choices: Any) -> Tensor:
     zero = np.zeros((), _common_dtype(*map(promotion_class, choices)))
     # `where` converts a literal by a rule of its own, which differs between versions of NumPy.
-    typed = (np.where(True, choice, zero) if type(choice) in (int, float) else choice for choice in choices)
-    return _WHERE.build(condition, *typed)
+    typed = (np.where(True, choice, zero) if type(choice) in WEAK_TYPES else choice for choice in choices)
+    condition = as_dtype(condition, np.dtype(bool)) if isinstance(condition, Tensor) else condition
+    if zero.dtype.kind == "c":
+        first, second = (parts_of(as_dtype(choice, zero.dtype)) for choice in typed)
+        return from_parts(*(WHERE.build(condition, a, b) for a, b in zip(first, second, strict=True)))
+    return WHERE.build(condition, *typed)
 
 
 _SCALAR_BOUNDS_LOSE_TIES = np.signbit(np.clip(-np.zeros(2), 0.0, 1.0)[0])  # it decides the sign of a zero

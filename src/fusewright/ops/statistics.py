@@ -23,7 +23,8 @@ def var(x: Tensor, axis: Any = None, dtype: Any = None, ddof: float = 0, keepdim
     """Two passes: the mean of squares less the squared mean loses its digits when the data has an offset."""
     count = _count(x, axis)
     deviation = x - _average(x, axis, dtype, True, count)
-    return _average(np.square(deviation), axis, dtype, keepdims, np.maximum(count - ddof, 0) if ddof else count)
+    squares = np.square(deviation.real) + np.square(deviation.imag) if x.dtype.kind == "c" else np.square(deviation)
+    return _average(squares, axis, dtype, keepdims, np.maximum(count - ddof, 0) if ddof else count)
 
 
 def std(x: Tensor, axis: Any = None, dtype: Any = None, ddof: float = 0, keepdims: bool = False) -> Any:
@@ -36,7 +37,7 @@ def _count(x: Tensor, axis: Any) -> Tensor:
 
 
 def _average(x: Any, axis: Any, dtype: Any, keepdims: bool, count: Any) -> Any:
-    total = x.sum(axis, dtype=np.float64 if dtype is None and x.dtype.kind != "f" else dtype, keepdims=keepdims)
+    total = x.sum(axis, dtype=np.float64 if dtype is None and x.dtype.kind not in "fc" else dtype, keepdims=keepdims)
     return (total / count).astype(total.dtype)
 
 

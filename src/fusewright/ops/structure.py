@@ -9,11 +9,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
-from fusewright.algebra.index_map import broadcast_shapes
 from fusewright.ir.node import Node, Op
 from fusewright.ir.types import Array, TensorType
 from fusewright.ops.registry import define
@@ -35,46 +33,6 @@ class Opaque(Op):
 
     def substitute(self, sizes: Mapping[str, Dim]) -> Op:
         return self if self.type.substitute(sizes) == self.type else replace(self, type=self.type.substitute(sizes))
-
-
-@dataclass(frozen=True)
-class Concatenate(Op):
-    axis: int
-
-    def infer(self, *inputs: Node) -> TensorType:
-        if len({(x.dtype, x.shape[: self.axis], x.shape[self.axis + 1 :]) for x in inputs}) != 1:
-            raise ValueError("concatenated arrays must agree in dtype and in every other axis")
-        first, total = inputs[0], sum(x.shape[self.axis] for x in inputs)
-        return TensorType(first.dtype, (*first.shape[: self.axis], total, *first.shape[self.axis + 1 :]))
-
-    def evaluate(self, *arrays: Array) -> Array:
-        return np.concatenate(arrays, self.axis)
-
-
-@dataclass(frozen=True)
-class Take(Op):
-    axis: int
-
-    def infer(self, *inputs: Node) -> TensorType:
-        x, indices = inputs
-        if indices.dtype.kind not in "iu":
-            raise TypeError("indices must be integers")
-        return TensorType(x.dtype, (*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
-
-    def evaluate(self, *arrays: Array) -> Any:
-        return np.take(arrays[0], arrays[1], self.axis)
-
-
-@dataclass(frozen=True)
-class Matmul(Op):
-    def infer(self, *inputs: Node) -> TensorType:
-        a, b = inputs
-        if min(a.type.rank, b.type.rank) < 2 or a.shape[-1] != b.shape[-2] or a.dtype != b.dtype:
-            raise ValueError(f"cannot multiply {a.type} by {b.type}")
-        return TensorType(a.dtype, (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
-
-    def evaluate(self, *arrays: Array) -> Any:
-        return np.matmul(*arrays)
 
 
 @dataclass(frozen=True)
@@ -115,17 +73,6 @@ def _shape_in(node: Node) -> Shape:
     return _unknown_shapes.setdefault(node, tuple(dims.symbol(f"u{next(_unknown_sizes)}") for _ in range(rank)))
 
 
-@define("concatenate", arity=None)
-def concatenate(*parts: Any, axis: int = 0) -> Tensor:
-    tensors = [as_tensor(part) for part in parts]
-    return Tensor.of(Concatenate(normalize_axis_index(axis, tensors[0].ndim)), *tensors)
-
-
-@define("take", arity=2)
-def take(x: Any, indices: Any, axis: int) -> Tensor:
-    return Tensor.of(Take(normalize_axis_index(axis, x.ndim)), as_tensor(x), as_tensor(indices))
-
-
 @define("reshape", arity=2)
 def reshape(x: Any, shape: Any) -> Tensor:
     return Tensor.of(Reshape(), as_tensor(x), as_tensor(shape))
@@ -134,8 +81,3 @@ def reshape(x: Any, shape: Any) -> Tensor:
 @define("full", arity=2)
 def full(shape: Any, value: Any = None) -> Tensor:
     return Tensor.of(Full(), as_tensor(shape), as_tensor(np.float32(0) if value is None else value))
-
-
-@define("matmul", arity=2)
-def matmul(a: Any, b: Any) -> Tensor:
-    return Tensor.of(Matmul(), as_tensor(a), as_tensor(b))

@@ -12,8 +12,10 @@ from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Polynomial, Shape
 from fusewright.ir.node import Constant, Node, Op
 from fusewright.ir.types import Array, DType, TensorType
-from fusewright.ops.registry import Definition
+from fusewright.ops.registry import OPS, Definition
 from fusewright.ops.syntax import NumpySyntax
+
+WEAK_TYPES = (int, float, complex)
 
 
 class Tensor(NumpySyntax):
@@ -44,6 +46,14 @@ class Tensor(NumpySyntax):
     def constant(self) -> Array | None:
         """The value, if it is known now."""
         return self.node.constant
+
+    @property
+    def real(self) -> Any:
+        return OPS["real"](self)
+
+    @property
+    def imag(self) -> Any:
+        return OPS["imag"](self)
 
     def _apply(self, definition: Definition, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
         return definition.build(*operands, **attributes)
@@ -83,16 +93,16 @@ def as_tensor(operand: Any) -> Tensor:
 
 
 def promotion_class(operand: Any) -> DType | type:
-    """What an operand contributes to promotion (NEP 50): a dtype, or `int` or `float` for a weak number."""
-    if type(operand) in (int, float):
+    """What an operand contributes to promotion (NEP 50): a dtype, or the Python type of a weak number."""
+    if type(operand) in WEAK_TYPES:
         return type(operand)
     tensor = as_tensor(operand)
-    return (float if tensor.dtype.kind == "f" else int) if tensor.weak else tensor.dtype
+    return {"f": float, "c": complex}.get(tensor.dtype.kind, int) if tensor.weak else tensor.dtype
 
 
 def as_dtype(operand: Any, dtype: DType) -> Tensor:
     """An operand in the dtype that promotion chose. A literal gets it before it becomes a node."""
-    if type(operand) in (int, float):
+    if type(operand) in WEAK_TYPES:
         return Tensor.of(Constant(np.array(operand, dtype)))
     converted: Tensor = as_tensor(operand).astype(dtype)
     return converted

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,34 @@ from numpy.lib.stride_tricks import as_strided
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
-from fusewright.algebra.index_map import IndexMap, broadcast_shapes
+from fusewright.algebra.index_map import IndexMap, broadcast_shapes, positions
 from fusewright.ir.node import Node, Op
-from fusewright.ir.types import Array, TensorType
+from fusewright.ir.types import Array, DType, TensorType
 from fusewright.ops.registry import define
 from fusewright.ops.tensor import Tensor
 
 
 @dataclass(frozen=True)
-class View(Op):
+class Mapped(Op):
+    """An op whose attribute is an index map."""
+
     index_map: IndexMap
 
+    def sizes(self) -> Shape:
+        return tuple(map(dims.symbol, self.index_map.symbols))
+
+    def substitute(self, sizes: Mapping[str, Dim]) -> Mapped:
+        return replace(self, index_map=self.index_map.substitute(sizes))
+
+
+def coordinates(index_map: IndexMap) -> tuple[Array, ...]:
+    """A map that has no symbols, as the arrays of NumPy's advanced indexing."""
+    shape = dims.evaluate_all(index_map.shape, {})
+    return tuple(np.broadcast_to(position, shape) for position in index_map.at(np.indices(shape, sparse=True), {}))
+
+
+@dataclass(frozen=True)
+class View(Mapped):
     def infer(self, *inputs: Node) -> TensorType:
         (source,) = inputs
         if len(self.index_map.source) != source.type.rank or self.index_map.leaves(source.shape):
@@ -36,20 +53,41 @@ class View(Op):
             return np.empty(shape, source.dtype)
         if self.index_map.leaves(source.shape):
             raise IndexError(f"the map {self.index_map} leaves an array of shape {source.shape}")
+        strides = self.index_map.strides(source.strides)
+        if strides is None or not self.index_map.is_affine:
+            return source[coordinates(self.index_map)]
         from_first: Any = (*(slice(position, None) for position in self.index_map([0] * len(shape))), ...)
-        strides = dims.evaluate_all(self.index_map.strides(source.strides), {})
-        return as_strided(source[from_first], shape, strides, writeable=False)
+        return as_strided(source[from_first], shape, dims.evaluate_all(strides, {}), writeable=False)
 
-    def sizes(self) -> Shape:
-        return *self.index_map.shape, *self.index_map([0] * len(self.index_map.shape))
 
-    def substitute(self, sizes: Mapping[str, Dim]) -> View:
-        return View(self.index_map.substitute(sizes))
+@dataclass(frozen=True)
+class Coordinate(Mapped):
+    """The map's one expression at each position: as an int64, or as a bool that says it is at least zero."""
+
+    dtype: DType
+
+    def infer(self, *inputs: Node) -> TensorType:
+        return TensorType(self.dtype, self.index_map.shape)
+
+    def evaluate(self, *arrays: Array) -> Any:
+        (values,) = coordinates(self.index_map)
+        return values >= 0 if self.dtype.kind == "b" else values.astype(self.dtype)
+
+
+def coordinate(shape: Shape, expression: Callable[..., Dim], dtype: Any = np.int64) -> Any:
+    return Tensor.of(Coordinate(IndexMap(shape, (expression(*positions(shape)),)), np.dtype(dtype)))
 
 
 @define("view")
 def view(x: Tensor, index_map: IndexMap) -> Tensor:
     return x if index_map.is_identity(x.shape) else Tensor.of(View(index_map), x)
+
+
+def compose_view(x: Tensor, index_map: IndexMap) -> Any:
+    """A view that does not stand on another."""
+    if isinstance(x.node.op, View):
+        return view(Tensor(x.node.inputs[0]), x.node.op.index_map.then(index_map))
+    return view(x, index_map)
 
 
 @define("subscript", is_shorthand=True)

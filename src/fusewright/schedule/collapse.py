@@ -20,7 +20,10 @@ def _collapsible_pair(stores: list[Store]) -> tuple[Axis, Axis] | None:
     forms = [each.form for each in expr.walk(store.value for store in stores)]
     nests = dict.fromkeys(each.axes for each in (*stores, *forms) if isinstance(each, Store | Fold))
     indices = {each.index for each in (*stores, *forms) if isinstance(each, Store | Load | Position)}
+    uneven = expr.nonlinear_axes(*indices)
     for outer, inner in dict.fromkeys(pair for nest in nests for pair in itertools.pairwise(nest)):
+        if outer.name in uneven or inner.name in uneven:
+            continue
         always_together = all(
             (outer, inner) in itertools.pairwise(nest) for nest in nests if outer in nest or inner in nest
         )

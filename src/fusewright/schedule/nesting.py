@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from fusewright.kernel import expr
 from fusewright.kernel.expr import Axis, Buffer, Expr, Fold, Load, Store
-from fusewright.kernel.loops import Accumulator, Loop, Reload, Stage, Statement
+from fusewright.kernel.loops import Accumulator, Loop, Reload, Stage, Statement, overwrites_loads
 from fusewright.support.dag import postorder
 
 _WORTH_KEEPING = 8  # additions; a row costs a store and a load
@@ -32,19 +32,26 @@ _Task: TypeAlias = Expr | Store | _Row
 
 
 def nest(stores: Sequence[Store]) -> Stage:
-    folds = [each.form for each in expr.walk(store.value for store in stores) if isinstance(each.form, Fold)]
+    forms = [each.form for each in expr.walk(operand for store in stores for operand in store.operands)]
     axes = {axis.name: axis for store in stores for axis in store.axes}
-    axes |= {axis.name: axis for fold in folds for axis in fold.axes}
-    return Stage(_Scope(axes, (), frozenset(), {}).statements(stores, ()))
+    axes |= {axis.name: axis for form in forms if isinstance(form, Fold) for axis in form.axes}
+    stores_go_last = overwrites_loads([*stores, *(form for form in forms if isinstance(form, Load))])
+    return Stage(_Scope(axes, stores_go_last, (), frozenset(), {}).statements(stores, ()))
 
 
 class _Scope:
     """The inside of the loops named `around`, where `ready` has been computed and `rows` has been kept."""
 
     def __init__(
-        self, axes: dict[str, Axis], around: tuple[str, ...], ready: frozenset[Expr], rows: Mapping[Expr, Load]
+        self,
+        axes: dict[str, Axis],
+        stores_go_last: bool,
+        around: tuple[str, ...],
+        ready: frozenset[Expr],
+        rows: Mapping[Expr, Load],
     ) -> None:
         self._axes, self._around, self._bound = axes, around, frozenset(around)
+        self._stores_go_last = stores_go_last
         self._ready, self._rows = set(ready), dict(rows)
         self._computed_in: dict[Expr, Loop] = {}
 
@@ -57,7 +64,13 @@ class _Scope:
         for task in postorder(goals, self._prerequisites):
             axis = self._sweep_axis(task)
             levels[task] = max((levels[each] for each in self._prerequisites(task)), default=0) + (axis is not None)
-            if axis is not None:
+        if self._stores_go_last:
+            last = max(levels.values(), default=0)
+            levels = {task: level for task, level in levels.items() if not isinstance(task, Store)} | dict.fromkeys(
+                stores, last
+            )
+        for task in levels:
+            if (axis := self._sweep_axis(task)) is not None:
                 sweeps[levels[task]][axis].append(task)
             elif not isinstance(task, _Row):
                 plain[levels[task]].append(task)
@@ -86,7 +99,7 @@ class _Scope:
 
     def _values(self, task: _Task, axis: Axis | None) -> Sequence[Expr]:
         if not isinstance(task, Expr):
-            return [task.value]
+            return task.operands if isinstance(task, Store) else [task.value]
         if isinstance(task.form, Fold) and axis is not None and axis not in task.form.axes:
             return expr.substitute(task.operands, task.form.axes[0], axis.index)
         return () if task in self._rows else task.operands
@@ -119,7 +132,9 @@ class _Scope:
         self._keep_from_earlier_sweeps(values)
         accumulators = [Accumulator(task, tuple(self._values(task, axis))) for task in tasks if isinstance(task, Expr)]
         rows = [task.value for task in tasks if isinstance(task, _Row) and task.value not in self._rows]
-        inside = _Scope(self._axes, (*self._around, axis.name), frozenset(self._ready), self._rows)
+        inside = _Scope(
+            self._axes, self._stores_go_last, (*self._around, axis.name), frozenset(self._ready), self._rows
+        )
         needed = [*(value for each in accumulators for value in each.item), *rows]
         loop = Loop(axis, inside.statements([task for task in tasks if isinstance(task, Store)], needed), accumulators)
         for value in rows:

@@ -6,7 +6,8 @@ Chunks depend on sizes alone, never on the number of threads, so the result has 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from dataclasses import replace
 
 from fusewright.algebra import dims
 from fusewright.algebra.strides import dense_strides
@@ -55,25 +56,23 @@ class _Chunks:
 
     def moved(self, store: Store) -> Store:
         """A store along the split axis, to be done in the same pass as the partial results."""
-        (value,) = expr.substitute([store.value], self.axis, self._index)
-        index = dims.substitute(store.index, {self.axis.name: self._index})
-        return Store(store.buffer, (self._chunk, *self._shortened(store.axes)), index, value)
+        (moved,) = expr.shifted([store], self.axis, self._index, [self._within])
+        return replace(moved, axes=(self._chunk, *moved.axes))
 
     def two_stages(self, whole: Expr) -> tuple[list[Store], Expr]:
         assert isinstance(whole.form, Fold)
-        nest = (self._chunk, *self._outer)
+        nest = (self._chunk, *(axis for axis in self._outer if axis.name in whole.free))
         item = expr.substitute(whole.operands, self.axis, self._index)
         stores = []
-        for part in expr.fold(whole.form.reducer, self._shortened(whole.form.axes), item).parts():
+        for part in expr.fold(
+            whole.form.reducer, expr.spliced(whole.form.axes, self.axis, [self._within]), item
+        ).parts():
             extents = [axis.extent for axis in nest]
             strides = dense_strides(extents, tuple(range(len(nest))), part.dtype.itemsize)
             buffer = Buffer("temporary", "partial", part.dtype, dims.product(extents))
             stores.append(Store(buffer, nest, dims.dot((axis.index for axis in nest), strides), part))
         partials = [expr.load(store.buffer, store.index) for store in stores]
         return stores, expr.fold(whole.form.reducer.of_parts(), [self._chunk], partials)
-
-    def _shortened(self, axes: Sequence[Axis]) -> tuple[Axis, ...]:
-        return tuple(self._within if axis == self.axis else axis for axis in axes)
 
 
 def _long_folds(roots: Iterable[Expr]) -> list[Expr]:

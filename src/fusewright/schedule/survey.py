@@ -3,34 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from fusewright.algebra.dims import Dim, Shape
+from fusewright.algebra.dims import Shape
 from fusewright.algebra.index_map import IndexMap
 from fusewright.algebra.strides import Order, common_order, dense_strides
 from fusewright.errors import UnsupportedError
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.kernel.expr import FOLD_COST, is_small
+from fusewright.ops.complex_numbers import Component, Pair
 from fusewright.ops.elementwise import Pointwise
+from fusewright.ops.loops import Iterate, Scan
+from fusewright.ops.memory import Empty, Gather, Update, is_memory, is_whole_update, made_by
 from fusewright.ops.reductions import Reduce
 from fusewright.ops.tensor import Extent
-from fusewright.ops.views import View
+from fusewright.ops.views import Coordinate, View
+from fusewright.schedule.layout import Layout
 
 Footprint: TypeAlias = tuple[int, ...]
 """For each axis of a node, a number that ranks the stride at which one array is read; 0 if it does not move."""
 
 _MOST_FOOTPRINTS = 16
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where an array's elements are: strides in bytes, and its axes from the slowest to the fastest."""
-
-    strides: tuple[Dim, ...]
-    order: Order
+_GATHER_COST = 4
 
 
 @dataclass(frozen=True)
@@ -55,26 +52,71 @@ class Facts:
 
 def is_computed(node: Node) -> bool:
     """As opposed to being found in memory."""
-    return bool(node.inputs) and not isinstance(node.op, View)
+    return bool(node.inputs) and not (isinstance(node.op, View) or is_memory(node))
 
 
-def survey(graph: Graph, layouts: Mapping[Node, Layout]) -> dict[Node, Facts]:
-    facts: dict[Node, Facts] = {}
-    for node in graph.nodes:
-        if node in layouts:
-            facts[node] = Facts(frozenset([_footprint(node.shape, layouts[node])]), cost=1)
-        elif isinstance(node.op, Extent) or node.constant is not None:
-            facts[node] = Facts()
-        elif isinstance(node.op, View):
-            facts[node] = _through(node.op.index_map, node.inputs[0], facts[node.inputs[0]])
-        elif isinstance(node.op, Pointwise):
-            operands = [_through(IndexMap.broadcast(x.shape, node.shape), x, facts[x]) for x in node.inputs]
-            facts[node] = _joined(operands, node.op.cost)
-        elif isinstance(node.op, Reduce):
-            facts[node] = _reduced(node.op.axis, node.inputs[0].shape, facts[node.inputs[0]])
-        else:
-            raise UnsupportedError(f"no kernel computes {node.op.name}", graph.origin(node).line)
-    return facts
+class Survey:
+    """`given` has the layouts that are settled: of inputs, constants, and the memory that outputs end up in."""
+
+    def __init__(self, graph: Graph, given: Mapping[Node, Layout], stored: Container[Node]) -> None:
+        self.facts: dict[Node, Facts] = {}
+        """Of computing each node; for an update, of the positions that it writes."""
+        self.layouts = dict(given)
+        self.roots: dict[Node, Node] = {}
+        """The first version in each version's memory."""
+        self._stored = stored
+        for node in graph.nodes:
+            step = made_by(node)
+            self.roots[node] = self.roots[step[0].inputs[step[1]]] if step else node
+            if is_whole_update(node) and isinstance(node.inputs[0].op, Empty) and node.inputs[0] not in given:
+                self.layouts[node.inputs[0]] = Layout.dense(node.type, self.seen(node.inputs[1]).order(node.type.rank))
+            if (facts := self._facts_of(node)) is None:
+                raise UnsupportedError(f"no kernel computes {node.op.name}", graph.origin(node).line)
+            self.facts[node] = facts
+
+    def layout(self, node: Node) -> Layout:
+        """Of the memory that the node is in, or would be in if it were stored."""
+        root = self.roots[node]
+        return self.layouts.get(root) or Layout.dense(root.type, self.facts[root].order(root.type.rank))
+
+    def output_order(self, node: Node) -> Order | None:
+        return self.layouts[node].order if node in self.layouts else None
+
+    def write_order(self, update: Node) -> Order:
+        assert isinstance(update.op, Update)
+        written = Facts() if update.op.axes else _through(update.op.index_map, update, self.seen(update))
+        return written.order(len(update.op.index_map.shape))
+
+    def seen(self, node: Node) -> Facts:
+        """What a reader of the node finds."""
+        if not (is_memory(node) or node in self._stored):
+            return self.facts[node]
+        return Facts(frozenset([_footprint(node.shape, self.layout(node))]), cost=1)
+
+    def _facts_of(self, node: Node) -> Facts | None:
+        op, inputs = node.op, node.inputs
+        if isinstance(op, Update | Scan):
+            return self.seen(inputs[op.bases])
+        if is_memory(node) or isinstance(op, Extent | Coordinate) or node.constant is not None:
+            return Facts()
+        if isinstance(op, View):
+            return _through(op.index_map, inputs[0], self.seen(inputs[0]))
+        if isinstance(op, Pointwise | Pair | Component):
+            return self._broadcast(inputs, node.shape, op.cost if isinstance(op, Pointwise) else 0)
+        if isinstance(op, Gather):
+            return self._broadcast(inputs[1:], node.shape, _GATHER_COST)
+        if isinstance(op, Iterate):
+            first_turn = (_through(_first_turn(x, node.shape), x, self.seen(x)) for x in inputs)
+            return Facts(_joined(list(first_turn), 0).footprints, FOLD_COST, has_reduction=True)
+        return _reduced(op.axis, inputs[0].shape, self.seen(inputs[0])) if isinstance(op, Reduce) else None
+
+    def _broadcast(self, operands: Iterable[Node], shape: Shape, cost: int) -> Facts:
+        return _joined([_through(IndexMap.broadcast(x.shape, shape), x, self.seen(x)) for x in operands], cost)
+
+
+def _first_turn(x: Node, shape: Shape) -> IndexMap:
+    turn_axes = x.type.rank - len(shape)
+    return IndexMap(shape, (0,) * turn_axes + IndexMap.broadcast(x.shape[turn_axes:], shape).source)
 
 
 def _footprint(shape: Shape, layout: Layout) -> Footprint:

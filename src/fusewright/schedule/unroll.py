@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from fusewright.algebra import dims
+from fusewright.algebra.dims import SMALL_EXTENT
 from fusewright.kernel import expr
 from fusewright.kernel.expr import Axis, Combine, Expr, Fold, Load, Store
 from fusewright.support.dag import postorder
@@ -14,19 +14,23 @@ _BUDGET = 160  # additions in the unrolled copies; compile time grows with it
 
 
 def unroll(stores: list[Store]) -> list[Store]:
-    """Afterwards each fold that remains has one axis."""
-    stores = expr.with_values(stores, lambda each: _nest_fold(each) if isinstance(each.form, Fold) else each)
+    stores = nest_folds(stores)
     for _ in range(2):  # enough for an array of small matrices
         for axis in dict.fromkeys(store.axes[-1] for store in stores if len(store.axes) > 1):
             stores = _unroll_stores(stores, axis)
     return stores
 
 
+def nest_folds(stores: list[Store]) -> list[Store]:
+    """Afterwards each fold that remains has one axis."""
+    return expr.with_values(stores, lambda each: _nest_fold(each) if isinstance(each.form, Fold) else each)
+
+
 def _nest_fold(whole: Expr) -> Expr:
     assert isinstance(whole.form, Fold)
     reducer, item = whole.form.reducer, whole.operands
-    for axis in reversed(whole.form.axes):
-        if positions := _worth_unrolling(axis, item, _TINY if not _pairs_rows(item, axis) else expr.SMALL_EXTENT):
+    for axis in () if reducer.is_given_start else reversed(whole.form.axes):
+        if positions := _worth_unrolling(axis, item, _TINY if not _pairs_rows(item, axis) else SMALL_EXTENT):
             items = [value for position in positions for value in expr.substitute(item, axis, position)]
             whole = Expr(Combine(reducer), item[0].dtype, *items)
         else:
@@ -40,11 +44,7 @@ def _unroll_stores(stores: list[Store], axis: Axis) -> list[Store]:
     values = [store.value for store in ending]
     if not ending or not (positions := _worth_unrolling(axis, values, _TINY)):
         return stores
-    copies = [
-        Store(store.buffer, store.axes[:-1], dims.substitute(store.index, {axis.name: position}), value)
-        for position in positions
-        for store, value in zip(ending, expr.substitute(values, axis, position), strict=True)
-    ]
+    copies = [copy for position in positions for copy in expr.shifted(ending, axis, position, [])]
     return [store for store in stores if store not in ending] + copies
 
 

@@ -9,6 +9,8 @@ from fusewright.support.locks import BOOKKEEPING
 K = TypeVar("K")
 V = TypeVar("V")
 
+_MOST_CANDIDATES = 32
+
 
 class BoundedDict(dict[K, V]):
     """A dict that drops its oldest entry when `put` finds it full. Reading costs what a dict's does."""
@@ -22,4 +24,12 @@ class BoundedDict(dict[K, V]):
             if key not in self and len(self) >= self.capacity:
                 del self[next(iter(self))]
             self[key] = value
+        return value
+
+
+class Candidates(BoundedDict[K, tuple[V, ...]]):
+    """For each key, the newest few values that may serve it."""
+
+    def add(self, key: K, value: V) -> V:
+        self.put(key, (value, *self.get(key, ()))[:_MOST_CANDIDATES])
         return value

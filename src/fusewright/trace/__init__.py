@@ -1,8 +1,5 @@
-"""Runs a NumPy function on stand-ins for its arrays, to record a graph and the conditions under which it holds.
+"""Runs the user's function on stand-ins for its arrays, and keeps what it does to the world around it right."""
 
-Importing these modules registers what the stand-ins do for each NumPy function.
-"""
+from fusewright.trace import creation, several_results
 
-from fusewright.trace import composites, copies, elementwise, operators, reductions, views
-
-__all__ = ["composites", "copies", "elementwise", "operators", "reductions", "views"]
+__all__ = ["creation", "several_results"]

@@ -8,56 +8,94 @@ from typing import Any
 import numpy as np
 
 from fusewright.ir.types import Array
-from fusewright.trace.purity import is_fixed, is_plain
-from fusewright.trace.scalars import is_scalar_argument
-from fusewright.trace.sizes import size_name
-from fusewright.trace.tree import flatten
+from fusewright.ops.registry import StandIn
+from fusewright.trace.captures import Captures, function_in
+from fusewright.trace.containers import items_of, own_classes
+from fusewright.trace.purity import is_fixed
+from fusewright.trace.scalars import ScalarArgument, is_scalar_argument
 
 _SIMPLE = frozenset((int, bool, str, type(None)))
-_LEAVES = _SIMPLE | {np.ndarray, float}
+_MOST_LEAVES = 4096
+_NO_CODE: frozenset[Any] = frozenset()
 
 
 class Arguments:
     """Built on every call, so it does as little as it can."""
 
-    __slots__ = ("arrays", "is_fixed", "key", "scalars", "tree")
+    __slots__ = (
+        "_key",
+        "_places",
+        "arrays",
+        "captures",
+        "code",
+        "containers",
+        "has_stand_ins",
+        "key",
+        "opaque",
+        "scalars",
+    )
 
-    def __init__(self, positional: tuple[Any, ...], keywords: dict[str, Any], captured: Sequence[Array]) -> None:
-        self.tree = positional, keywords
-        leaves: list[Any] = []
-        is_flat = not keywords and _LEAVES.issuperset(map(type, positional))
-        key: list[Any] = [None if is_flat else flatten(self.tree, leaves)]
+    def __init__(
+        self, positional: Sequence[Any], keywords: dict[str, Any], hidden: Sequence[Any], captures: Captures
+    ) -> None:
         self.arrays: list[Array] = []
         self.scalars: list[Any] = []
-        self.is_fixed = is_flat or is_plain(key[0])
-        """False if an argument is an object whose state the function could read or change unseen."""
-        places: dict[int, int] = {}
-        for leaf in (*(positional if is_flat else leaves), *captured):
-            kind = type(leaf)
+        self.containers: list[tuple[Any, dict[Any, Any]]] = []
+        """Each with the items that the function may read."""
+        self.code = _NO_CODE
+        """The user's functions among them, and the classes of their instances."""
+        self.opaque: list[Any] = []
+        self.has_stand_ins = False
+        self.captures, self._places = captures, {}  # type: ignore[var-annotated]
+        self._key: list[Any] = [*keywords, len(positional)]
+        self._take((*positional, *keywords.values(), *hidden))
+        self.key = tuple(self._key)
+
+    def _take(self, values: Any) -> None:
+        key = self._key
+        for value in values:
+            kind = type(value)
             if kind is np.ndarray:
-                place = places.setdefault(id(leaf), len(self.arrays))
+                place = self._places.setdefault(id(value), len(self.arrays))
                 if place == len(self.arrays):
-                    self.arrays.append(leaf)
+                    self.arrays.append(value)
                 key.append(place)
             elif kind in _SIMPLE:
-                key.append((kind, leaf))
-            elif is_scalar_argument(leaf):
-                self.scalars.append(leaf)
+                key.append((kind, value))
+            elif kind is ScalarArgument or issubclass(kind, StandIn):
+                self.has_stand_ins = True
+            elif is_scalar_argument(value):
+                self.scalars.append(value)
                 key.append(kind)
-            elif is_fixed(leaf):
-                key.append((kind, leaf, repr(leaf)))  # the text tells apart what is merely equal
             else:
-                self.is_fixed = False
-        self.key = tuple(key)
+                self._take_object(value)
+
+    def _take_object(self, value: Any) -> None:
+        if id(value) in self._places:
+            self._key.append(("again", self._places[id(value)]))
+        elif (function := function_in(value)) and self.captures.is_users(function):
+            self.code |= {value}
+            self._key.append(value)
+        elif len(self._key) < _MOST_LEAVES and (items := _readable_items(value, self.captures)) is not None:
+            self._places[id(value)] = len(self.containers)
+            self.containers.append((value, items))
+            self.code |= {type(value)} if own_classes(type(value)) and not is_fixed(type(value)) else _NO_CODE
+            self._key.append((type(value), *items, *map(type, items)))
+            self._take(items.values())
+        elif is_fixed(value):
+            self._key.append((type(value), value, repr(value)))  # the text tells apart what is merely equal
+        else:
+            self.opaque.append(value)
 
     def signature(self) -> Hashable:
         """Equal for calls that one trace can serve, if its guards hold."""
-        return self.key, *[(array.dtype, array.ndim) for array in self.arrays]
+        return self.captures, self.key, *[(array.dtype, array.ndim) for array in self.arrays]
 
     def geometry(self) -> Hashable:
         """Equal for calls that run the very same loops."""
-        return self.key, *[(array.dtype, array.shape, array.strides) for array in self.arrays]
+        return self.captures, self.key, *[(array.dtype, array.shape, array.strides) for array in self.arrays]
 
-    def sizes(self) -> dict[str, int]:
-        extents = (extent for array in self.arrays for extent in array.shape)
-        return {size_name(number): extent for number, extent in enumerate(extents)}
+
+def _readable_items(value: Any, captures: Captures) -> dict[Any, Any] | None:
+    items = items_of(value, captures.attributes)
+    return items if items is None or not isinstance(value, dict) or all(map(is_fixed, items)) else None

@@ -5,10 +5,12 @@ from __future__ import annotations
 import dis
 import functools
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
 
-_WRITES_OUTSIDE = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR", "IMPORT_NAME", "LOAD_BUILD_CLASS"}
+SEE_EVERY_GLOBAL = ("globals", "eval", "exec")
+_NEED_REAL_SCOPE = ("STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_BUILD_CLASS", "MATCH_CLASS")
 
 
 class Read(NamedTuple):
@@ -19,32 +21,39 @@ class Read(NamedTuple):
     attributes: tuple[str, ...]
 
 
-class Summary(NamedTuple):
-    reads: tuple[Read, ...]
-    has_effects: bool
-    rebinds_outside: bool
-    numbers: frozenset[float]
-    """The numbers that the source spells out."""
+@dataclass
+class Summary:
+    reads: dict[Read, None] = field(default_factory=dict)
+    attributes: set[str] = field(default_factory=set)
+    """The names that it reads from any object, or stores there."""
+    numbers: set[complex] = field(default_factory=set)
+    """Those that the source spells out."""
+    imports: set[str] = field(default_factory=set)
+    needs_real_scope: bool = False
+    """Whether it rebinds an outer name, or gets at its globals in some way that a copy of it could not."""
+    catches_errors: bool = False
 
 
 @functools.lru_cache(maxsize=1024)
 def summarize(code: CodeType) -> Summary:
-    reads: dict[Read, None] = {}
-    has_effects = rebinds = False
-    numbers: set[float] = set()
+    found = Summary()
     for each, closure in _nested(code, frozenset(code.co_freevars)):
         instructions = [one for one in dis.get_instructions(each) if one.opname != "EXTENDED_ARG"]
         for place, instruction in enumerate(instructions):
             name, argument = instruction.opname, instruction.argval
             in_closure = name.endswith("DEREF") and argument in closure
             if name in ("LOAD_GLOBAL", "LOAD_NAME") or (in_closure and name.startswith("LOAD")):
-                reads[Read(argument, in_closure, tuple(_attributes(instructions, place + 1)))] = None
-            elif in_closure or name in ("STORE_GLOBAL", "DELETE_GLOBAL"):
-                rebinds = True
+                found.reads[Read(argument, in_closure, tuple(_attributes(instructions, place + 1)))] = None
             elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
-                numbers.update(_numbers(argument))
-            has_effects |= name in _WRITES_OUTSIDE or (name.startswith("LOAD") and argument in ("tofile", "dump"))
-    return Summary(tuple(reads), has_effects or rebinds, rebinds, frozenset(numbers))
+                found.numbers.update(_numbers(argument))
+            elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR"):
+                found.attributes.add(argument)
+            elif name == "IMPORT_NAME":
+                found.imports.add(argument)
+            found.needs_real_scope |= name in _NEED_REAL_SCOPE or (in_closure and not name.startswith("LOAD"))
+            found.catches_errors |= name == "PUSH_EXC_INFO" and instructions[place + 1].opname != "WITH_EXCEPT_START"
+    found.needs_real_scope |= any(read.name in SEE_EVERY_GLOBAL for read in found.reads)
+    return found
 
 
 def _nested(code: CodeType, closure: frozenset[str]) -> Iterator[tuple[CodeType, frozenset[str]]]:
@@ -62,9 +71,9 @@ def _attributes(instructions: list[dis.Instruction], place: int) -> Iterator[str
         place += 1
 
 
-def _numbers(constant: Any) -> Iterator[float]:
+def _numbers(constant: Any) -> Iterator[complex]:
     if isinstance(constant, tuple):
         for item in constant:
             yield from _numbers(item)
-    elif isinstance(constant, int | float):
+    elif isinstance(constant, int | float | complex):
         yield constant

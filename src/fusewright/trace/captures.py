@@ -1,30 +1,36 @@
-"""Everything that a function takes from its surroundings: globals, closures, defaults and the functions it calls.
+"""Everything that a function takes from its surroundings: globals, closures, defaults, classes and callees.
 
-Arrays there become hidden arguments, and all else is guarded by identity. If any of it is not on the allow-list,
-no trace of the function is reused: it is traced on every call, and finds its kernels by its graph.
+Arrays and containers there become hidden arguments, and all else is guarded by identity. If any of it is not on the
+allow-list, no trace of the function is reused: it is traced on every call, and finds its kernels by its tape.
 """
 
 from __future__ import annotations
 
 import builtins
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from types import CellType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fusewright.ir.types import Array
 from fusewright.ops.registry import Definition
 from fusewright.trace.bytecode import Read, summarize
+from fusewright.trace.containers import items_of, own_classes
+from fusewright.trace.frames import is_library
 from fusewright.trace.purity import is_fixed
-from fusewright.trace.tape import is_library
 
 Reader: TypeAlias = Callable[[], Any]
 
 MISSING = object()
-AN_ARRAY = object()
-"""Stands for a captured array, which may be another one on each call."""
+HIDDEN_ARGUMENT = object()
+"""Stands for a captured array or container, which may be another one on each call."""
+
+_CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
+_NEVER_RUN = _CONSTRUCTORS | {"__hash__", "__setattr__", "__delattr__", "__init_subclass__", "__replace__"}
+_FROM_WRAPPING = {*functools.WRAPPER_ASSIGNMENTS, "__wrapped__", "__isabstractmethod__"}
+_LOOK_ANYWHERE = {"__dict__", "__globals__", "__closure__", "tofile", "dump"}
 
 
 class Inlined:
@@ -33,84 +39,150 @@ class Inlined:
     __wrapped__: Callable[..., Any]
 
 
+def function_in(value: Any) -> FunctionType | None:
+    while isinstance(value, Inlined | Definition):
+        value = value.__wrapped__ if isinstance(value, Inlined) else value.on_arrays
+    return value if type(value) is FunctionType else None
+
+
 class Captures:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.is_pure = True
-        self.numbers: set[float] = set()
+    """`code` has the functions and classes that the call's arguments bring with them."""
+
+    def __init__(self, function: Callable[..., Any], code: frozenset[Any]) -> None:
+        self.code = code
+        self.opaque: list[Any] = []
+        """What may have state or effects that cannot be guarded."""
+        self.numbers: set[complex] = set()
+        self.attributes: set[str] = set()
+        self.has_handlers = False
         self.sees: dict[FunctionType, list[Any]] = {}
         """The values that each of the user's functions reads."""
         self._guards: list[tuple[Reader, Any]] = []
-        self._arrays: list[Reader] = []
+        self._hidden: list[Reader] = []
         self._package = _package(function)
-        self._pending: list[Any] = [function]
-        while self._pending:
-            self._visit(self._pending.pop())
+        self._classes: dict[type, set[str]] = {}
+        self._scanned: set[tuple[FunctionType, bool]] = set()
+        self._pending: list[tuple[Any, bool]] = []  # each with whether the traced code will be given our copy of it
+        self._take(lambda: function, is_replaced=True)
+        for each in code:
+            self._add_class(each) if isinstance(each, type) else self._pending.append((each, True))
+        while self._pending or self._scan_classes():
+            self._visit(*self._pending.pop())
 
-    def arrays(self) -> list[Array] | None:
-        """The captured arrays as they are now, or None if the surroundings have changed otherwise."""
+    def hidden_arguments(self) -> list[Any] | None:
+        """As they are now, or None if the surroundings have changed otherwise."""
         for read, expected in self._guards:
             if read() is not expected:
                 return None
-        if not self._arrays:
-            return []
-        arrays = [read() for read in self._arrays]
-        if any(type(array) is not np.ndarray for array in arrays):
-            return None
-        return arrays if self.is_pure else []
+        values = [read() for read in self._hidden]
+        return values if not values or all(map(_is_argument, values)) else None
 
-    def _visit(self, value: Any) -> None:
-        if isinstance(value, Inlined):
-            self._pending.append(value.__wrapped__)
-        elif isinstance(value, Definition):
-            self._pending += [value.on_arrays] if value.is_composite and not _is_ours(value.on_arrays) else []
-        elif type(value) is FunctionType and (_package(value) == self._package or not _is_installed(value)):
-            if value not in self.sees:
-                self._scan(value)
-        elif not is_fixed(value):
-            self.is_pure = False
+    @property
+    def classes(self) -> list[type]:
+        return list(self._classes)
 
-    def _scan(self, function: FunctionType) -> None:
+    def is_users(self, function: FunctionType) -> bool:
+        """As opposed to a library's, which tracing runs but does not look into."""
+        is_ours = _package(function) in ("fusewright", "numpy")
+        return not is_ours and (_package(function) == self._package or not is_library(function.__code__.co_filename))
+
+    def _visit(self, value: Any, is_replaced: bool) -> None:
+        if (function := function_in(value)) and self.is_users(function):
+            self._scan(function, is_replaced)
+            if isinstance(value, Inlined):
+                self._guard(functools.partial(len, vars(value)))
+                self.opaque += [vars(value)] if vars(value).keys() - _FROM_WRAPPING else []
+        elif isinstance(value, type) and not is_fixed(value) and own_classes(value):
+            self._add_class(value)
+            self.attributes |= _CONSTRUCTORS
+            self._scan_classes(is_replaced=False, again=value)
+        elif not (is_fixed(value) or isinstance(value, Definition)):
+            self.opaque.append(value)
+
+    def _scan(self, function: FunctionType, is_replaced: bool) -> None:
         summary = summarize(function.__code__)
-        self.is_pure &= not summary.has_effects
+        is_replaced &= not summary.needs_real_scope
+        if (function, is_replaced) in self._scanned:
+            return
+        self._scanned.add((function, is_replaced))
+        has_state = vars(function).keys() - _FROM_WRAPPING
+        imports_others = any(name.partition(".")[0] not in ("numpy", "math") for name in summary.imports)
+        if has_state or imports_others or summary.needs_real_scope or summary.attributes & _LOOK_ANYWHERE:
+            self.opaque.append(vars(function) if is_replaced else function)
+        elif summary.imports:
+            self.opaque.append(np.random)  # which it may now read without our seeing it
+        if "__class__" in summary.attributes or any(read.name == "type" for read in summary.reads):
+            self.attributes |= _CONSTRUCTORS
         self.numbers |= summary.numbers
-        self.sees[function] = []
+        self.attributes |= summary.attributes
+        self.has_handlers |= summary.catches_errors
         self._guard(functools.partial(getattr, function, "__code__"))
+        self._guard(functools.partial(len, vars(function)))
+        defaults = [self._take(each, is_replaced) for each in self._defaults(function)]
+        self.sees[function] = defaults + [self._follow(function, read, is_replaced) for read in summary.reads]
+
+    def _defaults(self, function: FunctionType) -> Iterator[Reader]:
         if defaults := function.__defaults__:
             self._guard(functools.partial(getattr, function, "__defaults__"))
-            self._pending += defaults
+            yield from (functools.partial(operator.getitem, defaults, place) for place in range(len(defaults)))
         for name in function.__kwdefaults__ or ():
-            self._pending.append(self._guard(lambda name=name: (function.__kwdefaults__ or {}).get(name, MISSING)))  # type: ignore[misc]
-        for read in summary.reads:
-            self.sees[function].append(self._follow(function, read))
+            yield lambda name=name: (function.__kwdefaults__ or {}).get(name, MISSING)  # type: ignore[misc]
 
-    def _follow(self, function: FunctionType, read: Read) -> Any:
+    def _follow(self, function: FunctionType, read: Read, is_replaced: bool) -> Any:
         """Guard a name and the modules' attributes after it, and return the value at the end."""
-        if read.in_closure:
-            assert function.__closure__
-            reader = functools.partial(contents, function.__closure__[function.__code__.co_freevars.index(read.name)])
-        else:
-            reader = functools.partial(function.__globals__.get, read.name, MISSING)
-        if type(value := reader()) is np.ndarray:
-            self._arrays.append(reader)
-            return AN_ARRAY
-        if self._guard(reader) is MISSING and not read.in_closure:
-            value = getattr(builtins, read.name, MISSING)
-        attributes = list(read.attributes)
-        while attributes and isinstance(value, ModuleType):
-            reader = functools.partial(getattr, value, attributes.pop(0), MISSING)
-            value = reader() if value is np else self._guard(reader)
-        if attributes and not is_fixed(value):  # such as a counter kept on a function
-            self.is_pure = False
-        self._pending.append(value)
+        reader = reader_for(function, read)
+        for name in read.attributes:
+            if not isinstance(module := reader(), ModuleType):
+                break
+            if module is not np or reader.func is not getattr:  # type: ignore[attr-defined]
+                self._guard(reader)
+            reader = functools.partial(getattr, module, name, MISSING)
+        return self._take(reader, is_replaced)
+
+    def _take(self, reader: Reader, is_replaced: bool) -> Any:
+        if is_replaced and _is_argument(reader()):
+            self._hidden.append(reader)
+            return HIDDEN_ARGUMENT
+        is_numpys = isinstance(reader, functools.partial) and reader.args[0] is np
+        self._pending.append((value := reader() if is_numpys else self._guard(reader), is_replaced))
         return value
+
+    def _add_class(self, kind: type) -> None:
+        for each in own_classes(kind) or ():
+            if each not in self._classes:
+                self._classes[each] = set()
+                self._guard(functools.partial(lambda attributes: len(attributes) % 256, vars(each)))
+
+    def _scan_classes(self, is_replaced: bool = True, again: type | None = None) -> bool:
+        """Take in the attributes that some code names, and the operators. Returns whether there is more to visit."""
+        for kind, seen in self._classes.items():
+            seen -= vars(kind).keys() if again and issubclass(again, kind) else set()
+            for name, value in vars(kind).items():
+                is_generated = name == "__repr__" and hasattr(value, "__wrapped__")  # by `dataclass`
+                is_operator = name.startswith("__") and function_in(value) and not (name in _NEVER_RUN or is_generated)
+                self.has_handlers |= name == "__exit__"
+                if name not in seen and (name in self.attributes or is_operator):
+                    seen.add(name)
+                    self._guard(functools.partial(vars(kind).get, name))
+                    is_overridden = sum(name in vars(each) for each in self._classes) > 1
+                    can_replace = is_replaced and not (is_operator or is_overridden or issubclass(kind, tuple))
+                    self._pending += [(each, can_replace and each is value) for each in _behind(value)]
+        return bool(self._pending)
 
     def _guard(self, reader: Reader) -> Any:
         value = reader()
         if reader() is value:
             self._guards.append((reader, value))
         else:  # a module that makes its attributes on demand
-            self.is_pure = False
+            self.opaque.append(value)
         return value
+
+
+def reader_for(function: FunctionType, read: Read) -> Reader:
+    if read.in_closure:
+        assert function.__closure__
+        return functools.partial(contents, function.__closure__[function.__code__.co_freevars.index(read.name)])
+    return functools.partial(function.__globals__.get, read.name, getattr(builtins, read.name, MISSING))
 
 
 def contents(cell: CellType) -> Any:
@@ -120,14 +192,20 @@ def contents(cell: CellType) -> Any:
         return MISSING
 
 
+def _is_argument(value: Any) -> bool:
+    return type(value) is np.ndarray or (
+        not isinstance(value, Inlined) and not is_fixed(value) and items_of(value, ()) is not None
+    )
+
+
+def _behind(attribute: Any) -> list[Any]:
+    """What reading a class's attribute runs or gives."""
+    if isinstance(attribute, property):
+        return [each for each in (attribute.fget, attribute.fset, attribute.fdel) if each]
+    if type(attribute).__name__ == "_tuplegetter":
+        return []
+    return [attribute.__func__ if isinstance(attribute, staticmethod | classmethod) else attribute]
+
+
 def _package(function: Any) -> str:
     return (getattr(function, "__module__", None) or "").partition(".")[0]
-
-
-def _is_ours(function: Any) -> bool:
-    return _package(function) in ("fusewright", "numpy")
-
-
-def _is_installed(function: FunctionType) -> bool:
-    """Whether it belongs to a library, which tracing runs but does not look into."""
-    return _is_ours(function) or is_library(function.__code__.co_filename)

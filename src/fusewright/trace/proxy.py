@@ -1,142 +1,159 @@
-"""The stand-ins for arrays and NumPy scalars that the user's function computes with."""
+"""The stand-ins for arrays and NumPy scalars. They hand every operation to their recorder."""
 
 from __future__ import annotations
 
-import inspect
+import copy as copying
+import enum
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NoReturn
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusewright.ir.types import DType
-from fusewright.ops.registry import Definition
-from fusewright.ops.syntax import NumpySyntax
-from fusewright.ops.tensor import Tensor
-from fusewright.trace.memory_order import Placement
-from fusewright.trace.storage import Storage, Window
-from fusewright.trace.tape import P, R, Tape, operation, recording, unsupported
+from fusewright.ir.types import Array, DType
+from fusewright.ops.registry import Definition, StandIn
+from fusewright.tape.forms import Geometry
+from fusewright.tape.tape import Step, Tape
+from fusewright.trace.scalars import ScalarArgument
+from fusewright.translate.handlers import Method
 
-HANDLERS: dict[Any, Callable[..., Any]] = {}
-"""What to do for each NumPy function, and for the few operations that are not one, by name."""
+if TYPE_CHECKING:
+    from fusewright.trace.recorder import Recorder
 
-
-def handles(*keys: Any) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    def register(handler: Callable[P, R]) -> Callable[P, R]:
-        HANDLERS.update(dict.fromkeys(keys, operation(handler)))
-        return handler
-
-    return register
+_PLAIN = frozenset((np.ndarray, int, float, bool, complex, list, tuple, range))
 
 
-def _handle(key: Any, name: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-    if key not in HANDLERS:
-        raise unsupported(name)
-    if keywords:
-        try:
-            inspect.signature(HANDLERS[key]).bind(*arguments, **keywords)
-        except TypeError:
-            if callable(key):
-                inspect.signature(key).bind(*arguments, **keywords)  # NumPy may not take them either
-            raise unsupported(f"{name} with {', '.join(f'{keyword}=' for keyword in keywords)}") from None
-    return HANDLERS[key](*arguments, **keywords)
+def _is_understood(value: Any) -> bool:
+    """Whether an operator on it and an array is sure to mean the ufunc."""
+    kind = type(value)
+    return kind in _PLAIN or issubclass(kind, (StandIn, np.generic, ScalarArgument, enum.IntEnum))
 
 
-def _delegate(key: Any) -> Callable[..., Any]:
-    return lambda *arguments, **keywords: _handle(key, f".{getattr(key, '__name__', key)}", arguments, keywords)
+def _operators(ufunc: Any, name: str) -> tuple[Callable[..., Any], ...]:
+    """An operator, its reflection, and its augmented assignment."""
+    plain, augmented = getattr(operator, f"__{name}__", divmod), getattr(operator, f"__i{name}__", None)
+
+    def forward(self: Proxy, other: Any) -> Any:
+        return self._recorder.apply(ufunc if _is_understood(other) else plain, (self, other))
+
+    def reflected(self: Proxy, other: Any) -> Any:
+        return self._recorder.apply(ufunc if _is_understood(other) else plain, (other, self))
+
+    def in_place(self: Proxy, other: Any) -> Any:
+        if type(self) is TracedScalar:
+            return NotImplemented
+        if ufunc is plain or not _is_understood(other):
+            return self._recorder.apply(augmented, (self, other))
+        return self._recorder.apply(ufunc, (self, other), {"out": (self,)})
+
+    return forward, reflected, in_place
 
 
-def _needs_values(what: str) -> Callable[..., NoReturn]:
-    def refuse(self: Any, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise unsupported(f"{what}: it needs the array's values, which are not known until the compiled code runs")
-
-    return refuse
+def _calling(function: Any) -> Callable[..., Any]:
+    return lambda self, *arguments, **keywords: self._recorder.apply(function, (self, *arguments), keywords)
 
 
-class Traced(NumpySyntax):
+def _on_the_value(function: Any) -> Callable[..., Any]:
+    return lambda self, *arguments, **keywords: function(self._recorder.value_of(self), *arguments, **keywords)
+
+
+def _assignable_part(function: Any) -> Any:
+    return property(
+        _calling(function), lambda self, value: self._recorder.apply(operator.setitem, (function(self), ..., value))
+    )
+
+
+def _setter(name: str) -> Callable[[Any, Any], None]:
+    return lambda self, value: self._recorder.apply(setattr, (self, name, value))
+
+
+class Proxy(StandIn):
     """Its only public names are those of an ndarray, so that the user's code cannot tell."""
 
-    __slots__ = ("__weakref__", "_window")
-    _is_scalar: ClassVar[bool]
+    __slots__ = ("__weakref__", "_recorder")
+    _recorder: Recorder
 
-    def __init__(self, window: Window) -> None:
-        self._window = window
-        window.tape.stand_ins[id(self)] = self
+    __add__, __radd__, __iadd__ = _operators(np.add, "add")
+    __sub__, __rsub__, __isub__ = _operators(np.subtract, "sub")
+    __mul__, __rmul__, __imul__ = _operators(np.multiply, "mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide, "truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide, "floordiv")
+    __mod__, __rmod__, __imod__ = _operators(np.remainder, "mod")
+    __pow__, __rpow__, __ipow__ = _operators(operator.pow, "pow")
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul, "matmul")
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and, "and")
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or, "or")
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor, "xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift, "lshift")
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift, "rshift")
+    __divmod__, __rdivmod__ = _operators(np.divmod, "divmod")[:2]
+    __eq__, __ne__ = _operators(np.equal, "eq")[0], _operators(np.not_equal, "ne")[0]
+    __lt__, __le__ = _operators(np.less, "lt")[0], _operators(np.less_equal, "le")[0]
+    __gt__, __ge__ = _operators(np.greater, "gt")[0], _operators(np.greater_equal, "ge")[0]
+    __neg__, __pos__, __abs__, __invert__ = map(_calling, (np.negative, np.positive, np.absolute, np.invert))
 
-    @property
-    def dtype(self) -> DType:
-        return self._window.storage.tensor.dtype
+    sum, prod, mean, var, std = map(_calling, (np.sum, np.prod, np.mean, np.var, np.std))
+    min, max, argmin, argmax, any, all = map(_calling, (np.min, np.max, np.argmin, np.argmax, np.any, np.all))
+    cumsum, cumprod, round, dot, trace = map(_calling, (np.cumsum, np.cumprod, np.round, np.dot, np.trace))
+    ravel, squeeze, swapaxes, diagonal = map(_calling, (np.ravel, np.squeeze, np.swapaxes, np.diagonal))
+    take, repeat, argsort, argpartition = map(_calling, (np.take, np.repeat, np.argsort, np.argpartition))
+    nonzero, searchsorted = map(_calling, (np.nonzero, np.searchsorted))
+    astype, copy, reshape = (_calling(Method(name)) for name in ("astype", "copy", "reshape"))
+    transpose, flatten = (_calling(Method(name)) for name in ("transpose", "flatten"))
+    T, mT, real, imag = (property(_calling(each)) for each in (np.transpose, np.matrix_transpose, np.real, np.imag))
 
-    @property
-    def itemsize(self) -> int:
-        return self.dtype.itemsize
+    __bool__, __int__, __float__, __complex__, __index__ = map(
+        _on_the_value, (bool, int, float, complex, operator.index)
+    )
+    __str__, __format__, __contains__ = map(_on_the_value, (str, format, operator.contains))
+    item, tolist, tobytes = (_on_the_value(Method(name)) for name in ("item", "tolist", "tobytes"))
 
-    @property
-    def ndim(self) -> int:
-        return len(self._window.shape)
+    def clip(self, min: Any = None, max: Any = None, out: Any = None, **keywords: Any) -> Any:
+        return self._recorder.apply(np.clip, (self, min, max), {"out": out, **keywords})
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(map(window_of(self).tape.sizes.pin, self._window.shape))
+    def conjugate(self) -> Any:
+        return np.conjugate(self) if self.dtype.kind == "c" else self
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.itemsize
-
-    @property
-    def real(self) -> Traced:
-        return self
+    conj = conjugate
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        if method != "__call__":
-            raise unsupported(f"np.{ufunc.__name__}.{method}")
-        return HANDLERS["ufunc"](ufunc, *operands, **keywords)
+        return self._recorder.apply(ufunc if method == "__call__" else getattr(ufunc, method), operands, keywords)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, arguments: Any, keywords: Any) -> Any:
-        name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
-        return _handle(function, name, arguments, keywords)
-
-    def __eq__(self, other: Any) -> Any:
-        return HANDLERS["=="](self, other, operator.eq)
-
-    def __ne__(self, other: Any) -> Any:
-        return HANDLERS["=="](self, other, operator.ne)
+        return self._recorder.apply(function, arguments, keywords)
 
     def _apply(self, definition: Definition, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
-        return HANDLERS["op"](definition, operands, attributes)
+        return self._recorder.apply(definition, operands, attributes)
 
-    __getitem__, __pow__, __rpow__ = map(_delegate, ("subscript", "**", "reflected **"))
-    astype, copy, reshape, transpose = map(_delegate, ("astype", "copy", "reshape", "transpose"))
-    squeeze, swapaxes, conj, conjugate = map(_delegate, (np.squeeze, np.swapaxes, np.real, np.real))
-    __bool__ = _needs_values("a branch on array data (np.where does the same without one)")
-    __float__, __int__, __complex__ = map(_needs_values, ("float() of an array", "int() of an array", "complex()"))
-    __index__, __round__, __contains__ = map(_needs_values, ("an array as an index or a count", "round()", "`in`"))
-    __array__ = _needs_values("a call that makes a real ndarray of its argument (to change the dtype, use .astype)")
-    __str__ = __format__ = _needs_values("printing an array")
-    __reduce_ex__ = _needs_values("pickling an array")
+    def __getitem__(self, key: Any) -> Any:
+        return self._recorder.apply(operator.getitem, (self, key))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._recorder.lend(self), dtype, copy=copy)
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return memoryview(self._recorder.lend(self))
 
     def __copy__(self, *memo: Any) -> Any:
         return self.copy(order="K")
 
     __deepcopy__ = __copy__
 
-    def __getattr__(self, name: str) -> Any:
-        if hasattr(self.__class__, name) and not name.startswith("__"):
-            raise unsupported(f"the attribute .{name}")
-        raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return copying.copy(self._recorder.value_of(self)).__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
-        return f"<traced {self._window.tensor.node.type}>"
+        return self._recorder.describe(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
+        return self._recorder.attribute(self, name)
 
 
-class TracedArray(Traced):
+class ArrayMethods(Proxy):
     __slots__ = ()
-    _is_scalar = False
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -146,57 +163,99 @@ class TracedArray(Traced):
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("len() of unsized object")
-        return window_of(self).tape.sizes.pin(self._window.shape[0])
+        return self.shape[0]  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise unsupported("assignment to part of an array (np.where makes a new array instead)")
+        self._recorder.apply(operator.setitem, (self, key, value))
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name != "_window" and hasattr(np.ndarray, name):
-            raise unsupported(f"assignment to .{name}")
-        super().__setattr__(name, value)
+    def fill(self, value: Any) -> None:
+        if np.ndim(value):
+            raise ValueError("setting an array element with a sequence.")
+        self[...] = value
+
+    def sort(self, axis: Any = -1, *arguments: Any, **keywords: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), *arguments, **keywords)
+
+    real, imag = (_assignable_part(each) for each in (np.real, np.imag))
+
+
+class Traced(Proxy):
+    """One whose geometry is known. It owns its memory, or is a view of a parent."""
+
+    __slots__ = ("_geometry", "_state")
+    _geometry: Geometry
+    _state: State
+
+    def __init__(self, recorder: Recorder, geometry: Geometry, state: State) -> None:
+        self._recorder, self._geometry, self._state = recorder, geometry, state
+
+    @property
+    def dtype(self) -> DType:
+        return self._geometry.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self._geometry.dtype.itemsize
+
+    @property
+    def ndim(self) -> int:
+        return len(self._geometry.shape)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._recorder.shape_of(self)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+
+class State:
+    """Where a traced array's value is to be found."""
+
+    __slots__ = ("__weakref__", "is_known", "is_pending", "number", "owner", "parent", "real", "step", "tape")
+
+    def __init__(self, tape: Tape | None, number: int, real: Array | None = None, is_known: bool = False) -> None:
+        self.tape, self.number, self.real = tape, number, real
+        self.is_known = is_known
+        """Whether it depends on nothing that the call was given."""
+        self.is_pending = real is None
+        """Whether the tape has yet to compute it, or to write to it."""
+        self.owner: State | None = None
+        self.parent: State | None = None
+        self.step: Step | None = None
+        """The call that makes a view from its parent."""
+
+
+class TracedArray(Traced, ArrayMethods):
+    __slots__ = ()
+
+    shape, dtype = (vars(Traced)[name].setter(_setter(name)) for name in ("shape", "dtype"))
+    flat = property(lambda self: self._recorder.attribute(self, "flat"), _setter("flat"))
 
 
 class TracedScalar(Traced):
     """A NumPy scalar. It cannot change, so `+=` makes a new one."""
 
     __slots__ = ()
-    _is_scalar = True
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self.dtype.type
 
     def __mul__(self, other: Any) -> Any:
-        if isinstance(other, list | tuple | str):
-            raise unsupported("repeating a sequence by a computed number")
-        return self.__array_ufunc__(np.multiply, "__call__", self, other)
+        is_repetition = isinstance(other, list | tuple | str)
+        return self._recorder.value_of(self) * other if is_repetition else super().__mul__(other)
 
     __rmul__ = __mul__
-
-    def _makes_a_new_one(self, other: Any) -> Any:
-        return NotImplemented
-
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = _makes_a_new_one
-    __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = _makes_a_new_one
-    __hash__ = _needs_values("hashing a scalar")
+    __hash__, __round__, __floor__, __ceil__, __trunc__ = map(
+        _on_the_value, (hash, round, math.floor, math.ceil, math.trunc)
+    )
     __iter__ = None
-
-
-def is_traced(value: Any) -> bool:
-    return issubclass(type(value), Traced)
-
-
-def window_of(array: Traced) -> Window:
-    recording(array._window.tape)
-    return array._window
-
-
-def new_array(tape: Tape, tensor: Tensor, placement: Placement, *, as_scalar: bool = True) -> Traced:
-    """A result in memory of its own. Most of NumPy gives a scalar where that would have no axes."""
-    tape.note(tensor.node)
-    window = Window(tape, Storage(Tensor(tensor.node), placement))
-    return TracedScalar(window) if as_scalar and not tensor.shape else TracedArray(window)

@@ -1,72 +1,119 @@
-"""What the function returned, as a recipe for building it again from each call's arrays."""
+"""What the function returned and stored, as a recipe for doing so again from each call's own arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fusewright.errors import SourceLine
-from fusewright.ir.types import Array
-from fusewright.trace.proxy import is_traced, window_of
+from fusewright.trace.arguments import Arguments
+from fusewright.trace.containers import items_of, new_container, refill
+from fusewright.trace.proxy import State, TracedArray, TracedScalar
 from fusewright.trace.purity import is_fixed
 from fusewright.trace.scalars import ScalarArgument
-from fusewright.trace.storage import Step, Storage
-from fusewright.trace.tape import Tape, unsupported
-from fusewright.trace.tree import flatten, unflatten
+from fusewright.trace.shadows import Change
+from fusewright.trace.stand_ins import original_of
+
+_DEEPEST = 32
 
 
-class _FromArray(NamedTuple):
-    is_argument: bool
-    place: int
-    steps: tuple[Step, ...]
-    is_scalar: bool
+class NoRecipe(Exception):
+    """A value cannot be made again without running the function."""
 
 
-class _FromScalar(NamedTuple):
-    number: int
+class _Recipe(NamedTuple):
+    source: str  # "output", "scalar output", "array", "scalar", "container", "constant", "view" or "new"
+    detail: Any
+    parts: tuple[int, ...] = ()  # earlier recipes
 
 
-class _AsItIs(NamedTuple):
-    value: Any
+class RecipeWriter:
+    """`arguments` and `containers` give the places of what was passed in, by its stand-in's id.
+
+    Texts may vary if they could have been formatted from something that no guard covers.
+    """
+
+    def __init__(self, arguments: Mapping[int, int], containers: Mapping[int, int], texts_may_vary: bool) -> None:
+        self._texts_may_vary = texts_may_vary
+        self.wanted: list[State] = []
+        """What the tape must compute."""
+        self._arguments, self._containers = arguments, containers
+        self._recipes: list[_Recipe] = []
+        self._places: dict[int, int] = {}
+
+    def results(self, returned: Any, changes: Sequence[Change]) -> Results:
+        stores = [each._replace(items={key: self._add(x, 0) for key, x in each.items.items()}) for each in changes]
+        return Results(self._recipes, stores, self._add(returned, 0))
+
+    def _add(self, value: Any, depth: int) -> int:
+        is_traced = type(value) in (TracedArray, TracedScalar)
+        identity = id(value._state if is_traced else value)
+        if identity not in self._places:
+            if depth > _DEEPEST:
+                raise NoRecipe
+            recipe = self._scalar_or_array(value) if is_traced else self._recipe(value, depth)
+            self._places[identity] = len(self._recipes)
+            self._recipes.append(recipe)
+        return self._places[identity]
+
+    def _scalar_or_array(self, array: Any) -> _Recipe:
+        recipe = self._recipe(array._state, 0)
+        return recipe._replace(source="scalar output") if type(array) is TracedScalar else recipe
+
+    def _recipe(self, value: Any, depth: int) -> _Recipe:
+        if type(value) is State:
+            if value.parent and value.step:
+                return _Recipe(
+                    "view", (value.step.form.pattern, value.step.sizes), (self._add(value.parent, depth + 1),)
+                )
+            if id(value) in self._arguments:
+                return _Recipe("array", self._arguments[id(value)])
+            self.wanted.append(value)
+            return _Recipe("output", len(self.wanted) - 1)
+        value = original_of(value)
+        if type(value) is str and self._texts_may_vary:
+            raise NoRecipe
+        if type(value) is ScalarArgument:
+            return _Recipe("scalar", value._number)
+        if id(value) in self._containers:
+            return _Recipe("container", self._containers[id(value)])
+        items = dict(enumerate(value)) if type(value) in (list, tuple) else items_of(value)
+        if items is not None and all(map(is_fixed, items)):
+            return _Recipe("new", (type(value), tuple(items)), tuple(self._add(x, depth + 1) for x in items.values()))
+        if not is_fixed(value):
+            raise NoRecipe
+        return _Recipe("constant", value)
 
 
 class Results:
-    def __init__(self, returned: Any, tape: Tape, function: SourceLine | None) -> None:
-        leaves: list[Any] = []
-        self._outline = flatten(returned, leaves)
-        self.storages: dict[Storage, int] = {}
-        """Those that must be computed, each with its place among the graph's outputs."""
-        distinct = {id(leaf): leaf for leaf in leaves}
-        self._recipes = [self._recipe(leaf, tape, function) for leaf in distinct.values()]
-        places = {identity: place for place, identity in enumerate(distinct)}
-        self._picks = [places[id(leaf)] for leaf in leaves]
+    def __init__(self, recipes: list[_Recipe], changes: list[Change], returned: int) -> None:
+        self._recipes, self._changes, self._returned = recipes, changes, returned
+        self._is_just_the_output = recipes == [_Recipe("output", 0)] and not changes
 
-    def _recipe(self, leaf: Any, tape: Tape, function: SourceLine | None) -> _FromArray | _FromScalar | _AsItIs:
-        if is_traced(leaf):
-            window = window_of(leaf)
-            if window.storage.argument is not None:
-                return _FromArray(True, window.storage.argument, window.steps, False)
-            place = self.storages.setdefault(window.storage, len(self.storages))
-            return _FromArray(False, place, window.steps, leaf._is_scalar)
-        if type(leaf) is ScalarArgument:
-            return _FromScalar(leaf._number)
-        if type(leaf) is np.ndarray and leaf.dtype != object:
-            tape.is_reusable = False  # the next call must have an array of its own
-        elif not is_fixed(leaf):
-            kind = type(leaf).__name__
-            raise unsupported(f"a result of type {kind} (arrays, numbers, tuples, lists and dicts are)", function)
-        return _AsItIs(leaf)
-
-    def build(self, arguments: Sequence[Array], outputs: Sequence[Array], scalars: Sequence[Any]) -> Any:
+    def finish_call(self, arguments: Arguments, outputs: Sequence[Any], scalars: Sequence[Any]) -> Any:
+        """Make the changes, and give what is returned."""
+        if self._is_just_the_output:
+            return outputs[0]
         values: list[Any] = []
-        for recipe in self._recipes:
-            if type(recipe) is _FromArray:
-                array = (arguments if recipe.is_argument else outputs)[recipe.place]
-                for step in recipe.steps:
-                    array = step(array)
-                values.append(array[()] if recipe.is_scalar else array)
-            else:
-                values.append(scalars[recipe.number] if type(recipe) is _FromScalar else recipe[0])
-        return values[0] if self._outline is None else unflatten(self._outline, map(values.__getitem__, self._picks))
+        for source, detail, parts in self._recipes:
+            match source:
+                case "output":
+                    values.append(outputs[detail])
+                case "scalar output":
+                    values.append(outputs[detail][()])
+                case "array":
+                    values.append(arguments.arrays[detail])
+                case "scalar":
+                    values.append(scalars[detail])
+                case "container":
+                    values.append(arguments.containers[detail][0])
+                case "view":
+                    values.append(detail[0].view_of(values[parts[0]], detail[1]))
+                case "new":
+                    values.append(
+                        new_container(detail[0], dict(zip(detail[1], map(values.__getitem__, parts), strict=True)))
+                    )
+                case _:
+                    values.append(detail)
+        for container, items, removed in self._changes:
+            refill(arguments.containers[container][0], {key: values[place] for key, place in items.items()}, removed)
+        return values[self._returned]

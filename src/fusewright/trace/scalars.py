@@ -9,17 +9,36 @@ from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusewright.ir.node import Input, Node
-from fusewright.ir.types import TensorType, is_compiled
+from fusewright.ir.types import is_compiled
 from fusewright.ops.registry import StandIn
-from fusewright.ops.tensor import Tensor
-from fusewright.trace.tape import ScalarStep, Tape, operation, recording
-from fusewright.trace.tree import map_leaves
+from fusewright.support.tree import map_leaves
+
+
+class ScalarStep(NamedTuple):
+    function: Callable[..., Any]
+    operands: tuple[tuple[int | None, Any], ...]  # an earlier scalar's number, or None and a constant
+    result: Any
+    is_guard: bool  # the result must come out the same, and not just of the same type
+
+
+class Scalars:
+    """Those of one call: the arguments, and then what was computed from them."""
+
+    def __init__(self) -> None:
+        self.values: list[Any] = []
+        self.steps: list[ScalarStep] = []
+        self.stand_ins: list[weakref.ref[ScalarArgument]] = []
+        self.is_open = True
+        self.has_raised = False
+
+    def examples(self, data: Sequence[Any]) -> list[Any]:
+        return [self.values[each._number] if type(each) is ScalarArgument else each for each in data]
 
 
 def is_scalar_argument(value: Any) -> bool:
@@ -52,27 +71,21 @@ def _on_the_number(function: Any) -> Callable[..., Any]:
 
 
 class ScalarArgument:
-    __slots__ = ("__weakref__", "_number", "_tape")
+    __slots__ = ("__weakref__", "_number", "_scalars")
 
-    def __init__(self, tape: Tape, value: Any) -> None:
-        self._tape, self._number = tape, len(tape.scalars)
-        tape.scalars.append(value)
-        tape.stand_ins[id(self)] = self
+    def __init__(self, scalars: Scalars, value: Any) -> None:
+        self._scalars, self._number = scalars, len(scalars.values)
+        scalars.values.append(value)
+        scalars.stand_ins.append(weakref.ref(self))
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance` answers as it does for the number."""
-        return type(self._tape.scalars[self._number])
+        return type(self._scalars.values[self._number])
 
     def pinned(self) -> Any:
         """The number itself. The trace then holds for this value alone."""
         return _record(_itself, (self,), always_guard=True)
-
-    def as_tensor(self) -> Tensor:
-        tape, value = recording(self._tape), self._tape.scalars[self._number]
-        inputs = tape.scalar_inputs
-        new = Node(Input(f"scalar{len(inputs)}", TensorType(np.asarray(value).dtype, ())))
-        return Tensor(inputs.setdefault(self._number, new), weak=type(value) is float)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
         if any(isinstance(each, StandIn) for each in (*operands, *keywords.get("out", ()))):
@@ -89,7 +102,7 @@ class ScalarArgument:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__array"):
             raise AttributeError(name)
-        value = self._tape.scalars[self._number]
+        value = self._scalars.values[self._number]
         is_of_type = name in ("dtype", "shape", "ndim", "size", "itemsize") or not hasattr(value, name)
         return getattr(value if is_of_type else self.pinned(), name)
 
@@ -127,14 +140,22 @@ def pin_all(tree: Any) -> Any:
     return map_leaves(lambda leaf: leaf.pinned() if type(leaf) is ScalarArgument else leaf, tree)
 
 
-@operation
 def _record(function: Callable[..., Any], operands: Sequence[Any], always_guard: bool = False) -> Any:
-    tape = recording(next(each._tape for each in operands if type(each) is ScalarArgument))
+    owners = [each._scalars for each in operands if type(each) is ScalarArgument]
+    scalars = owners[0]
+    if any(other is not scalars for other in owners):
+        return function(*pin_all(operands))
     sources = tuple((each._number, None) if type(each) is ScalarArgument else (None, each) for each in operands)
-    result = function(*_operands(sources, tape.scalars))
+    try:
+        result = function(*_operands(sources, scalars.values))
+    except Exception:
+        scalars.has_raised = True  # the user's code may catch it, and it holds for these values alone
+        raise
+    if not scalars.is_open:
+        return result
     is_guard = always_guard or not is_scalar_argument(result)
-    tape.scalar_steps.append(ScalarStep(function, sources, result, is_guard))
-    return result if is_guard else ScalarArgument(tape, result)
+    scalars.steps.append(ScalarStep(function, sources, result, is_guard))
+    return result if is_guard else ScalarArgument(scalars, result)
 
 
 def replay(steps: Sequence[ScalarStep], arguments: Sequence[Any]) -> list[Any] | None:

@@ -1,140 +1,170 @@
-"""Runs the user's function once, on stand-ins."""
+"""One call of the user's function, on stand-ins."""
 
 from __future__ import annotations
 
-import gc
-import operator
 import re
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
-
-from fusewright.errors import SourceLine
-from fusewright.ir.graph import Graph
-from fusewright.ir.node import Input, Node
-from fusewright.ir.types import Array, TensorType
-from fusewright.ops.tensor import Tensor
-from fusewright.ops.views import View
+from fusewright.errors import UnsupportedError
+from fusewright.tape.tape import Tape
+from fusewright.trace.admission import admit
 from fusewright.trace.arguments import Arguments
-from fusewright.trace.captures import Captures
-from fusewright.trace.cloning import with_stand_ins
-from fusewright.trace.literals import lift_literals
-from fusewright.trace.memory_order import MemoryOrders, Placement
-from fusewright.trace.operands import compiled_dtype
-from fusewright.trace.proxy import new_array
-from fusewright.trace.results import Results
-from fusewright.trace.scalars import ScalarArgument, is_scalar_argument
-from fusewright.trace.sizes import Guard
-from fusewright.trace.tape import ACTIVE, Check, ScalarStep, Tape, unsupported, users_line
-from fusewright.trace.tree import flatten, unflatten
+from fusewright.trace.cloning import Cloner
+from fusewright.trace.containers import own_classes
+from fusewright.trace.escapes import Replacer
+from fusewright.trace.frames import users_line
+from fusewright.trace.ledger import Ledger
+from fusewright.trace.proxy import State
+from fusewright.trace.recorder import Engine, Recorder
+from fusewright.trace.results import NoRecipe, RecipeWriter, Results
+from fusewright.trace.scalars import ScalarStep
+from fusewright.trace.shadows import Shadows
+from fusewright.trace.spellings import has_stand_ins
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    graph: Graph
-    """Its inputs are the arrays, the scalars that it uses, and the literals."""
-    guards: tuple[Guard, ...]
+    """All that a call did, in a form that can be done again without the function."""
+
+    tape: Tape
+    inputs: tuple[int, ...]
+    """For each of the tape's inputs, its place among the call's arrays."""
+    wanted: tuple[int, ...]
     scalar_steps: tuple[ScalarStep, ...]
-    scalar_inputs: tuple[int, ...]
-    literals: tuple[Array, ...]
-    checks: tuple[tuple[int, Check], ...]
-    """Each with its place among the outputs."""
     results: Results
-    memory_orders: MemoryOrders
-    is_reusable: bool
-
-    def fits(self, sizes: Mapping[str, int]) -> bool:
-        return all(guard.holds(sizes) for guard in self.guards)
+    has_read_shapes: bool
 
 
-def trace(function: Callable[..., Any], captures: Captures, arguments: Arguments) -> tuple[Trace, list[Any]]:
-    """The trace, and the values of its scalars in this call."""
-    tape = Tape()
-    tape.is_reusable = captures.is_pure and arguments.is_fixed
-    inputs = [
-        Node(Input(f"array{place}", TensorType(compiled_dtype(array.dtype), tape.sizes.symbols_for(array.shape))))
-        for place, array in enumerate(arguments.arrays)
-    ]
-    token = ACTIVE.set(tape)
-    try:
-        results = _run(function, captures, arguments, inputs, tape)
-    except Exception as error:
-        if isinstance(error, TypeError) and re.search("ScalarArgument|Traced(Array|Scalar)", str(error)):
-            where = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
-            raise unsupported("a call that takes only a real number or array", where) from error
-        if not tape.refusal:
+@dataclass(frozen=True)
+class Call:
+    function: Callable[..., Any]
+    positional: Sequence[Any]
+    keywords: dict[str, Any]
+    hidden: Sequence[Any]
+    arguments: Arguments
+
+
+class Tracer:
+    """Making one raises `UnsupportedError` if there is no use in starting."""
+
+    def __init__(
+        self, call: Call, engine: Engine, ledger: Ledger, mode: Literal["lenient", "strict", "rehearsal"]
+    ) -> None:
+        """A rehearsal leaves the arguments as they are, and runs only as much as it must to get to the end."""
+        self._call, captures, arguments = call, call.arguments.captures, call.arguments
+        self._engine, self._is_rehearsal = engine, mode == "rehearsal"
+        self._exposure = admit(call.function, arguments, call.hidden)
+        self.recorder = Recorder(engine, ledger, self._may_defer_errors, may_fall_back=mode == "lenient")
+        self.recorder.is_reusable = self._exposure is None
+        self._shadows = Shadows(self.recorder, arguments, self._exposure)
+        self._cloner = Cloner(captures, self.recorder, self._shadows)
+        self.trace: Trace | None = None
+        self._could_leak = False
+        """Whether it may have stored a stand-in somewhere other than in its result and its containers."""
+        if self._is_rehearsal:
+            self.recorder.memory.spared = [array._state for array in self._shadows.by_original.values()]
+
+    def run_on_stand_ins(self) -> Any:
+        """What the function returns, with everything else that it did done too."""
+        outcome: list[Any] = []
+        try:
+            outcome.append(self._run())
+            self._finish(outcome[0])
+        except BaseException as error:
+            self._abandon(error)
             raise
-    finally:
-        ACTIVE.reset(token)
-    if tape.refusal:
-        raise tape.refusal
-    if not (captures.is_pure and arguments.is_fixed):
-        _refuse_escapes(tape, function)
+        self._hand_over(outcome, may_have_escaped=self._could_leak)
+        return outcome[0]
 
-    outputs = (*(storage.tensor.node for storage in results.storages), *(check.failed for check in tape.checks))
-    graph = Graph((*inputs, *tape.scalar_inputs.values()), outputs, tape.origins)
-    graph = _without_renamings(graph.substitute(tape.sizes.solved)) if tape.sizes.solved else graph
-    graph, literals = lift_literals(graph, captures.numbers)
-    placements = [storage.placement for storage in results.storages] + [Placement((), "C")] * len(tape.checks)
-    traced = Trace(
-        graph,
-        tuple(tape.sizes.guards),
-        tuple(tape.scalar_steps),
-        tuple(tape.scalar_inputs),
-        tuple(literals),
-        tuple(enumerate(tape.checks, len(results.storages))),
-        results,
-        MemoryOrders(placements),
-        tape.is_reusable,
-    )
-    return traced, tape.scalars
+    def _may_defer_errors(self) -> bool:
+        """Whether nothing can tell an error that comes late, so long as no change to a container is written back."""
+        return not (self._exposure or self._call.arguments.captures.has_handlers or self._shadows.changes())
+
+    def _abandon(self, error: BaseException) -> None:
+        """Leave all as NumPy would have left it."""
+        recorder, is_refused = self.recorder, self.recorder.is_open and self.recorder.refusal is not None
+        is_seen = not _is_unseen(recorder.memory.tape) or any(map(has_stand_ins, (error.args, vars(error))))
+        try:
+            recorder.close(bool(self._exposure or self._shadows.changes() or (is_seen and not is_refused)))
+        finally:
+            self._hand_over([error], may_have_escaped=False)  # the traceback holds stand-ins in any case
+        if is_refused and error is not recorder.refusal and isinstance(error, Exception):
+            raise recorder.refusal from None  # type: ignore[misc]
+        if recorder.refusal is None and _is_about_a_stand_in(error):
+            where = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+            recorder.refusal = UnsupportedError("cannot compile a call that takes only a real number or array", where)
+            raise recorder.refusal from error
+
+    def _run(self) -> Any:
+        call, cloner = self._call, self._cloner
+        given = [
+            self._shadows.of(each, cloner.replace) for each in (*call.positional, *call.keywords.values(), *call.hidden)
+        ]
+        cloner.start()
+        keywords = dict(zip(call.keywords, given[len(call.positional) :], strict=False))
+        return cloner.replace(call.function)(*given[: len(call.positional)], **keywords)
+
+    def _finish(self, returned: Any) -> None:
+        recorder, memory = self.recorder, self.recorder.memory
+        if recorder.refusal:
+            recorder.fall_back(recorder.refusal)  # if it must be raised, an `except` in the user's code cannot hide it
+        self._could_leak = self._exposure is not None or self._call.arguments.captures.hidden_arguments() is None
+        wanted = self._make_trace(returned) if self._is_reusable() else None
+        if self._is_rehearsal and not self._exposure:
+            values = tuple(each.number for each in (memory.live() if wanted is None else wanted))
+            if len(memory.tape):
+                self._engine.plan(memory.tape, memory.input_arrays(), values, recorder.scalars.values)
+        else:
+            recorder.flush(wanted, is_end=True)
+        recorder.close(runs_the_rest=False)
+
+    def _is_reusable(self) -> bool:
+        recorder, containers = self.recorder, self._call.arguments.containers
+        changes = self._shadows.changes()
+        # A list that has grown would not be met again.
+        has_grown = any(type(containers[x.container][0]) is list and len(x.items) > len(x.removed) for x in changes)
+        return recorder.is_reusable and not (self._could_leak or recorder.scalars.has_raised or has_grown)
+
+    def _make_trace(self, returned: Any) -> list[State] | None:
+        """Returns what the tape must compute, if the results can be made from that."""
+        recorder, memory, arguments = self.recorder, self.recorder.memory, self._call.arguments
+        places = {id(self._shadows.by_original[id(x)]._state): place for place, x in enumerate(arguments.arrays)}
+        has_instances = any(own_classes(type(each)) for each, _ in arguments.containers)
+        writer = RecipeWriter(places, self._shadows.places, texts_may_vary=has_instances or memory.has_shown_values)
+        try:
+            results = writer.results(returned, self._shadows.changes())
+        except NoRecipe:
+            return None
+        inputs, wanted = tuple(places[id(x)] for x in memory.inputs), tuple(x.number for x in writer.wanted)
+        steps = tuple(recorder.scalars.steps)
+        self.trace = Trace(memory.tape, inputs, wanted, steps, results, recorder.has_read_shapes)
+        return writer.wanted
+
+    def _hand_over(self, outcome: list[Any], may_have_escaped: bool) -> None:
+        """Give the real containers what their copies got, and real values to whatever holds a stand-in."""
+        recorder, arguments = self.recorder, self._call.arguments
+        changed = [] if self._is_rehearsal or recorder.has_raised_late else self._shadows.write_back()
+        copies = self._shadows.let_go()
+        self._cloner.clear()
+        roots = [outcome, *changed, *arguments.captures.opaque, *arguments.opaque]
+        if may_have_escaped:
+            roots += [
+                *arguments.captures.classes,
+                *map(vars, arguments.captures.sees),
+                *(x for x, _ in arguments.containers),
+            ]
+        recorder.may_defer_errors = bool  # it refers back to us, which would keep the results alive
+        replacer = Replacer(recorder, {id(copy): original for copy, original in copies})
+        replacer.sweep(roots, [*recorder.memory.stand_ins, *recorder.scalars.stand_ins], may_have_escaped)
 
 
-def _run(
-    function: Callable[..., Any], captures: Captures, arguments: Arguments, inputs: list[Node], tape: Tape
-) -> Results:
-    arrays = {
-        id(array): new_array(tape, Tensor(node), Placement(node.shape, "argument", argument=place), as_scalar=False)
-        for place, (array, node) in enumerate(zip(arguments.arrays, inputs, strict=True))
-    }
-
-    def stand_in(leaf: Any) -> Any:
-        if isinstance(leaf, np.ndarray) and id(leaf) not in arrays:
-            raise unsupported(f"an argument of type {type(leaf).__name__}, which has rules of its own")
-        return ScalarArgument(tape, leaf) if is_scalar_argument(leaf) else arrays.get(id(leaf), leaf)
-
-    leaves: list[Any] = []
-    outline = flatten(arguments.tree, leaves)
-    given = [stand_in(leaf) for leaf in leaves]
-    positional, keywords = unflatten(outline, iter(given))
-    returned = with_stand_ins(function, captures, arrays if captures.is_pure else {})(*positional, **keywords)
-    afterwards: list[Any] = []
-    if flatten((positional, keywords), afterwards) != outline or any(map(operator.is_not, given, afterwards)):
-        raise unsupported("a change to a list or a dict that was passed in (return the new one)", _definition(function))
-    return Results(returned, tape, _definition(function))
+def _is_unseen(tape: Tape) -> bool:
+    """Whether it makes no difference to the caller if the tape never runs."""
+    return all(owner >= 0 for _, owner in tape.writes) and not tape.can_fail()
 
 
-def _without_renamings(graph: Graph) -> Graph:
-    """Drop the views that only said two extents were equal, now that those are one symbol."""
-
-    def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
-        return inputs[0] if isinstance(node.op, View) and node.op.index_map.is_identity(inputs[0].shape) else None
-
-    return graph.rebuild(visit)
-
-
-def _refuse_escapes(tape: Tape, function: Callable[..., Any]) -> None:
-    """A stand-in that outlived the call would be found later where the user expects an array."""
-    for generation in range(3):  # it may only be caught in a cycle
-        if tape.stand_ins:
-            gc.collect(generation)
-    if tape.stand_ins:
-        raise unsupported("storing a traced value outside the function (return it instead)", _definition(function))
-
-
-def _definition(function: Callable[..., Any]) -> SourceLine | None:
-    code = getattr(function, "__code__", None)
-    return SourceLine(code.co_filename, code.co_firstlineno) if code else None
+def _is_about_a_stand_in(error: BaseException) -> bool:
+    return isinstance(error, TypeError) and bool(re.search("ScalarArgument|Traced(Array|Scalar)|Selection", str(error)))

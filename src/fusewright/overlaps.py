@@ -1,0 +1,72 @@
+"""Whether the arrays that a call writes share memory with others that it uses."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from fusewright.errors import UnsupportedError
+from fusewright.ir.types import Array
+
+_MOST_WORK = 10_000
+
+
+class Overlap(UnsupportedError):
+    """It holds for one call's arrays, and not for all of their kind."""
+
+
+class NeedsAnotherTrace(Exception):
+    """An array that is written is read-only, or is the same view as another."""
+
+
+def find_twins(arrays: Sequence[Array], written: Iterable[int]) -> dict[int, int]:
+    """Arrays that are the same view as an earlier one, if that matters, each with the earlier one's place."""
+    twins: dict[int, int] = {}
+    for place in written:
+        if arrays[place].base is not None or any(other.base is not None for other in arrays):
+            same = [n for n, other in enumerate(arrays) if n == place or _are_twins(arrays[place], other)]
+            twins |= dict.fromkeys(same[1:], same[0])
+    return twins
+
+
+def check_writes(arrays: Sequence[Array], written: Iterable[int], used: Collection[int]) -> None:
+    for place in written:
+        if not (target := arrays[place]).flags.writeable:
+            raise NeedsAnotherTrace
+        for other in used:
+            if (
+                other != place
+                and (target.base is not None or arrays[other].base is not None)
+                and _overlap(target, arrays[other])
+            ):
+                if _are_twins(target, arrays[other]):
+                    raise NeedsAnotherTrace
+                raise Overlap(
+                    "cannot compile a write to an array that partly overlaps another "
+                    "(pass a copy, or slice inside the function)"
+                )
+
+
+def overlaps_itself(array: Array) -> bool:
+    """Whether it might. This depends on its shape and strides alone."""
+    reach = array.itemsize
+    for stride, extent in sorted(
+        (abs(stride), extent) for stride, extent in zip(array.strides, array.shape, strict=True)
+    ):
+        if extent > 1 and stride < reach:
+            return array.size > 0
+        reach += stride * (extent - 1)
+    return False
+
+
+def _are_twins(a: Array, b: Array) -> bool:
+    return (
+        (a.dtype, a.shape, a.strides) == (b.dtype, b.shape, b.strides)
+        and np.may_share_memory(a, b)
+        and a.ctypes.data == b.ctypes.data
+    )
+
+
+def _overlap(a: Array, b: Array) -> bool:
+    return np.may_share_memory(a, b) and np.may_share_memory(a, b, _MOST_WORK)  # type: ignore[arg-type]

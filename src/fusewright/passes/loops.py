@@ -1,0 +1,107 @@
+"""Simplifies loops: a value that is carried in vain is left alone, and an elementwise loop moves into registers."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from fusewright.algebra import dims
+from fusewright.algebra.index_map import IndexMap, positions
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Input, Node
+from fusewright.ir.types import NO_ARRAY, TensorType
+from fusewright.ops.complex_numbers import from_parts, parts_of
+from fusewright.ops.elementwise import Pointwise
+from fusewright.ops.loops import Iterate, Loop
+from fusewright.ops.memory import Result, is_whole_update, overwrite
+from fusewright.ops.tensor import Tensor
+from fusewright.ops.views import Coordinate, View
+from fusewright.support.dag import postorder
+
+
+def simplify_loops(graph: Graph) -> Graph:
+    used: dict[Node, set[int]] = defaultdict(set)
+    for node in graph.nodes:
+        if isinstance(node.op, Result) and isinstance(node.inputs[0].op, Loop):
+            used[node.inputs[0]].add(node.op.place)
+    results: dict[Node, dict[int, Node]] = {}
+
+    def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+        if node in used and isinstance(node.op, Loop):
+            loop = replace(node.op, turn=_carrying_only(node.op.turn, used[node]))
+            results[node] = _in_registers(loop, inputs)
+            return Node(loop, *inputs)
+        if isinstance(node.op, Result) and (value := results.get(node.inputs[0], {}).get(node.op.place)):
+            return overwrite(inputs[0].inputs[node.op.place], value)
+        return None
+
+    return graph.rebuild(visit) if used else graph
+
+
+def _value(version: Node) -> Node:
+    return version.inputs[1] if is_whole_update(version) else version
+
+
+def _carrying_only(turn: Graph, wanted: set[int]) -> Graph:
+    count = len(turn.written)
+    following = dict(zip(turn.inputs[:count], map(_value, turn.outputs), strict=False))
+    roots = [*(turn.inputs[place] for place in wanted), *turn.outputs[count:]]
+    needed = set(postorder(roots, lambda node: (following[node],) if node in following else node.inputs))
+    outputs = (new if old in needed else old for old, new in zip(following, turn.outputs, strict=False))
+    return replace(turn, outputs=(*outputs, *turn.outputs[count:]))
+
+
+def _parts(node: Node) -> list[Node]:
+    return [part.node for part in parts_of(Tensor(node))] if node.dtype.kind == "c" else [node]
+
+
+def _in_registers(loop: Loop, inputs: tuple[Node, ...]) -> dict[int, Node]:
+    """The results by their places, or none if some position needs another's."""
+    turn = loop.turn
+    places = [place for place in turn.written if turn.outputs[place] is not turn.inputs[place]]
+    states = [part for place in places for part in _parts(turn.inputs[place])]
+    following = [part for place in places for part in _parts(_value(turn.outputs[place]))]
+    if len({state.shape for state in states}) != 1 or any(node.type == NO_ARRAY for node in turn.outputs):
+        return {}
+    nodes = postorder(following, lambda node: node.inputs if isinstance(node.op, Pointwise) else ())
+    computed = [
+        node for node in nodes if isinstance(node.op, Pointwise) or (node.constant is not None and not node.shape)
+    ]
+    read = [node for node in nodes if node not in {*computed, *states}]
+    outside = {
+        old: new for place, (old, new) in enumerate(zip(turn.inputs, inputs, strict=True)) if place not in places
+    }
+    items = [item for node in read if (item := _for_all_turns(node, loop, outside, states[0].type.rank))]
+    if len(items) < len(read):
+        return {}
+
+    scalars = {node: Node(Input(f"value{n}", TensorType(node.dtype, ()))) for n, node in enumerate((*states, *read))}
+    parameters = tuple(scalars.values())
+    for node in computed:
+        scalars[node] = Node(node.op, *(scalars[operand] for operand in node.inputs))
+    body = Graph(parameters, tuple(scalars[node] for node in following))
+    starts = [part for place in places for part in _parts(inputs[place])]
+    finals = (Tensor(Node(Iterate(body, loop.turns, place), *starts, *items)) for place in range(len(states)))
+    return {
+        place: (from_parts(next(finals), next(finals)) if inputs[place].dtype.kind == "c" else next(finals)).node
+        for place in places
+    }
+
+
+def _for_all_turns(read: Node, loop: Loop, outside: dict[Node, Node], rank: int) -> Node | None:
+    """What a turn reads, with a first axis for the turn. None if it depends on earlier turns, or moves unevenly."""
+    if read.op.name in ("real", "imag"):
+        whole = _for_all_turns(read.inputs[0], loop, outside, rank)
+        return whole and Node(read.op, whole)
+    index_map = read.op.index_map if isinstance(read.op, View | Coordinate) else IndexMap.identity(read.shape)
+    source = read.inputs[0] if isinstance(read.op, View) else read
+    if (index_map.symbols & loop.varying) - {loop.counter} or dims.symbols(*read.shape) & loop.varying:
+        return None
+    shape = (loop.turns if loop.counter in index_map.symbols else 1, *[1] * (rank - read.type.rank), *read.shape)
+    at = positions(shape)
+    moved = (dims.substitute(each, {loop.counter: at[0]}) for each in index_map(at[len(at) - read.type.rank :]))
+    lifted = IndexMap(shape, tuple(moved))
+    if isinstance(read.op, Coordinate):
+        return Node(replace(read.op, index_map=lifted))
+    known = source if source.constant is not None else outside.get(source)
+    return known and Node(View(lifted), known)

@@ -1,0 +1,40 @@
+"""Drops the parts of a concatenation that no reader sees, such as the border of a pad that is sliced off again."""
+
+from __future__ import annotations
+
+from fusewright.algebra.chains import Chains, Link
+from fusewright.algebra.regions import TooIntricate
+from fusewright.algebra.sizes import Sizes
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Node
+from fusewright.ops.joining import Concatenate
+from fusewright.ops.views import View
+
+
+def skip_unread_parts(graph: Graph, sizes: Sizes) -> Graph:
+    """A view that reaches just one part of a concatenation becomes a view of that part."""
+
+    def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+        if not (isinstance(node.op, View) and isinstance(inputs[0].op, Concatenate)):
+            return None
+        whole, join = inputs[0], inputs[0].op
+        links = [
+            Link.placed(part.shape, [start * (axis == join.axis) for axis in range(len(part.shape))], whole.shape)
+            for part, start in zip(whole.inputs, join.starts(*whole.inputs), strict=True)
+        ]
+        reader = Link(node.op.index_map, whole.shape)
+        seen = [
+            (part, link)
+            for part, link in zip(whole.inputs, links, strict=True)
+            if not sizes.proves_that(_lets_nothing_through, Chains.identity(part.shape).then(link).then(reader))
+        ]
+        return Node(View(seen[0][1].index_map.then(node.op.index_map)), seen[0][0]) if len(seen) == 1 else None
+
+    return graph.rebuild(visit) if any(isinstance(node.op, Concatenate) for node in graph.nodes) else graph
+
+
+def _lets_nothing_through(chains: Chains) -> bool:
+    try:
+        return not chains.backward()
+    except TooIntricate:
+        return False

@@ -1,0 +1,107 @@
+"""When each value may be computed, and which must be stored because no single moment suits all that they read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from fusewright.algebra import dims
+from fusewright.algebra.index_map import IndexMap
+from fusewright.algebra.sizes import Sizes
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Node
+from fusewright.ir.types import NO_ARRAY
+from fusewright.ops.loops import Scan
+from fusewright.ops.memory import Gather, Update, is_memory
+from fusewright.ops.views import View
+from fusewright.schedule.hazards import Hazards, chained, is_effect, operand_maps, reads_in_step
+from fusewright.schedule.layout import Layout
+from fusewright.schedule.ordering import order_effects
+from fusewright.support.dag import postorder
+
+_Read: TypeAlias = tuple[Node, IndexMap | None]
+
+_MOST_READS_WEIGHED = 200
+
+
+def taken_whole(node: Node) -> tuple[Node, ...]:
+    """The inputs that it needs to find in memory."""
+    if isinstance(node.op, Gather):
+        return node.inputs[:1]
+    is_run_apart = is_effect(node) and not isinstance(node.op, Update)
+    return tuple(x for x in node.inputs[node.op.bases :] if x.type != NO_ARRAY) if is_run_apart else ()
+
+
+class Timeline:
+    """The graph must have explicit reads."""
+
+    def __init__(self, graph: Graph, inputs: Mapping[Node, Layout], sizes: Sizes) -> None:
+        self._sizes = sizes
+        self.stored: dict[Node, str] = {}
+        """Values that need memory of their own, whatever fusion would prefer, and why."""
+        for node in graph.nodes:
+            if isinstance(node.op, Scan):
+                self.stored[node] = "it is a scan"
+            for operand in taken_whole(node):
+                if not self._is_strided(operand, inputs):
+                    self.stored[operand] = f"{node.op.name} reads it from memory"
+        self.hazards = Hazards(graph, self.stored, sizes)
+        self.epochs = order_effects(graph, self.hazards, sizes)
+        self.epoch_of = {node: number for number, effects in enumerate(self.epochs) for node in effects}
+        self.born: dict[Node, int] = {}
+        """The last epoch whose effect each node needs."""
+        for node in graph.nodes:
+            self.born[node] = self.epoch_of.get(node, max((self.born[x] for x in node.inputs), default=-1))
+            for read in operand_maps(node) if self.hazards.of[node] else ():
+                self._stage(read, self.born[node], may_share_epoch=isinstance(node.op, Update))
+            self.hazards.refresh(node)
+        for node in graph.nodes if self.stored else ():  # earlier readers of what was staged are safe now too
+            self.hazards.refresh(node)
+
+    def deadline(self, node: Node) -> int:
+        """The last epoch in which the node can be computed."""
+        return min((self.epoch_of[writer] for writer in self.hazards.of[node]), default=len(self.epochs))
+
+    def memory_behind(self, node: Node) -> Node:
+        """For a node that is taken whole."""
+        return node if is_memory(node) or node in self.stored else node.inputs[0]
+
+    def _is_strided(self, node: Node, inputs: Mapping[Node, Layout]) -> bool:
+        if not isinstance(node.op, View):
+            return is_memory(node)
+        source, index_map = node.inputs[0], node.op.index_map
+        has_strides = index_map.is_affine or (
+            source in inputs and index_map.strides(inputs[source].strides) is not None
+        )
+        return has_strides and (is_memory(source) or source in self.stored)
+
+    def _stage(self, top: _Read, epoch: int, may_share_epoch: bool) -> None:
+        """Store the fewest bytes that let `top` be read during or after the effect of `epoch`."""
+
+        def is_spoilt(read: _Read) -> bool:
+            return any(
+                self.epoch_of[writer]
+                < epoch + (not (may_share_epoch and reads_in_step(writer, chained(place, read[1]))))
+                for writer, place in self.hazards.passed_on_by(read[0]).items()
+            )
+
+        below: dict[_Read, list[_Read]] = {}
+
+        def spoilt_operands(read: _Read) -> list[_Read]:
+            operands = operand_maps(read[0]) if len(below) < _MOST_READS_WEIGHED else []
+            below[read] = list(filter(is_spoilt, ((x, chained(index_map, read[1])) for x, index_map in operands)))
+            return below[read]
+
+        if not is_spoilt(top):
+            return
+        choices: dict[_Read, set[Node]] = {}
+        for read in postorder([top], spoilt_operands):
+            lower: set[Node] = set().union(*(choices[each] for each in below[read]))
+            choices[read] = lower if lower and self._bytes(*lower) < self._bytes(read[0]) else {read[0]}
+        for node in (read[0] for read in choices if read[0] in choices[top]):
+            self.stored[node] = "it reads memory that is overwritten before it is needed"
+        for node, _ in choices:
+            self.hazards.refresh(node)
+
+    def _bytes(self, *nodes: Node) -> int:
+        return sum(dims.largest(node.type.nbytes, self._sizes.values) for node in nodes)

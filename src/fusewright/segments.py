@@ -1,0 +1,156 @@
+"""Runs tapes as machine code. A tape finds its translation, that finds its plan, and the plan's stages their code."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fusewright.algebra.dims import Values
+from fusewright.algebra.sizes import all_hold
+from fusewright.algebra.strides import Order
+from fusewright.compiler import Compiler
+from fusewright.cpu.program import Launch
+from fusewright.ir.types import Array
+from fusewright.overlaps import Overlap, check_writes, find_twins, overlaps_itself
+from fusewright.support.bounded import BoundedDict, Candidates
+from fusewright.tape.tape import Given, Tape
+from fusewright.tape.translation import Segment, Translation, input_sizes, translate
+from fusewright.trace.ledger import Ledger
+from fusewright.variants import classify
+
+_MOST_TAPES = 256
+_MOST_BINDINGS = 1024
+
+
+class Tables:
+    """The inputs that a tape's data fill. Those that hold none of the call's scalars are made only once."""
+
+    def __init__(self, translation: Translation, data: Sequence[Any]) -> None:
+        self._items = [([data[place] for place in places.flat], places.shape) for places in translation.tables]
+        self._fixed = [None if Given in map(type, items) else _table(items, shape, ()) for items, shape in self._items]
+
+    def filled(self, scalars: Sequence[Any]) -> list[Array]:
+        return [
+            _table(*items, scalars) if fixed is None else fixed
+            for fixed, items in zip(self._fixed, self._items, strict=True)
+        ]
+
+
+def _table(items: list[Any], shape: tuple[int, ...], scalars: Sequence[Any]) -> Array:
+    if not shape:
+        return np.asarray(scalars[items[0].number] if type(items[0]) is Given else items[0])
+    table = np.array([scalars[each.number] if type(each) is Given else each for each in items])
+    return table.reshape(shape + table.shape[1:])
+
+
+class Binding:
+    """A translation, bound to the shapes and strides of its inputs."""
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        translation: Translation,
+        inputs: Sequence[Array],
+        orders: tuple[Order, ...],
+        sizes: Values,
+    ) -> None:
+        self.translation, self._compiler, graph = translation, compiler, translation.graph
+        if any(overlaps_itself(inputs[place]) for place in graph.written):
+            raise Overlap("cannot compile a write to an array whose elements share memory (pass a copy)")
+        variant, self.sizes = classify(graph, inputs, orders, sizes)
+        self.planned = compiler.plan(variant, self.sizes)
+        nodes = set(graph.nodes) if graph.written else set()
+        self._used = [
+            place
+            for place, node in enumerate(graph.inputs[: len(graph.inputs) - len(translation.tables)])
+            if node in nodes
+        ]
+        self._has_rows = any(row is not None for _, row in translation.results)
+        self._launch: Launch | None = None
+
+    @property
+    def has_run(self) -> bool:
+        return self._launch is not None
+
+    def check(self, inputs: Sequence[Array]) -> None:
+        check_writes(inputs, self.translation.graph.written, self._used)
+
+    def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        """The wanted values, perhaps with other arrays after them."""
+        if self._used:
+            self.check(inputs)
+        self._launch = self._launch or self._compiler.program(self.planned).bind(self.sizes)
+        made = self._launch(inputs)
+        if self._has_rows:
+            return [
+                made[place] if row is None else made[place][row, ...].copy("K")
+                for place, row in self.translation.results
+            ]
+        return made
+
+
+class Segments:
+    def __init__(self, compiler: Compiler) -> None:
+        self._compiler = compiler
+        self._translations: Candidates[Hashable, Translation] = Candidates(_MOST_TAPES)
+        self._bindings: BoundedDict[Hashable, Binding] = BoundedDict(_MOST_BINDINGS)
+
+    def prepare(self, segment: Segment, arrays: Sequence[Array]) -> tuple[Binding, list[Array]]:
+        """The binding for a tape that was just recorded on these arrays, and all its inputs."""
+        tape, scalars = segment.tape, segment.scalars
+        for translation in self._translations.get(key := segment.key(), ()):
+            inputs = [*arrays, *Tables(translation, tape.data).filled(scalars)]
+            if binding := self.bind(translation, inputs):
+                return binding, inputs
+        translation = self._translations.add(key, translate(segment))
+        binding = self.bind(translation, inputs := [*arrays, *Tables(translation, tape.data).filled(scalars)])
+        assert binding
+        return binding, inputs
+
+    def bind(self, translation: Translation, inputs: Sequence[Array]) -> Binding | None:
+        """None if the translation does not hold for these inputs."""
+        if binding := self._bindings.get(key := (translation, *[(array.shape, array.strides) for array in inputs])):
+            return binding
+        arrays = inputs[: len(inputs) - len(translation.tables)]
+        sizes = {**input_sizes([array.shape for array in arrays]), **translation.values}
+        if not all_hold(translation.guards, sizes):
+            return None
+        orders = translation.memory_orders.for_call([array.strides for array in arrays], sizes)
+        return (
+            None
+            if orders is None
+            else self._bindings.put(key, Binding(self._compiler, translation, inputs, orders, sizes))
+        )
+
+
+class Run:
+    """The engine for one traced call."""
+
+    def __init__(self, segments: Segments, spelled: Collection[complex], ledger: Ledger) -> None:
+        self._segments, self._spelled, self._ledger = segments, spelled, ledger
+        self.bindings: list[Binding] = []
+        self.has_twins = False
+
+    def plan(self, tape: Tape, inputs: Sequence[Array], wanted: Sequence[int], scalars: Sequence[Any]) -> list[Array]:
+        twins = find_twins(inputs, {-1 - owner for _, owner in tape.writes if owner < 0})
+        self.has_twins |= bool(twins)
+        segment = Segment(
+            tape,
+            wanted,
+            scalars,
+            self._spelled,
+            {-1 - twin: -1 - first for twin, first in twins.items()},
+            self._ledger.most_statements,
+        )
+        binding, all_inputs = self._segments.prepare(segment, inputs)
+        self.bindings.append(binding)
+        if not binding.has_run:
+            self._ledger.add_planning()
+        binding.check(all_inputs)
+        return all_inputs
+
+    def run(self, tape: Tape, inputs: Sequence[Array], wanted: Sequence[int], scalars: Sequence[Any]) -> Sequence[Any]:
+        all_inputs = self.plan(tape, inputs, wanted, scalars)
+        return self.bindings[-1].run(all_inputs)[: len(wanted)]

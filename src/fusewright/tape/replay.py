@@ -1,0 +1,36 @@
+"""Runs a tape in plain NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusewright.ir.types import Array
+from fusewright.tape.tape import Given, Tape
+
+
+def replay(tape: Tape, inputs: Sequence[Array], scalars: Sequence[Any], wanted: Sequence[int]) -> list[Any]:
+    values = {
+        -1 - place: x[()] if of.is_scalar else x for place, (x, of) in enumerate(zip(inputs, tape.inputs, strict=True))
+    }
+    last_uses = tape.last_uses(wanted).tolist()
+    with np.errstate(all="ignore"):  # as in kernels; a mask's update also computes the elements that it leaves alone
+        for position in range(len(tape)):
+            run_entry(tape, position, values, scalars)
+            for value in {position, *tape.operands[position]}:
+                if value >= 0 and last_uses[value] == position:
+                    del values[value]
+    return [values[each] for each in wanted]
+
+
+def run_entry(tape: Tape, position: int, values: dict[int, Any], scalars: Sequence[Any]) -> None:
+    step = tape.steps[position]
+    pattern, data = step.form.pattern, map(tape.data.__getitem__, step.data)
+    arguments, keywords = pattern.filled(
+        map(values.__getitem__, tape.operands[position]),
+        step.sizes,
+        (scalars[each.number] if type(each) is Given else each for each in data),
+    )
+    values[position] = pattern.function(*arguments, **keywords)

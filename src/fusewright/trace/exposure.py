@@ -1,0 +1,83 @@
+"""What the function could reach by a route that tracing does not see, such as a library's object or a long list.
+
+Such arrays and containers get no stand-ins, since two routes to one array must never disagree.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fusewright.ir.types import Array
+from fusewright.trace.bytecode import SEE_EVERY_GLOBAL, summarize
+from fusewright.trace.captures import Inlined, reader_for
+from fusewright.trace.containers import own_classes
+from fusewright.trace.frames import is_library
+from fusewright.translate.handlers import unsupported
+
+MOST_OBJECTS = 20_000
+
+_HOLD_NOTHING = frozenset((int, float, complex, bool, str, bytes, type(None), np.float64, np.float32, np.int64))
+
+
+def reachable(roots: Iterable[Any]) -> Iterator[Any]:
+    """Nearest first. Of modules, classes and functions, only the user's are entered."""
+    seen: dict[int, Any] = {}
+    level = list(roots)
+    while level:
+        found = []
+        for value in level:
+            if id(value) not in seen:
+                seen[id(value)] = value
+                yield value
+                inner = _referents(value)
+                found += (
+                    []
+                    if _HOLD_NOTHING.issuperset(map(type, inner))
+                    else [x for x in inner if type(x) not in _HOLD_NOTHING]
+                )
+        level = found
+
+
+def _referents(value: Any) -> list[Any]:
+    kind = type(value)
+    if issubclass(kind, Inlined):
+        return [value.__wrapped__]
+    if issubclass(kind, ModuleType):
+        path = vars(value).get("__file__")
+        return [vars(value)] if (path and not is_library(path)) or value.__name__ == "__main__" else []
+    if issubclass(kind, type):
+        return [attribute for each in own_classes(value) or () for attribute in vars(each).values()]
+    if kind is not FunctionType:
+        return [] if str(kind.__module__).startswith("fusewright") else gc.get_referents(value)
+    held = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
+    reads = () if is_library(value.__code__.co_filename) else summarize(value.__code__).reads
+    if any(read.name in SEE_EVERY_GLOBAL for read in reads):
+        held.append(value.__globals__)
+    return [*held, *(reader_for(value, read)() for read in reads)]
+
+
+class Exposure:
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._objects: dict[int, Any] = {}
+        for value in reachable(roots):
+            self._objects[id(value)] = value
+            if len(self._objects) > MOST_OBJECTS:
+                raise unsupported(
+                    f"a function that can reach more than {MOST_OBJECTS:,} objects (pass it the arrays that it needs)"
+                )
+        self._arrays = [value for value in self._objects.values() if issubclass(type(value), np.ndarray)]
+
+    def has_container(self, container: Any) -> bool:
+        return id(container) in self._objects
+
+    def has_array(self, array: Array) -> bool:
+        owner: Any = array
+        while (base := owner.obj if type(owner) is memoryview else getattr(owner, "base", None)) is not None:
+            owner = base
+        is_owner_reached = type(owner) is not np.ndarray and id(owner) in self._objects
+        return is_owner_reached or any(array is other or np.may_share_memory(array, other) for other in self._arrays)

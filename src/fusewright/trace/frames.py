@@ -1,0 +1,78 @@
+"""Where in the user's code we are."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import sys
+import traceback
+from collections.abc import Iterable
+from types import CodeType, FrameType
+
+import numpy as np
+
+from fusewright.errors import SourceLine
+from fusewright.support.bounded import BoundedDict
+from fusewright.tape.tape import Site
+
+_OUR_FOLDERS = tuple(os.path.dirname(path) + os.sep for path in (np.__file__, os.path.dirname(__file__)))
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+_sites: BoundedDict[tuple[int, int], tuple[Site, CodeType]] = BoundedDict(1 << 14)  # the code keeps its id its own
+
+
+@functools.cache
+def is_ours(path: str) -> bool:
+    """Of this package, or of NumPy."""
+    return path.startswith(_OUR_FOLDERS)
+
+
+def is_third_party(path: str) -> bool:
+    return f"{os.sep}site-packages{os.sep}" in path or f"{os.sep}dist-packages{os.sep}" in path
+
+
+def is_library(path: str) -> bool:
+    return is_ours(path) or is_third_party(path) or path.startswith((_STANDARD_LIBRARY, "<frozen"))
+
+
+def calling_frame() -> FrameType:
+    frame = sys._getframe(2)
+    while frame.f_code.co_filename.startswith(_OUR_FOLDERS) and (caller := frame.f_back):
+        frame = caller
+    return frame
+
+
+def borrowing_library() -> str | None:
+    """The module or function that is asking a stand-in for its real array, if that is an installed package's."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_OUR_FOLDERS[1]) and frame.f_back:
+        frame = frame.f_back
+    if frame.f_code.co_filename.startswith(_OUR_FOLDERS[0]):  # NumPy's modules have names that mean nothing to users
+        while frame.f_back and frame.f_back.f_code.co_filename.startswith(_OUR_FOLDERS[0]):
+            frame = frame.f_back
+        return "np." + frame.f_code.co_qualname.partition(".")[0]
+    return frame.f_globals.get("__name__") if is_third_party(frame.f_code.co_filename) else None
+
+
+def site_of(frame: FrameType) -> Site:
+    """By its place in the source, since an instruction's offset shifts once the interpreter has specialized it."""
+    code, key = frame.f_code, (id(frame.f_code), frame.f_lasti)
+    if (known := _sites.get(key)) is None:
+        line, _, *columns = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
+        known = _sites.put(key, (Site(SourceLine(code.co_filename, line or code.co_firstlineno), tuple(columns)), code))
+    return known[0]
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> SourceLine | None:
+    """The innermost line of the traced code that is the user's own, or failing that a library's."""
+    found = None
+    for frame, line in frames or traceback.walk_stack(sys._getframe(1)):
+        path = frame.f_code.co_filename
+        if not is_library(path):
+            return SourceLine(path, line)
+        if not is_ours(path):
+            found = found or SourceLine(path, line)
+        elif frame.f_code.co_name == "run_on_stand_ins":
+            break
+    return found

@@ -1,0 +1,385 @@
+"""Records one call's operations, runs them when Python needs a value, and steps aside when it cannot go on."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import threading
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from fusewright.errors import UnsupportedError
+from fusewright.ir.types import Array, is_compiled
+from fusewright.support.tree import flatten, map_leaves, unflatten
+from fusewright.tape.forms import FORMS, Form, Geometry, basic_subscript, find_form
+from fusewright.tape.replay import replay
+from fusewright.tape.tape import Step, Tape, picking
+from fusewright.trace import spellings
+from fusewright.trace.encoding import Encoded
+from fusewright.trace.error_state import RAISING_ERROR_STATE, errors_are_quiet
+from fusewright.trace.frames import borrowing_library, calling_frame, site_of, users_line
+from fusewright.trace.ledger import Ledger
+from fusewright.trace.memory import Memory, Run
+from fusewright.trace.proxy import Proxy, State, Traced, TracedArray, TracedScalar
+from fusewright.trace.scalars import ScalarArgument, Scalars
+from fusewright.trace.selection import forced
+from fusewright.translate.handlers import NeedsValues, unsupported
+from fusewright.translate.indexing import Subscript
+
+_MOST_ENTRIES = 500_000
+_MOST_HELD_BYTES = 1 << 26
+
+
+class Engine(Protocol):
+    """What runs tapes. It raises `UnsupportedError` only before anything has run."""
+
+    def plan(self, tape: Tape, inputs: Sequence[Array], wanted: Sequence[int], scalars: Sequence[Any]) -> Any: ...
+
+    def run(
+        self, tape: Tape, inputs: Sequence[Array], wanted: Sequence[int], scalars: Sequence[Any]
+    ) -> Sequence[Any]: ...
+
+
+class Recorder:
+    def __init__(
+        self, engine: Engine, ledger: Ledger, may_defer_errors: Callable[[], bool], may_fall_back: bool
+    ) -> None:
+        self.scalars = Scalars()
+        self.memory = Memory(self.scalars.values)
+        self.is_open = True
+        """Once it is closed, stand-ins that are still about pass everything on to their real arrays."""
+        self.is_reusable = True
+        self.has_read_shapes = False
+        self.refusal: UnsupportedError | None = None
+        self._engine, self._ledger = engine, ledger
+        self._may_fall_back, self.may_defer_errors = may_fall_back, may_defer_errors
+        self.has_raised_late = False
+        """Whether an operation's error came only when its tape ran, after Python had gone on."""
+        self._has_shapes_from_data = False
+        self._loans: list[tuple[Array, tuple[int, int]]] = []
+        self._lock = threading.RLock()
+
+    # What stand-ins ask for
+
+    def apply(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
+        with self._lock:
+            if self.is_open:
+                try:
+                    if self._loans:
+                        self._check_loans()
+                    if errors_are_quiet():
+                        return spellings.respell(self, function, arguments, keywords)
+                    self.fall_back(RAISING_ERROR_STATE)
+                except UnsupportedError as error:
+                    self.fall_back(error)
+                except Exception:
+                    self.is_reusable = False  # the user's code may catch it, and it holds for this call alone
+                    raise
+            arguments, keywords = self.realized((arguments, keywords or {}))
+        return function(*arguments, **keywords)
+
+    def try_to_make(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """As `apply`, for a call with no stand-ins, but a refusal is the caller's to deal with."""
+        with self._lock:
+            return spellings.respell(self, function, arguments, keywords)
+
+    def shape_of(self, array: Traced) -> tuple[int, ...]:
+        self.has_read_shapes = True
+        return array._geometry.shape if self.is_open else self.real_of(array).shape
+
+    def value_of(self, array: Proxy) -> Any:
+        """For Python to read, but not to keep or to change."""
+        with self._lock:
+            if type(array := forced(array)) is np.ndarray:
+                return array
+            owner = array._state.owner or array._state
+            if owner.is_known and self.is_open:
+                return self.memory.known_value_of(array._state)
+            self.is_reusable = False
+            if owner.is_pending:
+                if (
+                    type(array) is TracedScalar
+                    and self.is_open
+                    and (value := self.memory.quick_value_of(array._state)) is not None
+                ):
+                    return value
+                self.flush()
+            return self.real_of(array)
+
+    def lend(self, array: Proxy) -> Any:
+        """For code that takes only real arrays. The trace goes on if it has let go by the next operation."""
+        with self._lock:
+            if type(array) is TracedScalar:
+                return self.value_of(array)
+            if self.is_open and (library := borrowing_library()):
+                self.fall_back(unsupported(f"the call into {library} (make it outside the function)"))
+            array = forced(array)
+            self.flush()
+            self._loans.append((self.real_of(array), (0, 0)))
+            self._loans[-1] = self._loans[-1][0], _references(self._loans[-1][0])
+            return self._loans[-1][0]
+
+    def attribute(self, array: Proxy, name: str) -> Any:
+        """One that stand-ins do not have."""
+        if name == "flags" and self.is_open:
+            return _Flags(array)
+        if type(array) is TracedScalar or name in ("strides", "device"):
+            return getattr(self.value_of(array), name)
+        self.fall_back(unsupported(f"the attribute .{name}"))
+        return getattr(self.real_of(array), name)
+
+    def describe(self, array: Proxy) -> str:
+        try:
+            return repr(self.value_of(array))
+        except UnsupportedError:
+            return f"<a traced array of {array.dtype} that was never computed>"
+
+    # Recording
+
+    def adopt(self, real: Array) -> TracedArray:
+        return self.memory.watch(TracedArray(self, Geometry.of(real), State(None, 0, real)))  # type: ignore[no-any-return]
+
+    def adopt_sized_by_data(self, real: Array) -> Any:
+        self._has_shapes_from_data = True
+        return self.adopt(real) if self.is_open else real
+
+    def record(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any:
+        """A loop makes the same calls from the same places many times over, so those are looked for first."""
+        frame, leaves = calling_frame(), arguments
+        if keywords and len(keywords) == 1 and type(out := keywords.get("out")) is tuple:
+            leaves = arguments + out
+        elif keywords:
+            return self._record_anew(function, arguments, keywords, None)
+        arrays, key = [], [function, id(frame.f_code), frame.f_lasti, len(arguments)]
+        for leaf in leaves:
+            kind = type(leaf)
+            if (kind is TracedArray or kind is TracedScalar) and leaf._recorder is self:
+                arrays.append(leaf)
+                key.append(leaf._geometry)
+            elif kind is int or kind is float:
+                key.append(leaf if kind is int else leaf.hex())
+            else:
+                return self._record_anew(function, arguments, keywords, None)
+        if step := self.memory.echoes.get(echo := tuple(key)):
+            return self._append(step, arrays, leaves)
+        is_basic = type(function) is Subscript and len(arrays) == 1 and self.is_open
+        if is_basic and (form := basic_subscript(function, arrays[0]._geometry, arguments[1:])):
+            step = self.memory.echoes[echo] = Step(form, site_of(frame), arguments[1:])
+            return self._append(step, arrays, leaves)
+        return self._record_anew(function, arguments, keywords, echo)
+
+    def _record_anew(
+        self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None, echo: Any
+    ) -> Any:
+        if not self.is_open:  # since the start of the user's operation
+            return self.apply(function, arguments, keywords)
+        call, memory = Encoded(function, arguments, keywords), self.memory
+        if any(each._recorder is not self for each in call.arrays):
+            return self.record(function, *map_leaves(self._own, (arguments, keywords or {})))
+        try:
+            form = FORMS.get(call.key) or find_form(
+                call.key, self.scalars.examples(call.data), not self._has_shapes_from_data
+            )
+        except NeedsValues:
+            return self._with_values(function, arguments, keywords or {})
+        if form.can_fail and not self.may_defer_errors():
+            return self.run_now(function, arguments, keywords or {})
+        if any(type(call.leaves[place]) is np.ndarray for place in form.written):
+            return self._into_plain_arrays(call, form)
+        site, is_constant = (
+            site_of(calling_frame()),
+            not (form.pattern.by_library or ScalarArgument in map(type, call.data)),
+        )
+        data = tuple([memory.place_of(datum, site, slot) for slot, datum in enumerate(call.data)])
+        step = Step(form, site, tuple(call.sizes), data, is_constant)
+        if echo and not form.can_fail:
+            memory.echoes[echo] = step
+        return self._append(step, call.arrays, call.leaves)
+
+    def _append(self, step: Step, arrays: Sequence[Traced], leaves: Sequence[Any]) -> Any:
+        form, memory = step.form, self.memory
+        self._ledger.add(form.elements)
+        state = memory.append(step, arrays, leaves)
+        if form.made:
+            result = memory.watch((TracedScalar if form.made.is_scalar else TracedArray)(self, form.made, state))
+        elif form.outline is None:
+            result = leaves[form.outcomes[0].leaf or 0] if form.outcomes else None
+        else:
+            whole = Traced(self, form.outcomes[0].geometry, state)
+            picks = (
+                (Step(Form(picking(place), (), None, (x,)), step.site), x.leaf) for place, x in enumerate(form.outcomes)
+            )
+            result = unflatten(
+                form.outline, (self._picked(pick, whole) if leaf is None else leaves[leaf] for pick, leaf in picks)
+            )
+        if state.number > _MOST_ENTRIES or memory.held_bytes > _MOST_HELD_BYTES:
+            self.flush()
+        return result
+
+    def _picked(self, step: Step, whole: Traced) -> Any:
+        geometry, state = step.form.outcomes[0].geometry, self.memory.append(step, [whole], ())
+        return self.memory.watch((TracedScalar if geometry.is_scalar else TracedArray)(self, geometry, state))
+
+    def _own(self, leaf: Any) -> Any:
+        """A stand-in from another call gives its real array."""
+        if issubclass(type(leaf), Proxy) and leaf._recorder is not self:
+            leaf._recorder.fall_back(unsupported("an array that two calls share while both are being traced"))
+            return leaf._recorder.real_of(leaf)
+        return leaf
+
+    # Graph breaks
+
+    def _with_values(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Often the values that are needed are only those of integer scalars, such as an index or a count."""
+        leaves: list[Any] = []
+        outline = flatten((arguments, keywords), leaves)
+        is_needed = [place > 0 and type(x) is TracedScalar and x.dtype.kind in "iu" for place, x in enumerate(leaves)]
+        if not any(is_needed):
+            return self.run_now(function, arguments, keywords)
+        return self.record(
+            function,
+            *unflatten(outline, (self.value_of(x) if y else x for x, y in zip(leaves, is_needed, strict=True))),
+        )
+
+    def run_now(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Run the tape so far, and then this call in NumPy. What it gives is traced from there on."""
+        leaves: list[Any] = []
+        outline = flatten((arguments, keywords), leaves)
+        self.flush()
+        reals = [self.real_of(leaf) for leaf in leaves]
+        arguments, keywords = unflatten(outline, iter(reals))
+        given = {id(real): leaf for real, leaf in zip(reals, leaves, strict=True) if type(real) is np.ndarray}
+
+        def traced(result: Any) -> Any:
+            if type(result) is not np.ndarray or id(result) in given or not self.is_open:
+                return given.get(id(result), result)
+            if result.base is not None and any(np.may_share_memory(result, x) for x in reals if type(x) is np.ndarray):
+                self.fall_back(unsupported("this kind of view"))
+            return self.adopt_sized_by_data(result) if is_compiled(result.dtype) else result
+
+        return map_leaves(traced, function(*arguments, **keywords))
+
+    def _into_plain_arrays(self, call: Encoded, form: Form) -> Any:
+        """Any code may read such an array at any time, so it is written at once."""
+        targets = {id(call.leaves[place]): self.adopt(call.leaves[place]) for place in form.written}
+        result = self.record(
+            call.key[0], *unflatten(call.key[1], (targets.get(id(leaf), leaf) for leaf in call.leaves))
+        )
+        self.flush()
+        return map_leaves(lambda each: self.real_of(each) if any(each is x for x in targets.values()) else each, result)
+
+    def flush(self, wanted: Collection[State] | None = None, is_end: bool = False) -> None:
+        """Run what is pending."""
+        self.is_reusable &= is_end
+        refusals: list[UnsupportedError] = []
+
+        def run(tape: Tape, inputs: Sequence[Array], values: Sequence[int]) -> Sequence[Any]:
+            try:
+                if not is_end:
+                    self._ledger.add_break()
+                return self._engine.run(tape, inputs, values, self.scalars.values)
+            except UnsupportedError as error:
+                refusals.append(error)
+            if not self._may_fall_back:
+                self.fall_back(refusals[0])
+            return self._replay(tape, inputs, values)
+
+        self._run_tape(run, wanted)
+        if refusals:
+            self.fall_back(refusals[0])
+
+    # Stepping aside
+
+    def fall_back(self, error: UnsupportedError) -> None:
+        """Let NumPy run what is pending, and all that follows."""
+        with self._lock:
+            if self.is_open:
+                self.refusal = self.refusal or type(error)(error.reason, error.where or users_line())
+                self.is_reusable = False
+                if self._may_fall_back:
+                    self.close()
+            if self.refusal and not self._may_fall_back:
+                raise self.refusal
+
+    def close(self, runs_the_rest: bool = True) -> None:
+        self.is_open = self.scalars.is_open = False
+        self.memory.echoes.clear()
+        if runs_the_rest:
+            self._run_tape(self._replay, None)
+
+    def _run_tape(self, run: Run, wanted: Collection[State] | None) -> None:
+        can_fail = self.memory.tape.can_fail()
+        try:
+            self.memory.run(run, wanted)
+        except Exception as error:
+            self.has_raised_late |= can_fail and error is not self.refusal
+            raise
+
+    def _replay(self, tape: Tape, inputs: Sequence[Array], wanted: Sequence[int]) -> Sequence[Any]:
+        return replay(tape, inputs, self.scalars.values, wanted)
+
+    def owns(self, stand_in: Any) -> bool:
+        return stand_in._scalars is self.scalars if type(stand_in) is ScalarArgument else stand_in._recorder is self
+
+    def real_of(self, value: Any) -> Any:
+        """What a stand-in stands for, if nothing is pending. Any other value stands for itself."""
+        if type(value) is ScalarArgument:
+            return value.pinned()
+        if not issubclass(type(value), Proxy):
+            return value
+        if value._recorder is not self:
+            return self._own(value)
+        if type(value := forced(value)) is np.ndarray:
+            return value
+        if (real := self.memory.real_of(value._state)) is None:
+            raise UnsupportedError("this array was not computed, because the call that made it raised an error")
+        return real[()] if value._geometry.is_scalar else real
+
+    def realized(self, tree: Any) -> Any:
+        def real(leaf: Any) -> Any:
+            return (
+                slice(*map(self.real_of, (leaf.start, leaf.stop, leaf.step)))
+                if type(leaf) is slice
+                else self.real_of(leaf)
+            )
+
+        return map_leaves(real, tree)
+
+    def realized_now(self, tree: Any) -> Any:
+        self.flush()
+        return self.realized(tree)
+
+    def _check_loans(self) -> None:
+        is_kept = any(any(map(operator.gt, _references(loan[0]), loan[1])) for loan in self._loans)
+        self._loans.clear()
+        if is_kept:
+            raise unsupported(
+                "code that keeps a plain ndarray of a traced one, as np.asarray does where it is not called by name"
+            )
+
+
+class _Flags:
+    """An array's flags may be read at a graph break, but setting one changes what later operations mean."""
+
+    def __init__(self, array: Proxy) -> None:
+        vars(self)["_array"] = array
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._array._recorder.value_of(self._array).flags, name)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._array._recorder.value_of(self._array).flags[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name.upper()] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._array._recorder.fall_back(unsupported("a change to an array's flags"))
+        self._array._recorder.real_of(self._array).flags[name] = value
+
+
+def _references(array: Array) -> tuple[int, int]:
+    """To an array, and to the one that its views would refer to."""
+    return sys.getrefcount(array), sys.getrefcount(array.base) if array.base is not None else 0

@@ -1,0 +1,129 @@
+"""Calls that are recorded as other calls than the user made, or that need no record at all."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fusewright.ops.registry import Definition
+from fusewright.support.tree import leaves_of, map_leaves
+from fusewright.trace import selection, subscripts
+from fusewright.trace.proxy import Proxy, TracedArray, TracedScalar
+from fusewright.trace.purity import is_fixed
+from fusewright.trace.scalars import ScalarArgument, pin_all
+from fusewright.trace.selection import Selection
+from fusewright.translate.composites import Enclose
+from fusewright.translate.handlers import handler_for
+from fusewright.translate.library import UnbufferedUpdate
+
+if TYPE_CHECKING:
+    from fusewright.trace.recorder import Recorder
+
+SPELLINGS: dict[Any, Callable[..., Any]] = {
+    operator.getitem: subscripts.get_item,
+    operator.setitem: subscripts.set_item,
+}
+"""By function. Each takes the recorder, and then the function's own arguments."""
+
+CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
+_AS_THEY_ARE = frozenset((TracedArray, TracedScalar, int, float, ScalarArgument))
+
+
+def respell(recorder: Recorder, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> Any:
+    if function in SPELLINGS:
+        return SPELLINGS[function](recorder, *arguments, **keywords or {})
+    if type(function) is Definition and function.is_composite:
+        return _composite(recorder, function, arguments, keywords or {})
+    if keywords or not _AS_THEY_ARE.issuperset(map(type, arguments)):
+        leaves = leaves_of((arguments, keywords))
+        if Selection in map(type, leaves):
+            return selection.apply(recorder, function, arguments, keywords or {})
+        if (handler := handler_for(function)) and handler.numbers == "data" and function not in CONVERSIONS:
+            arguments = tuple(array_from(recorder, x) if type(x) in (list, tuple, range) else x for x in arguments)
+    return recorder.record(function, arguments, keywords)
+
+
+def spells(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(spelling: Callable[..., Any]) -> Callable[..., Any]:
+        SPELLINGS.update(dict.fromkeys(functions, spelling))
+        return spelling
+
+    return register
+
+
+def has_stand_ins(tree: Any) -> bool:
+    leaves = leaves_of(tree)
+    return any(issubclass(kind, Proxy | ScalarArgument) for kind in set(map(type, leaves)))
+
+
+def array_from(recorder: Recorder, sequence: Any) -> Any:
+    return recorder.apply(np.array, (sequence,)) if has_stand_ins(sequence) else np.array(sequence)
+
+
+def _composite(
+    recorder: Recorder, definition: Definition, arguments: tuple[Any, ...], attributes: dict[str, Any]
+) -> Any:
+    """It is traced like any other code, and what that recorded becomes the body of its node."""
+    assert definition.on_arrays and definition.defaults is not None
+    result, settings = definition.on_arrays(*arguments, **attributes), {**definition.defaults, **attributes}
+    is_own = type(result) in (TracedArray, TracedScalar) and not result._state.owner and result._state.is_pending
+    is_plain = _AS_THEY_ARE.issuperset(map(type, arguments)) and all(map(is_fixed, settings.values()))
+    if recorder.is_open and is_own and is_plain and result._state.number >= 0:
+        recorder.record(Enclose(definition.name, tuple(settings.items())), (result, *arguments))
+    return result
+
+
+# Questions about types and shapes
+
+
+def _stand_in_for_type(value: Any) -> Any:
+    if issubclass(type(value), Proxy):
+        return np.ones((1,) * value.ndim, value.dtype)
+    return value.__class__(1) if type(value) is ScalarArgument else value
+
+
+def _about_types(function: Callable[..., Any]) -> None:
+    spells(function)(
+        lambda recorder, *arguments, **keywords: function(*map_leaves(_stand_in_for_type, arguments), **keywords)
+    )
+
+
+for _function in (np.ndim, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj, np.common_type):
+    _about_types(_function)
+
+
+@spells(np.shape)
+def _shape(recorder: Recorder, a: Any) -> Any:
+    return a.shape
+
+
+@spells(np.size)
+def _size(recorder: Recorder, a: Any, axis: Any = None) -> Any:
+    return np.size(np.broadcast_to(0, a.shape), pin_all(axis))
+
+
+@spells(np.shares_memory)
+def _shares_memory(recorder: Recorder, *arguments: Any, **keywords: Any) -> Any:
+    return recorder.run_now(np.shares_memory, arguments, keywords)
+
+
+@spells(np.may_share_memory)
+def _may_share_memory(recorder: Recorder, *arguments: Any, **keywords: Any) -> Any:
+    return recorder.run_now(np.may_share_memory, arguments, keywords)
+
+
+def _at(ufunc: np.ufunc, recorder: Recorder, array: Any, *arguments: Any) -> None:
+    leaves = leaves_of(arguments)
+    is_masked = any(getattr(leaf, "dtype", None) == np.bool_ or type(leaf) is slice for leaf in leaves)
+    if type(array) is TracedArray and array._geometry.is_writeable and not is_masked:
+        array[...] = recorder.apply(UnbufferedUpdate(ufunc), (array, *arguments))
+    else:
+        recorder.run_now(ufunc.at, (array, *arguments), {})
+
+
+for _ufunc in (np.add, np.subtract, np.multiply, np.maximum, np.minimum):
+    spells(_ufunc.at)(functools.partial(_at, _ufunc))

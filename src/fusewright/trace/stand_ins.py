@@ -1,0 +1,209 @@
+"""What the traced code gets in place of the functions that NumPy would never hand to a stand-in."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from fusewright.errors import UnsupportedError
+from fusewright.ir.types import is_compiled
+from fusewright.support.tree import leaves_of, map_leaves
+from fusewright.trace.frames import is_third_party
+from fusewright.trace.proxy import ArrayMethods, Proxy
+from fusewright.trace.purity import home_of, is_fixed
+from fusewright.trace.recorder import Recorder
+from fusewright.trace.scalars import ScalarArgument, pin_all
+from fusewright.trace.spellings import CONVERSIONS, has_stand_ins
+from fusewright.translate.handlers import HANDLERS, unsupported
+
+# These hold or pass on whatever they are given, and are written in terms that a stand-in understands.
+_GENERAL = {
+    "builtins",
+    "collections",
+    "contextlib",
+    "copy",
+    "dataclasses",
+    "functools",
+    "itertools",
+    "operator",
+    "typing",
+}
+_READ_MEMORY = (memoryview, bytes, bytearray)
+
+
+class StandInModule(ModuleType):
+    def __init__(self, module: ModuleType, replace: Callable[[Any], Any]) -> None:
+        vars(self).update(_original=module, _replace=replace)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._replace(getattr(self._original, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._original, name, value)
+
+
+class Substitute:
+    """Passes for the original in all but `is`, while `call` takes its calls."""
+
+    __slots__ = ("_call", "_original")
+
+    def __init__(self, original: Any, call: Callable[..., Any]) -> None:
+        object.__setattr__(self, "_original", original)
+        object.__setattr__(self, "_call", call)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._original)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._call(*arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._original, name, value)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._original == original_of(other))
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __repr__(self) -> str:
+        return repr(self._original)
+
+    def __instancecheck__(self, value: Any) -> bool:
+        return isinstance(value, self._original)
+
+    def __subclasscheck__(self, kind: Any) -> bool:
+        return issubclass(original_of(kind), self._original)
+
+    def __or__(self, other: Any) -> Any:
+        return self._original | original_of(other)
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self._original
+
+
+class _Generator(Substitute):
+    """Of random numbers. Its methods take only real arrays."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        return self._call(getattr(self._original, name))
+
+
+class _Joiner(Substitute):
+    """`np.r_` or `np.c_`."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: Any) -> Any:
+        parts = key if type(key) is tuple else (key,)
+        if not has_stand_ins(parts) or any(isinstance(each, str | slice) for each in parts):
+            return self._original[pin_all(key)]
+        dtype = np.result_type(*(np.asarray(each) if type(each) in (list, tuple) else each for each in parts))
+        arrays = [self._call(np.asarray)(each, dtype) for each in parts]
+        return np.column_stack(arrays) if self._original is np.c_ else np.concatenate(list(map(np.atleast_1d, arrays)))
+
+
+def original_of(value: Any) -> Any:
+    return value._original if issubclass(type(value), Substitute | StandInModule) else value
+
+
+def is_generator(value: Any) -> bool:
+    return type(value).__name__ in ("Generator", "RandomState") and home_of(value).startswith("numpy.random")
+
+
+def has_stand_in(value: Any) -> bool:
+    return id(value) in _makers() or value is type or is_generator(value) or _is_joiner(value) or _is_foreign(value)
+
+
+def stand_in_for(value: Any, recorder: Recorder) -> Any:
+    if not has_stand_in(value):
+        return value
+    if is_generator(value) or _is_joiner(value):
+        return (_Joiner if _is_joiner(value) else _Generator)(value, functools.partial(stand_in_for, recorder=recorder))
+    call = _make if id(value) in _makers() else _call_library
+    return Substitute(value, _type_of if value is type else functools.partial(call, recorder, value))
+
+
+def _is_joiner(value: Any) -> bool:
+    return value is np.r_ or value is np.c_
+
+
+def _type_of(*arguments: Any) -> Any:
+    is_stand_in = len(arguments) == 1 and issubclass(type(arguments[0]), Proxy | ScalarArgument | Substitute)
+    return arguments[0].__class__ if is_stand_in else type(*arguments)
+
+
+def _is_foreign(value: Any) -> bool:
+    """Whether it is a library's callable, which may well take nothing but real arrays."""
+    if not callable(value) or isinstance(value, np.ufunc) or is_fixed(value) or hasattr(type(value), "__getitem__"):
+        return False
+    home = home_of(value)
+    if isinstance(value, type) and (home.startswith("numpy") or issubclass(value, BaseException)):
+        return False  # it may be used as a dtype, or be caught
+    if (package := home.partition(".")[0].lstrip("_")) in _GENERAL or package == "fusewright":
+        return any(value is each for each in _READ_MEMORY)
+    return package in sys.stdlib_module_names or is_third_party(getattr(sys.modules.get(home), "__file__", None) or "")
+
+
+def _call_library(recorder: Recorder, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    given = leaves_of((arguments, keywords))
+    if not any(issubclass(type(each), Proxy | ScalarArgument | Substitute) for each in given):
+        result = function(*arguments, **keywords)
+        return stand_in_for(result, recorder) if is_generator(result) else result
+    home = home_of(function)
+    if home.startswith("numpy.random"):
+        return recorder.run_now(function, *map_leaves(original_of, (arguments, keywords)))
+    if home.partition(".")[0] not in sys.stdlib_module_names and any(issubclass(type(x), ArrayMethods) for x in given):
+        name = (
+            getattr(function, "__name__", None) if inspect.isroutine(function) or isinstance(function, type) else None
+        )
+        home = "numpy" if home.startswith("numpy.lib") else home.partition("._")[0]
+        recorder.fall_back(
+            unsupported(f"the call to {home}.{name or type(function).__name__} (make it outside the function)")
+        )
+
+    def real(value: Any) -> Any:
+        if issubclass(type(value), Proxy):
+            return recorder.lend(value)
+        return (
+            value
+            if issubclass(type(value), Substitute) and type(value._original) is FunctionType
+            else pin_all(original_of(value))
+        )
+
+    arguments, keywords = map_leaves(real, (arguments, keywords))
+    return function(*arguments, **keywords)
+
+
+@functools.cache
+def _makers() -> dict[int, Any]:
+    """The functions that may be given no traced array, and still should give one."""
+    makers = [function for function, handler in HANDLERS.items() if handler.family in ("creation", "sequences")]
+    return {id(each): each for each in (*CONVERSIONS, np.full, *makers)}
+
+
+def _make(recorder: Recorder, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if has_stand_ins((arguments, keywords)):
+        return recorder.apply(function, arguments, keywords)
+    if function in CONVERSIONS:
+        made = function(*arguments, **keywords)
+        is_new = made.base is None and not any(made is each for each in (*arguments, *keywords.values()))
+        is_traceable = is_new and type(made) is np.ndarray and is_compiled(made.dtype)
+        return recorder.apply(np.array, (made,)) if is_traceable and recorder.is_open else made
+    if recorder.is_open:
+        with contextlib.suppress(UnsupportedError):  # a plain array is no harm until traced ones meet it
+            return recorder.try_to_make(function, arguments, keywords)
+    return function(*arguments, **keywords)

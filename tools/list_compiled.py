@@ -1,0 +1,100 @@
+"""Writes docs/compiled.md from the tables that the compiler itself reads. Run it from the repository's root."""
+
+import operator
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+import fusewright  # noqa: F401 (fills the tables)
+from fusewright.ops.complex_formulas import FORMULAS
+from fusewright.ops.registry import OPS
+from fusewright.trace.spellings import SPELLINGS
+from fusewright.translate.elementwise import is_compiled_ufunc
+from fusewright.translate.handlers import HANDLERS, Method, name_of
+from fusewright.translate.library import DATA_DEPENDENT, FIXED_SHAPE
+
+PAGE = """# What is compiled
+
+<!-- Written by tools/list_compiled.py. -->
+
+Arrays may be bool, any integer, float16, float32, float64, complex64 or complex128, in native byte order and with any
+strides. Operators, subscripts and assignments are compiled, and so are the methods that do what these functions do.
+
+## In kernels
+
+| Family | Functions |
+|---|---|
+{kernels}
+
+A form that a kernel cannot take, such as `sum(where=...)` or `pad(mode="median")`, becomes a call or a graph break.
+Float and complex matrix products go to NumPy's BLAS, unless they are dot products or have at most 64 products a row.
+
+## As calls inside the plan
+
+NumPy runs these between kernels. The code around them is still fused, and the trace is still reused. At each new shape
+the routine is first tried once on made-up data, to learn the shape of its result. NumPy's other ufuncs, and their
+methods, run this way too.
+
+{calls}
+
+## At a graph break
+
+The shape or type of their results depends on the data, so the work so far is run, and tracing goes on after them.
+
+{breaks}
+
+Anything else [falls back to NumPy](jit.md#fallback).
+"""
+
+HEADINGS = {
+    "Element by element": ("elementwise", "derived"),
+    "Reductions and scans": ("reductions", "nan_reductions", "summaries", "ufunc_methods"),
+    "Views": ("views", "orientation", "several_results"),
+    "Rearranging": ("joining", "stacking", "repetition", "differences", "triangles"),
+    "By index": ("taking",),
+    "Products": ("products", "contractions", "einsum"),
+    "Making and copying": ("creation", "sequences", "copies"),
+}
+"""For the modules in which functions are translated."""
+
+
+def short_name(function):
+    if isinstance(function, type):
+        return None
+    for prefix in ("", "linalg.", "fft.", "lib.stride_tricks."):
+        home = operator.attrgetter(prefix[:-1])(np) if prefix else np
+        if getattr(home, getattr(function, "__name__", ""), None) is function:
+            return prefix + function.__name__
+    is_method = type(function) is Method or isinstance(getattr(function, "__self__", None), np.ufunc)
+    return name_of(function).removeprefix("np.") if is_method else None
+
+
+def families():
+    ufuncs = [
+        name for name in OPS if isinstance(ufunc := getattr(np, name, None), np.ufunc) and is_compiled_ufunc(ufunc)
+    ]
+    found = defaultdict(set, {"Ufuncs on real numbers": set(ufuncs), "Ufuncs on complex numbers": set(FORMULAS)})
+    found["From `scipy.special`"] = {"erf", "erfc", "expit"} & set(OPS)
+    homes = {function: handler.family for function, handler in HANDLERS.items()}
+    homes |= {function: getattr(x, "func", x).__module__.rpartition(".")[2] for function, x in SPELLINGS.items()}
+    for heading, modules in HEADINGS.items():
+        names = (short_name(function) for function, module in homes.items() if module in modules)
+        found[heading] = {re.sub(r"^(?!linalg).+\.outer", "<ufunc>.outer", name) for name in names if name}
+    return found
+
+
+def page():
+    def listed(names):
+        return ", ".join(f"`{name}`" for name in sorted(names))
+
+    return PAGE.format(
+        kernels="\n".join(f"| {family} | {listed(names)} |" for family, names in families().items()),
+        calls=listed(name for function, name in FIXED_SHAPE.items() if function not in HANDLERS),
+        breaks=listed(name for function, name in DATA_DEPENDENT.items() if function not in HANDLERS),
+    )
+
+
+if __name__ == "__main__":
+    Path("docs/compiled.md").write_text(page())
