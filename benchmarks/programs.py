@@ -79,6 +79,21 @@ def symmetrize(x):
     return 0.5 * (x + x.T)
 
 
+def smooth(u):
+    u = u.copy()
+    for _ in range(50):
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+    return u
+
+
+def life(cells):
+    for _ in range(10):
+        rows = cells + np.roll(cells, 1, 0) + np.roll(cells, -1, 0)
+        around = rows + np.roll(rows, 1, 1) + np.roll(rows, -1, 1) - cells
+        cells = ((around == 3) | ((around == 2) & (cells == 1))).astype(np.int32)
+    return cells
+
+
 def small_residual(x, y):
     return np.sum((2.5 * np.exp(-1.3 * x) + 0.5 - y) ** 2)
 
@@ -108,6 +123,8 @@ ARGUMENTS = {
     density: uniform(2000, 3000),
     grey: normal32((1080, 1920, 3)),
     symmetrize: normal32((1500, 1500)),
+    smooth: uniform((600, 600)),
+    life: lambda rng: [rng.integers(0, 2, (1000, 1000), np.int32)],
     small_residual: uniform(500, 500),
 }
 

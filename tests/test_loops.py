@@ -201,3 +201,16 @@ def test_products_inside_a_loop():
     (call,) = check(recurrent, *arguments, tolerance=256).explain(*arguments).calls
     assert call.op == "matmul"
     assert call.runs >= 38
+
+
+def test_a_loop_whose_first_turns_are_thin_is_rolled_from_the_top_of_a_turn():
+    def cholesky(a):
+        lower = np.zeros_like(a)
+        for j in range(len(a)):
+            lower[j, j] = np.sqrt(a[j, j] - lower[j, :j] @ lower[j, :j])
+            lower[j + 1 :, j] = (a[j + 1 :, j] - lower[j + 1 :, :j] @ lower[j, :j]) / lower[j, j]
+        return lower
+
+    jitted, a = fw.jit(cholesky), np.eye(80) + 0.5
+    np.testing.assert_allclose(jitted(a), np.linalg.cholesky(a))
+    assert len(jitted.explain(a).kernels) < 40

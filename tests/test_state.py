@@ -10,6 +10,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import heapq
 import inspect
 import io
 import itertools
@@ -1073,3 +1074,156 @@ def test_explain_leaves_an_argument_as_it_is_across_a_graph_break():
 
     report = function.explain(x := ramp())
     assert (report.breaks, report.fallback, x.tolist()) == (1, None, [1, 2, 3])
+
+
+# Routes around the stand-ins
+
+
+@may_fall_back
+@each_of("read", listed=lambda b: b.tolist(), tested=lambda b: bool(b[:1]), text=str)
+@scenario
+def test_reading_an_alias_of_what_was_written(jit, read):
+    @jit
+    def function(a, b):
+        a += 1
+        return read(b)
+
+    a = np.zeros(3)
+    yield function(a, a[:])
+
+
+@scenario
+def test_a_read_only_twin_of_what_is_written(jit):
+    a = np.zeros(3)
+    twin = a.view()
+    twin.flags.writeable = False
+    function = jit(lambda twin, a: np.add(a, twin + 1, out=a))
+    for _ in range(2):
+        yield function(twin, a)
+
+
+def push(x, items):
+    heapq.heappush(items, x[0] - 2)
+
+
+def shuffle_with_python(x, items):
+    random.Random(0).shuffle(items)
+
+
+def shuffle_with_numpy(x, items):
+    np.random.default_rng(0).shuffle(items)
+
+
+@may_fall_back
+@pytest.mark.parametrize("change", [push, shuffle_with_python, shuffle_with_numpy])
+@scenario
+def test_a_library_that_changes_a_list(jit, change):
+    @jit
+    def function(x):
+        items = [x[0], x[1] * 2, x.sum(), x.max() + 9]
+        change(x, items)
+        return items
+
+    yield function(ramp())
+
+
+class WithSlots:
+    __slots__ = ("unused",)
+
+    def total(self):
+        return SCALES.sum()
+
+
+class WithItems(dict):
+    total = WithSlots.total
+
+
+@may_fall_back
+@each_of(
+    "route",
+    slots=(WithSlots(), lambda route: route.total()),
+    dict=(WithItems(), lambda route: route.total()),
+    reference=(weakref.ref(SCALES), lambda route: route().sum()),
+    proxy=(weakref.proxy(SCALES), lambda route: route.sum()),
+    flat=(SCALES.flat, lambda route: route[0]),
+)
+@scenario
+def test_another_route_to_a_written_array(jit, route):
+    @jit
+    def function(x, route, follow):
+        x *= 3
+        seen = follow(route)
+        x /= 3
+        return seen
+
+    yield function(SCALES, *route)
+
+
+@may_fall_back
+@scenario
+def test_the_array_that_an_object_converts_to(jit):
+    class Holder:
+        __slots__ = ("array",)
+
+        def __array__(self, dtype=None, copy=None):
+            return self.array
+
+    @jit
+    def function(holder, x):
+        array = np.asarray(holder)
+        array += x
+
+    holder = Holder()
+    holder.array = ramp()
+    function(holder, ramp())
+    yield holder.array
+
+
+@scenario
+def test_scalar_arithmetic_under_the_functions_own_errstate(jit):
+    @jit
+    def function(x, a):
+        with np.errstate(all="raise"):
+            root = np.sqrt(a)
+        return x * root
+
+    yield [attempt(function, ramp(), a) for a in (1.0, -1.0, 4.0)]
+
+
+@scenario
+def test_a_class_that_trades_one_attribute_for_another(jit):
+    derived = type("Derived", (type("Base", (), {"scale": 1.0}),), {"other": 0})
+    function = jit(lambda x, settings: x * settings.scale)
+    yield function(ramp(), derived())
+    del derived.other
+    derived.scale = 2.0
+    yield function(ramp(), derived())
+
+
+@scenario
+def test_keys_that_are_merely_equal(jit):
+    function = jit(lambda x, table: [np.copysign(x, key[0]) if key[0] == 0 else x * key[0] for key in table])
+    yield [function(np.arange(1, 3), {(key,): None}) for key in (1, 1.0, 0.0, -0.0)]
+
+
+@each_of(
+    "operation",
+    range=lambda x: x[x > 2] + range(1, 3),
+    out=lambda x: np.power(x[x > 1].astype(int), 2, out=np.zeros(2, int)),
+    keyword=lambda x: np.clip(x, a_min=[5.0, 0.0, 6.0], a_max=None),
+    selected=lambda x: np.clip(x[x > 2], a_min=[5.0, 6.0], a_max=None),
+    fill=lambda x: np.full_like(x, fill_value=[3.0, 2.0, 1.0]),
+    shape=lambda x: np.resize(x, np.array([2, 2])) * 2,
+    length=lambda x: np.fft.fftn(x, np.array([4]), axes=(0,)).real,
+)
+@scenario
+def test_operands_that_have_a_length(jit, operation):
+    yield jit(operation)(ramp())
+
+
+def test_a_lookup_table_is_guarded_by_its_contents():
+    shifts = np.array([1, 2])
+    function = fw.jit(lambda x: np.roll(x, shifts[0]) + np.roll(x, shifts[1]))
+    for shifts[1] in (2, 2, 3, 2):
+        assert function(ramp(5)).tolist() == function.__wrapped__(ramp(5)).tolist()
+    assert function.cache_info()[:2] == (2, 2)

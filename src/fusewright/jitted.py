@@ -14,22 +14,21 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from fusewright import explain
+from fusewright.aliasing import NeedsAnotherTrace, Overlap
 from fusewright.compiler import Compiler
 from fusewright.errors import UnsupportedError
 from fusewright.fallbacks import Fallbacks, kind_of_call
 from fusewright.ir.types import Array
-from fusewright.overlaps import NeedsAnotherTrace, Overlap
 from fusewright.pipeline import Options
 from fusewright.rewrite.rules import Rule
-from fusewright.segments import Binding, Run, Segments, Tables
+from fusewright.segments import Binding, CallEngine, Segments, Tables
 from fusewright.support.bounded import BoundedDict, Candidates
 from fusewright.trace.admission import UnsupportedArray
 from fusewright.trace.arguments import Arguments
 from fusewright.trace.captures import Captures, Inlined
 from fusewright.trace.error_state import RAISING_ERROR_STATE, errors_are_quiet
 from fusewright.trace.ledger import Ledger
-from fusewright.trace.scalars import replay
-from fusewright.trace.tracer import Call, Trace, Tracer
+from fusewright.trace.tracer import Invocation, Trace, Tracer
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -89,19 +88,21 @@ class Jitted(Inlined, Generic[P, R]):
             try:
                 outputs = cached.binding.run(cached.inputs(arguments, scalars)) if cached.binding else ()
             except Overlap as error:
-                self._fallbacks.report(error)
+                refusal: Overlap | None = error
             except NeedsAnotherTrace:
-                return self._trace(Call(function, args, kwargs, hidden, arguments))  # type: ignore[no-any-return]
+                refusal = None
             else:
                 self._hits += 1
                 return cached.trace.results.finish_call(arguments, outputs, scalars)  # type: ignore[no-any-return]
-            return function(*args, **kwargs)
-        return self._trace(Call(function, args, kwargs, hidden, arguments))  # type: ignore[no-any-return]
+            if refusal:  # outside the handler, so that the user's errors are not chained to ours
+                self._fallbacks.report(refusal)
+                return function(*args, **kwargs)
+        return self._trace(Invocation(function, args, kwargs, hidden, arguments))  # type: ignore[no-any-return]
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> explain.Report:
         """What a call with these arguments would run. They are left as they are."""
         call, name = (
-            Call(self.__wrapped__, args, kwargs, *self._take(args, kwargs)),
+            Invocation(self.__wrapped__, args, kwargs, *self._take(args, kwargs)),
             getattr(self, "__name__", "function"),
         )
         try:
@@ -131,7 +132,11 @@ class Jitted(Inlined, Generic[P, R]):
         return f"<jitted {self.__wrapped__!r}>"
 
     def _take(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Arguments]:
-        """Which attributes matter depends on the code, and which code matters on the objects in those attributes."""
+        """The captured values that act as arguments, and all the arguments sorted.
+
+        The code decides which attributes of the arguments matter, and those may hold further functions and classes.
+        So this goes round until the code stops growing. A call like the last one takes one round.
+        """
         captures, is_growing = self._captures, False
         code = captures.code if captures else frozenset()
         while True:
@@ -149,10 +154,10 @@ class Jitted(Inlined, Generic[P, R]):
         if arguments.opaque:
             return None
         for cached in self._by_geometry.get(geometry := arguments.geometry(), ()):
-            if (scalars := replay(cached.trace.scalar_steps, arguments.scalars)) is not None:
+            if (scalars := cached.trace.scalars_for(arguments)) is not None:
                 return cached, scalars
         for cached in self._by_signature.get(arguments.signature(), ()):
-            if (scalars := replay(cached.trace.scalar_steps, arguments.scalars)) is not None:
+            if (scalars := cached.trace.scalars_for(arguments)) is not None:
                 with contextlib.suppress(UnsupportedError):  # a new trace will report it
                     binding = cached.binding and self._segments.bind(
                         cached.binding.translation, cached.inputs(arguments, scalars)
@@ -161,7 +166,7 @@ class Jitted(Inlined, Generic[P, R]):
                         return self._by_geometry.add(geometry, cached._replace(binding=binding)), scalars
         return None
 
-    def _rehearse(self, call: Call) -> list[Binding]:
+    def _rehearse(self, call: Invocation) -> list[Binding]:
         if not errors_are_quiet():
             raise self._fallbacks.located(RAISING_ERROR_STATE)
         if found := self._look_up(call.arguments):
@@ -170,13 +175,13 @@ class Jitted(Inlined, Generic[P, R]):
                 if cached.binding:
                     cached.binding.check(cached.inputs(call.arguments, scalars))
                 return [cached.binding] if cached.binding else []
-        run = Run(self._segments, call.arguments.captures.numbers, ledger := Ledger(is_strict=True))
+        run = CallEngine(self._segments, call.arguments.captures.numbers, ledger := Ledger(is_strict=True))
         self._run_tracer(Tracer(call, run, ledger, "rehearsal"), call, run)
         return run.bindings
 
-    def _trace(self, call: Call) -> Any:
+    def _trace(self, call: Invocation) -> Any:
         fallbacks, kind = self._fallbacks, kind_of_call(call.positional, call.keywords)
-        run = Run(self._segments, call.arguments.captures.numbers, ledger := fallbacks.ledger_for(kind))
+        run = CallEngine(self._segments, call.arguments.captures.numbers, ledger := fallbacks.ledger_for(kind))
         try:
             ledger.start_call(self._hits)
             tracer = Tracer(call, run, ledger, "strict" if fallbacks.is_strict else "lenient")
@@ -192,7 +197,7 @@ class Jitted(Inlined, Generic[P, R]):
                     fallbacks.report(refusal, None if isinstance(refusal, Overlap) else kind)
         return call.function(*call.positional, **call.keywords)
 
-    def _run_tracer(self, tracer: Tracer, call: Call, run: Run) -> Any:
+    def _run_tracer(self, tracer: Tracer, call: Invocation, run: CallEngine) -> Any:
         self._trace_count += 1
         try:
             return tracer.run_on_stand_ins()

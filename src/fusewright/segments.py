@@ -10,10 +10,10 @@ import numpy as np
 from fusewright.algebra.dims import Values
 from fusewright.algebra.sizes import all_hold
 from fusewright.algebra.strides import Order
+from fusewright.aliasing import Overlap, check_writes, find_twins, overlaps_itself
 from fusewright.compiler import Compiler
 from fusewright.cpu.program import Launch
 from fusewright.ir.types import Array
-from fusewright.overlaps import Overlap, check_writes, find_twins, overlaps_itself
 from fusewright.support.bounded import BoundedDict, Candidates
 from fusewright.tape.tape import Given, Tape
 from fusewright.tape.translation import Segment, Translation, input_sizes, translate
@@ -92,6 +92,8 @@ class Binding:
 
 
 class Segments:
+    """One function's translations and bindings."""
+
     def __init__(self, compiler: Compiler) -> None:
         self._compiler = compiler
         self._translations: Candidates[Hashable, Translation] = Candidates(_MOST_TAPES)
@@ -125,7 +127,7 @@ class Segments:
         )
 
 
-class Run:
+class CallEngine:
     """The engine for one traced call."""
 
     def __init__(self, segments: Segments, spelled: Collection[complex], ledger: Ledger) -> None:

@@ -29,7 +29,7 @@ class Guard(NamedTuple):
         return answer if type(answer) is bool else bool(answer.all())
 
 
-class Symbolic(Protocol):
+class HasSymbols(Protocol):
     @property
     def symbols(self) -> frozenset[str]: ...
 
@@ -40,7 +40,7 @@ class Claim(NamedTuple):
     """That a test passes, once its operands' symbols have their values."""
 
     test: Callable[..., bool]
-    operands: tuple[Symbolic, ...]
+    operands: tuple[HasSymbols, ...]
 
     def holds(self, sizes: Values) -> bool:
         names = list(frozenset().union(*(operand.symbols for operand in self.operands)))
@@ -125,7 +125,7 @@ class Sizes:
     def proves_equal(self, a: Dim, b: Dim) -> bool:
         return self._assume(Guard(a - b, is_zero=True))
 
-    def proves_that(self, test: Callable[..., bool], *operands: Symbolic) -> bool:
+    def proves_that(self, test: Callable[..., bool], *operands: HasSymbols) -> bool:
         return self._assume(Claim(test, operands))
 
     def _assume(self, guard: Guard | Claim) -> bool:

@@ -108,6 +108,11 @@ def is_whole_update(node: Node) -> bool:
     return isinstance(node.op, Update) and not node.op.axes and node.op.index_map.is_identity(node.shape)
 
 
+def contents_of(version: Node) -> Node:
+    """The value itself, if the version is one that was written whole."""
+    return version.inputs[1] if is_whole_update(version) else version
+
+
 def made_by(version: Node) -> tuple[Node, int] | None:
     """The node that made this version in the memory of an earlier one, and the place of that among its inputs."""
     if isinstance(version.op, Update):

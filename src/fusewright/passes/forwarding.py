@@ -11,7 +11,7 @@ from fusewright.algebra.sizes import Sizes
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ops.elementwise import Pointwise
-from fusewright.ops.memory import Update, is_whole_update
+from fusewright.ops.memory import Update, contents_of
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import View, compose_view
 from fusewright.support.dag import postorder
@@ -43,14 +43,11 @@ def forward_stores(graph: Graph, sizes: Sizes) -> Graph:
 
 
 def _forward_whole_updates(graph: Graph) -> Graph:
-    def value(node: Node) -> Node:
-        return node.inputs[1] if is_whole_update(node) else node
-
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node:
-        return node.with_inputs((*inputs[: node.op.bases], *map(value, inputs[node.op.bases :])))
+        return node.with_inputs((*inputs[: node.op.bases], *map(contents_of, inputs[node.op.bases :])))
 
     graph, count = graph.rebuild(visit), len(graph.written)
-    return replace(graph, outputs=(*graph.outputs[:count], *map(value, graph.outputs[count:])))
+    return replace(graph, outputs=(*graph.outputs[:count], *map(contents_of, graph.outputs[count:])))
 
 
 def _past_other_writes(node: Node, inputs: tuple[Node, ...], sizes: Sizes) -> Node | None:

@@ -13,7 +13,7 @@ from fusewright.ir.types import NO_ARRAY, TensorType
 from fusewright.ops.complex_numbers import from_parts, parts_of
 from fusewright.ops.elementwise import Pointwise
 from fusewright.ops.loops import Iterate, Loop
-from fusewright.ops.memory import Result, is_whole_update, overwrite
+from fusewright.ops.memory import Result, contents_of, overwrite
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import Coordinate, View
 from fusewright.support.dag import postorder
@@ -38,13 +38,9 @@ def simplify_loops(graph: Graph) -> Graph:
     return graph.rebuild(visit) if used else graph
 
 
-def _value(version: Node) -> Node:
-    return version.inputs[1] if is_whole_update(version) else version
-
-
 def _carrying_only(turn: Graph, wanted: set[int]) -> Graph:
     count = len(turn.written)
-    following = dict(zip(turn.inputs[:count], map(_value, turn.outputs), strict=False))
+    following = dict(zip(turn.inputs[:count], map(contents_of, turn.outputs), strict=False))
     roots = [*(turn.inputs[place] for place in wanted), *turn.outputs[count:]]
     needed = set(postorder(roots, lambda node: (following[node],) if node in following else node.inputs))
     outputs = (new if old in needed else old for old, new in zip(following, turn.outputs, strict=False))
@@ -60,7 +56,7 @@ def _in_registers(loop: Loop, inputs: tuple[Node, ...]) -> dict[int, Node]:
     turn = loop.turn
     places = [place for place in turn.written if turn.outputs[place] is not turn.inputs[place]]
     states = [part for place in places for part in _parts(turn.inputs[place])]
-    following = [part for place in places for part in _parts(_value(turn.outputs[place]))]
+    following = [part for place in places for part in _parts(contents_of(turn.outputs[place]))]
     if len({state.shape for state in states}) != 1 or any(node.type == NO_ARRAY for node in turn.outputs):
         return {}
     nodes = postorder(following, lambda node: node.inputs if isinstance(node.op, Pointwise) else ())

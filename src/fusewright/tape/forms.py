@@ -62,7 +62,7 @@ class Setting(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Pattern:
+class Template:
     """A call, with holes for its traced arrays, its sizes and its data."""
 
     function: Any
@@ -92,7 +92,9 @@ class Outcome(NamedTuple):
 
 @dataclass(eq=False)
 class Form:
-    pattern: Pattern
+    """A template, with the geometry of its operands and results."""
+
+    template: Template
     operands: tuple[Geometry, ...]
     outline: Outline
     outcomes: tuple[Outcome, ...]
@@ -112,7 +114,7 @@ class Form:
     def traits(self, exactly: bool) -> Hashable:
         """What must stay the same for calls to be turns of one loop."""
         shown = (*self.operands, *(each.geometry for each in self.outcomes))
-        return self.pattern, self.choices, *(shown if exactly else map(_kind_of, shown))
+        return self.template, self.choices, *(shown if exactly else map(_kind_of, shown))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -123,7 +125,7 @@ def _kind_of(geometry: Geometry) -> Hashable:
 
 FORMS: BoundedDict[tuple[Any, ...], Form] = BoundedDict(_MOST_REMEMBERED)
 """By the function, the outline, and a key for each leaf."""
-_patterns: BoundedDict[Any, Pattern] = BoundedDict(_MOST_REMEMBERED)
+_templates: BoundedDict[Any, Template] = BoundedDict(_MOST_REMEMBERED)
 
 
 def find_form(key: tuple[Any, ...], data: Sequence[Any], may_try_library: bool = True) -> Form:
@@ -140,13 +142,13 @@ def find_form(key: tuple[Any, ...], data: Sequence[Any], may_try_library: bool =
     return FORMS.put(key, form)
 
 
-def _pattern(key: tuple[Any, ...], by_library: bool = False) -> Pattern:
+def _template(key: tuple[Any, ...], by_library: bool = False) -> Template:
     parts = key[0], key[1], tuple([type(x) if type(x) in (Geometry, Size) else x for x in key[2:]]), by_library
-    return _patterns.get(parts) or _patterns.put(parts, Pattern(*parts))
+    return _templates.get(parts) or _templates.put(parts, Template(*parts))
 
 
 def _probe(key: tuple[Any, ...], data: Sequence[Any], by_library: bool) -> Form:
-    context, pattern, examples = Context(Sizes({})), _pattern(key, by_library), iter(data)
+    context, template, examples = Context(Sizes({})), _template(key, by_library), iter(data)
     leaves = [
         _stand_in(context, place, leaf, next(examples) if type(leaf) is Datum else None)
         for place, leaf in enumerate(key[2:])
@@ -168,7 +170,7 @@ def _probe(key: tuple[Any, ...], data: Sequence[Any], by_library: bool) -> Form:
     elements = (
         0 if is_free else max(np.prod(x.shape, dtype=float) for x in (*operands, *(y.geometry for y in outcomes)))
     )
-    return Form(pattern, operands, outline, outcomes, written, context.token is not None, signs, int(elements))
+    return Form(template, operands, outline, outcomes, written, context.token is not None, signs, int(elements))
 
 
 def _stand_in(context: Context, place: int, leaf: Any, example: Any) -> Any:
@@ -219,5 +221,5 @@ def _subscript_form(
     is_element = not shape and ... not in subscript.entries
     geometry = Geometry(source.dtype, shape, strides, source.is_writeable or is_element, is_element)
     outcome = Outcome(geometry) if is_element else Outcome(geometry, 0, is_view=True)
-    pattern = _pattern((subscript, None, source, *[Size()] * count))
-    return Form(pattern, (source,), None, (outcome,), choices=choices, elements=int(is_element))
+    template = _template((subscript, None, source, *[Size()] * count))
+    return Form(template, (source,), None, (outcome,), choices=choices, elements=int(is_element))

@@ -27,10 +27,10 @@ def replay(tape: Tape, inputs: Sequence[Array], scalars: Sequence[Any], wanted: 
 
 def run_entry(tape: Tape, position: int, values: dict[int, Any], scalars: Sequence[Any]) -> None:
     step = tape.steps[position]
-    pattern, data = step.form.pattern, map(tape.data.__getitem__, step.data)
-    arguments, keywords = pattern.filled(
+    template, data = step.form.template, map(tape.data.__getitem__, step.data)
+    arguments, keywords = template.filled(
         map(values.__getitem__, tape.operands[position]),
         step.sizes,
         (scalars[each.number] if type(each) is Given else each for each in data),
     )
-    values[position] = pattern.function(*arguments, **keywords)
+    values[position] = template.function(*arguments, **keywords)

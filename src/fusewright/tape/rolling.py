@@ -123,7 +123,9 @@ class _Roller:
 
     def _can_carry(self, start: int, period: int, offset: int, carried: dict[int, int], written: set[int]) -> bool:
         """The loop takes a copy of the first value, so nothing must be able to tell that from the value itself."""
-        first = carried[offset]
+        first, steps = carried[offset], self._tape.steps
+        if len({x.geometry.shape for n in (0, period) for x in steps[start + offset + n].form.outcomes}) > 1:
+            return False  # a later start, at the top of Python's own turn, may carry no such value
         if self._owner(first) in written or not self._can_be_copied(start + offset, start + period):
             return False
         if start + offset not in written:

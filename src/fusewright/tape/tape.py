@@ -13,7 +13,7 @@ import numpy as np
 from fusewright.errors import SourceLine
 from fusewright.ir.types import Array
 from fusewright.support.tree import leaves_of
-from fusewright.tape.forms import Form, Geometry, Pattern, Setting
+from fusewright.tape.forms import Form, Geometry, Setting, Template
 
 
 class Site(NamedTuple):
@@ -80,7 +80,7 @@ class Tape:
     def outline(self) -> Hashable:
         """Equal for tapes that make the same calls on one another's results, whatever the shapes and the data."""
         kinds = tuple([(each.dtype, len(each.shape), each.is_scalar) for each in self.inputs])
-        calls = {step: (step.form.pattern, step.sizes, step.data) for step in set(self.steps)}
+        calls = {step: (step.form.template, step.sizes, step.data) for step in set(self.steps)}
         return kinds, tuple(map(calls.__getitem__, self.steps)), tuple(itertools.chain.from_iterable(self.operands))
 
 
@@ -91,5 +91,5 @@ def pick(results: Any, place: int) -> Any:
 
 
 @functools.cache
-def picking(place: int) -> Pattern:
-    return Pattern(pick, None, (Geometry, Setting(int, place)))
+def picking(place: int) -> Template:
+    return Template(pick, None, (Geometry, Setting(int, place)))

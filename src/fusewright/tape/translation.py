@@ -177,19 +177,19 @@ class _Translator:
         return new_array(self._context, tensor, array.placement, as_scalar=array.is_scalar)
 
     def _entry(self, position: int) -> None:
-        pattern = self._tape.steps[position].form.pattern
+        template = self._tape.steps[position].form.template
         arrays = [self._value(each) for each in self._tape.operands[position]]
         steps = list(map(self._tape.steps.__getitem__, np.ravel(position + self._distances).tolist()))
         sizes, data = (
             _by_turn([getattr(step, name) for step in steps], self._distances.shape) for name in ("sizes", "data")
         )
-        sizes = self._columns.sizes(sizes, may_pair=type(pattern.function) is Subscript)
-        data = list(map(self._columns.datum, (slot for slot in pattern.slots if type(slot) is Datum), data))
-        arguments, keywords = pattern.filled(arrays, sizes, data)
-        if pattern.function is pick:
+        sizes = self._columns.sizes(sizes, may_pair=type(template.function) is Subscript)
+        data = list(map(self._columns.datum, (slot for slot in template.slots if type(slot) is Datum), data))
+        arguments, keywords = template.filled(arrays, sizes, data)
+        if template.function is pick:
             result = pick(*arguments)
         else:
-            result = translate_call(self._context, pattern.function, arguments, keywords, pattern.by_library)
+            result = translate_call(self._context, template.function, arguments, keywords, template.by_library)
         self._values[position] = result
         made = [each.storage.tensor.node for each in (result, *arrays) if isinstance(each, Symbolic)]
         origin = Origin(self._tape.steps[position].site.line)

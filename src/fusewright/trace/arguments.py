@@ -80,7 +80,7 @@ class Arguments:
             self._places[id(value)] = len(self.containers)
             self.containers.append((value, items))
             self.code |= {type(value)} if own_classes(type(value)) and not is_fixed(type(value)) else _NO_CODE
-            self._key.append((type(value), *items, *map(type, items)))
+            self._key.append((type(value), *map(_exact_key, items)))
             self._take(items.values())
         elif is_fixed(value):
             self._key.append((type(value), value, repr(value)))  # the text tells apart what is merely equal
@@ -94,6 +94,10 @@ class Arguments:
     def geometry(self) -> Hashable:
         """Equal for calls that run the very same loops."""
         return self.captures, self.key, *[(array.dtype, array.shape, array.strides) for array in self.arrays]
+
+
+def _exact_key(key: Any) -> Any:
+    return key if type(key) is str or type(key) is int else (key, type(key), repr(key))
 
 
 def _readable_items(value: Any, captures: Captures) -> dict[Any, Any] | None:

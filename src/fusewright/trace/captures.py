@@ -9,7 +9,7 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import CellType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
@@ -30,7 +30,8 @@ HIDDEN_ARGUMENT = object()
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
 _NEVER_RUN = _CONSTRUCTORS | {"__hash__", "__setattr__", "__delattr__", "__init_subclass__", "__replace__"}
 _FROM_WRAPPING = {*functools.WRAPPER_ASSIGNMENTS, "__wrapped__", "__isabstractmethod__"}
-_LOOK_ANYWHERE = {"__dict__", "__globals__", "__closure__", "tofile", "dump"}
+_LOOK_ANYWHERE = {"__dict__", "__globals__", "__closure__"}
+_WRITE_FILES = {"tofile", "dump"}
 
 
 class Inlined:
@@ -107,7 +108,8 @@ class Captures:
         self._scanned.add((function, is_replaced))
         has_state = vars(function).keys() - _FROM_WRAPPING
         imports_others = any(name.partition(".")[0] not in ("numpy", "math") for name in summary.imports)
-        if has_state or imports_others or summary.needs_real_scope or summary.attributes & _LOOK_ANYWHERE:
+        has_risky_attributes = summary.attributes & (_LOOK_ANYWHERE | _WRITE_FILES)
+        if has_state or imports_others or summary.needs_real_scope or has_risky_attributes:
             self.opaque.append(vars(function) if is_replaced else function)
         elif summary.imports:
             self.opaque.append(np.random)  # which it may now read without our seeing it
@@ -143,6 +145,7 @@ class Captures:
         if is_replaced and _is_argument(reader()):
             self._hidden.append(reader)
             return HIDDEN_ARGUMENT
+        # NumPy's own attributes are taken not to change, which saves each call a guard for every function used.
         is_numpys = isinstance(reader, functools.partial) and reader.args[0] is np
         self._pending.append((value := reader() if is_numpys else self._guard(reader), is_replaced))
         return value
@@ -151,7 +154,7 @@ class Captures:
         for each in own_classes(kind) or ():
             if each not in self._classes:
                 self._classes[each] = set()
-                self._guard(functools.partial(lambda attributes: len(attributes) % 256, vars(each)))
+                self._guard(functools.partial(_has_names, vars(each), frozenset(vars(each))))
 
     def _scan_classes(self, is_replaced: bool = True, again: type | None = None) -> bool:
         """Take in the attributes that some code names, and the operators. Returns whether there is more to visit."""
@@ -190,6 +193,10 @@ def contents(cell: CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return MISSING
+
+
+def _has_names(attributes: Mapping[str, Any], names: frozenset[str]) -> bool:
+    return attributes.keys() == names
 
 
 def _is_argument(value: Any) -> bool:

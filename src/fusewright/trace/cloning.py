@@ -15,7 +15,7 @@ from fusewright.trace.bytecode import summarize
 from fusewright.trace.captures import HIDDEN_ARGUMENT, Captures, contents, function_in
 from fusewright.trace.recorder import Recorder
 from fusewright.trace.shadows import Shadows
-from fusewright.trace.stand_ins import StandInModule, Substitute, has_stand_in, stand_in_for
+from fusewright.trace.substitutes import Substitute, SubstituteModule, has_substitute, substitute_for
 
 
 class _Globals(dict[str, Any]):
@@ -33,6 +33,8 @@ class _Globals(dict[str, Any]):
 
 
 class Cloner:
+    """Gives, for any value that traced code reads by name, what that code should see instead."""
+
     def __init__(self, captures: Captures, recorder: Recorder, shadows: Shadows) -> None:
         self._recorder, self._needy = recorder, _needy(captures)
         self._shadows, self._will_have_shadow = shadows.by_original, shadows.will_have
@@ -44,7 +46,7 @@ class Cloner:
     def replace(self, value: Any) -> Any:
         if id(value) in self._shadows:
             return self._shadows[id(value)]
-        if not (callable(value) or isinstance(value, ModuleType) or has_stand_in(value)):
+        if not (callable(value) or isinstance(value, ModuleType) or has_substitute(value)):
             return value
         if id(value) not in self._replaced:
             self._replaced[id(value)] = value, self._replacement(value)
@@ -61,9 +63,9 @@ class Cloner:
 
     def _replacement(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
-            return StandInModule(value, self.replace)
+            return SubstituteModule(value, self.replace)
         if (original := function_in(value)) is None or original not in self._needy:
-            return stand_in_for(value, self._recorder)
+            return substitute_for(value, self._recorder)
         cells = tuple(CellType() if self._may_replace(cell) else cell for cell in original.__closure__ or ())
         clone = FunctionType(original.__code__, _Globals(original, self.replace), original.__name__, None, cells)
         clone.__dict__ = original.__dict__
@@ -76,7 +78,7 @@ class Cloner:
         if self._is_exposed(cell) and not isinstance(value, ModuleType):
             return False
         is_copied = isinstance(value, ModuleType) or function_in(value) in self._needy
-        return is_copied or self._will_have_shadow(value) or has_stand_in(value)
+        return is_copied or self._will_have_shadow(value) or has_substitute(value)
 
     def _fill(self) -> None:
         while self._is_ready and self._unfilled:  # apart from making them, since a function may call itself
@@ -96,7 +98,7 @@ def _needy(captures: Captures) -> set[FunctionType]:
     needy = {
         each
         for each, seen in candidates.items()
-        if summarize(each.__code__).imports or any(value is HIDDEN_ARGUMENT or has_stand_in(value) for value in seen)
+        if summarize(each.__code__).imports or any(value is HIDDEN_ARGUMENT or has_substitute(value) for value in seen)
     }
     while found := {each for each, seen in candidates.items() if needy.intersection(map(function_in, seen))} - needy:
         needy |= found

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import abc
 import functools
-import sys
 import typing
 from collections import OrderedDict
 from collections.abc import Collection, Container, Mapping
 from types import MethodType, SimpleNamespace
 from typing import Any
 
-from fusewright.trace.frames import is_library
+from fusewright.trace.frames import is_users_class
 from fusewright.trace.purity import is_fixed
 
 MOST_ITEMS = 256
@@ -36,12 +35,10 @@ def own_classes(kind: type) -> tuple[type, ...] | None:
 def _own_classes(kind: Any) -> tuple[type, ...] | None:
     classes = tuple(each for each in kind.__mro__ if each not in _HARMLESS_BASES)
     for each in classes:
-        path = getattr(sys.modules.get(each.__module__), "__file__", None) or ""
-        is_foreign = is_library(path) or each.__module__.partition(".")[0] in sys.stdlib_module_names
         is_frozen = getattr(vars(each).get("__dataclass_params__"), "frozen", False)
         intercepts = any(vars(each).get(name) for name in _SEES_ATTRIBUTES + _SEES_STORES * (not is_frozen))
         is_in_python = each.__flags__ & _HEAP_TYPE and not each.__flags__ & _IMMUTABLE_TYPE
-        if is_foreign or intercepts or not is_in_python or type(each) not in _HARMLESS_METACLASSES:
+        if not is_users_class(each) or intercepts or not is_in_python or type(each) not in _HARMLESS_METACLASSES:
             return None
     if kind.__basicsize__ > _Plain.__basicsize__ and not issubclass(kind, tuple | SimpleNamespace):
         return None

@@ -15,7 +15,7 @@ from fusewright.trace.scalars import ScalarArgument, compute
 from fusewright.translate.handlers import handler_for, name_of, unsupported
 from fusewright.translate.operators import POWERS, SPECIAL_EXPONENTS
 
-_NEVER_NESTED = frozenset((TracedArray, TracedScalar, int, float, ScalarArgument))
+NEVER_NESTED = frozenset((TracedArray, TracedScalar, int, float, ScalarArgument))
 _FLOAT = Datum(float, None)
 
 
@@ -25,7 +25,7 @@ class Encoded:
     def __init__(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> None:
         outline = None
         self.leaves: Any = arguments
-        if keywords or not _NEVER_NESTED.issuperset(map(type, arguments)):
+        if keywords or not NEVER_NESTED.issuperset(map(type, arguments)):
             self.leaves = []
             outline = flatten((arguments, keywords or {}), self.leaves)
         self.arrays: list[Traced] = []

@@ -19,7 +19,7 @@ from fusewright.trace.exposure import MOST_OBJECTS, reachable
 from fusewright.trace.proxy import Proxy
 from fusewright.trace.recorder import Recorder
 from fusewright.trace.scalars import ScalarArgument
-from fusewright.trace.stand_ins import Substitute, original_of
+from fusewright.trace.substitutes import Substitute, original_of
 
 _NO_HOLDERS = (Proxy, ScalarArgument, Substitute, ModuleType, FrameType, tuple)
 _MOST_FOR_REFERRERS = 32  # `gc.get_referrers` takes time in proportion to how many it looks for

@@ -5,7 +5,9 @@ Such arrays and containers get no stand-ins, since two routes to one array must 
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import weakref
 from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -15,8 +17,7 @@ import numpy as np
 from fusewright.ir.types import Array
 from fusewright.trace.bytecode import SEE_EVERY_GLOBAL, summarize
 from fusewright.trace.captures import Inlined, reader_for
-from fusewright.trace.containers import own_classes
-from fusewright.trace.frames import is_library
+from fusewright.trace.frames import is_library, is_users_class
 from fusewright.translate.handlers import unsupported
 
 MOST_OBJECTS = 20_000
@@ -51,9 +52,9 @@ def _referents(value: Any) -> list[Any]:
         path = vars(value).get("__file__")
         return [vars(value)] if (path and not is_library(path)) or value.__name__ == "__main__" else []
     if issubclass(kind, type):
-        return [attribute for each in own_classes(value) or () for attribute in vars(each).values()]
+        return [attribute for each in filter(is_users_class, value.__mro__) for attribute in vars(each).values()]
     if kind is not FunctionType:
-        return [] if str(kind.__module__).startswith("fusewright") else gc.get_referents(value)
+        return [] if str(kind.__module__).startswith("fusewright") else gc.get_referents(value) + _unreported(value)
     held = [value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
     reads = () if is_library(value.__code__.co_filename) else summarize(value.__code__).reads
     if any(read.name in SEE_EVERY_GLOBAL for read in reads):
@@ -61,7 +62,25 @@ def _referents(value: Any) -> list[Any]:
     return [*held, *(reader_for(value, read)() for read in reads)]
 
 
+def _unreported(value: Any) -> list[Any]:
+    """What the garbage collector is not told of."""
+    kind = type(value)
+    if issubclass(kind, weakref.ref):
+        return [weakref.ref.__call__(value)]
+    if kind in weakref.ProxyTypes:
+        with contextlib.suppress(ReferenceError, AttributeError):
+            return [value.__repr__.__self__]
+    if kind is np.nditer:
+        with contextlib.suppress(ValueError):  # it is closed
+            return list(value.operands)
+    if kind is np.ndarray and value.dtype == object:
+        return list(value.flat[: MOST_OBJECTS + 1])
+    return [value.base] if kind in (np.flatiter, np.void) else []
+
+
 class Exposure:
+    """All that can be reached from some roots."""
+
     def __init__(self, roots: Iterable[Any]) -> None:
         self._objects: dict[int, Any] = {}
         for value in reachable(roots):

@@ -36,6 +36,12 @@ def is_library(path: str) -> bool:
     return is_ours(path) or is_third_party(path) or path.startswith((_STANDARD_LIBRARY, "<frozen"))
 
 
+def is_users_class(kind: type) -> bool:
+    module = str(kind.__module__)
+    path = getattr(sys.modules.get(module), "__file__", None) or ""
+    return not is_library(path) and module.partition(".")[0] not in sys.stdlib_module_names
+
+
 def calling_frame() -> FrameType:
     frame = sys._getframe(2)
     while frame.f_code.co_filename.startswith(_OUR_FOLDERS) and (caller := frame.f_back):

@@ -8,7 +8,7 @@ MOST_SCALAR_OPERATIONS = 20_000
 _SCALARS_PER_ARRAY_OPERATION = 8  # boundary conditions and the like
 
 # In elements: fusing saves about a nanosecond on each.
-_OPERATION_COST, _BREAK_COST, _PLANNING_COST = 15_000, 300_000, 4_000_000
+_OPERATION_COST, _NEW_OPERATION_COST, _BREAK_COST, _PLANNING_COST = 15_000, 50_000, 300_000, 4_000_000
 _MOST_DEBT = 500_000_000
 _MOST_UNUSED_TRACES = 256
 
@@ -44,6 +44,10 @@ class Ledger:
                 )
         elif elements:
             self._scalar_operations -= _SCALARS_PER_ARRAY_OPERATION
+
+    def add_new_operation(self) -> None:
+        """One that is not a repeat of an earlier turn's, and so takes longer to record."""
+        self._debt += _NEW_OPERATION_COST
 
     def add_break(self) -> None:
         self._debt += _BREAK_COST

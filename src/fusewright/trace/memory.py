@@ -28,6 +28,9 @@ class Memory:
         """Arrays that must be left as they are. They are copied before anything runs."""
         self.stand_ins: list[weakref.ref[Any]] = []
         self.has_shown_values = False
+        self.has_consulted_scalars = False
+        self.consulted: dict[int, State] = {}
+        """The inputs whose elements Python has been given without a break."""
         self._start()
 
     def _start(self) -> None:
@@ -112,6 +115,10 @@ class Memory:
             self._written.append(owner)
         owner.is_pending, owner.is_known = True, is_known
 
+    def is_being_written(self, real: Any) -> bool:
+        """An array that the pending tape does not write may still be the memory of one that it does."""
+        return any(np.may_share_memory(real, each.real) for each in self._written)
+
     def watch(self, stand_in: Any) -> Any:
         self.stand_ins.append(weakref.ref(stand_in))
         return stand_in
@@ -143,7 +150,7 @@ class Memory:
         """None if the tape that should have made it did not run."""
         for each in reversed(_line_of_parents(state, lambda each: each.real is not None)):
             if each.parent and each.step and each.parent.real is not None:
-                each.real = each.step.form.pattern.view_of(each.parent.real, each.step.sizes)
+                each.real = each.step.form.template.view_of(each.parent.real, each.step.sizes)
         return state.real
 
     def known_value_of(self, state: State) -> Any:
@@ -170,11 +177,14 @@ class Memory:
                     return None
                 entries.add(value)
                 pending += tape.operands[value]
-        # An input that has not been written may still be the memory of one that has.
         used = [self.inputs[-1 - x].real for each in entries for x in tape.operands[each] if x < 0]
-        if any(np.may_share_memory(a, b.real) for a in used for b in self._written):
+        if any(map(self.is_being_written, used)):
             return None
+        if any(type(tape.data[place]) is Given for each in entries for place in tape.steps[each].data):
+            self.has_consulted_scalars = True
         values = {x: self._input_value(-1 - x) for each in entries for x in tape.operands[each] if x < 0}
+        self.consulted |= {id(self.inputs[-1 - x]): self.inputs[-1 - x] for x in values}
+        self.has_shown_values = True
         with np.errstate(all="ignore"):
             for position in sorted(entries):
                 run_entry(tape, position, values, self._scalars)

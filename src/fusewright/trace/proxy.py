@@ -147,7 +147,7 @@ class Proxy(StandIn):
         return self._recorder.describe(self)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self.__class__, name):
+        if (name.startswith("_") and name != "__array_priority__") or not hasattr(self.__class__, name):
             raise AttributeError(f"'numpy.{self.__class__.__name__}' object has no attribute {name!r}")
         return self._recorder.attribute(self, name)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import operator
-import sys
 import threading
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
@@ -12,15 +10,17 @@ import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.ir.types import Array, is_compiled
-from fusewright.support.tree import flatten, map_leaves, unflatten
+from fusewright.support.tree import call_converted, flatten, leaves_of, map_leaves, unflatten
 from fusewright.tape.forms import FORMS, Form, Geometry, basic_subscript, find_form
 from fusewright.tape.replay import replay
 from fusewright.tape.tape import Step, Tape, picking
 from fusewright.trace import spellings
 from fusewright.trace.encoding import Encoded
 from fusewright.trace.error_state import RAISING_ERROR_STATE, errors_are_quiet
+from fusewright.trace.flags import Flags
 from fusewright.trace.frames import borrowing_library, calling_frame, site_of, users_line
 from fusewright.trace.ledger import Ledger
+from fusewright.trace.loans import Loans
 from fusewright.trace.memory import Memory, Run
 from fusewright.trace.proxy import Proxy, State, Traced, TracedArray, TracedScalar
 from fusewright.trace.scalars import ScalarArgument, Scalars
@@ -43,6 +43,8 @@ class Engine(Protocol):
 
 
 class Recorder:
+    """What all the stand-ins of one call hand their operations to."""
+
     def __init__(
         self, engine: Engine, ledger: Ledger, may_defer_errors: Callable[[], bool], may_fall_back: bool
     ) -> None:
@@ -58,7 +60,7 @@ class Recorder:
         self.has_raised_late = False
         """Whether an operation's error came only when its tape ran, after Python had gone on."""
         self._has_shapes_from_data = False
-        self._loans: list[tuple[Array, tuple[int, int]]] = []
+        self._loans = Loans()
         self._lock = threading.RLock()
 
     # What stand-ins ask for
@@ -68,7 +70,7 @@ class Recorder:
             if self.is_open:
                 try:
                     if self._loans:
-                        self._check_loans()
+                        self._loans.check()
                     if errors_are_quiet():
                         return spellings.respell(self, function, arguments, keywords)
                     self.fall_back(RAISING_ERROR_STATE)
@@ -97,14 +99,11 @@ class Recorder:
             owner = array._state.owner or array._state
             if owner.is_known and self.is_open:
                 return self.memory.known_value_of(array._state)
+            is_element = owner.is_pending and type(array) is TracedScalar and self.is_open
+            if is_element and (value := self.memory.quick_value_of(array._state)) is not None:
+                return value
             self.is_reusable = False
-            if owner.is_pending:
-                if (
-                    type(array) is TracedScalar
-                    and self.is_open
-                    and (value := self.memory.quick_value_of(array._state)) is not None
-                ):
-                    return value
+            if owner.is_pending or self.memory.is_being_written(owner.real):
                 self.flush()
             return self.real_of(array)
 
@@ -117,15 +116,13 @@ class Recorder:
                 self.fall_back(unsupported(f"the call into {library} (make it outside the function)"))
             array = forced(array)
             self.flush()
-            self._loans.append((self.real_of(array), (0, 0)))
-            self._loans[-1] = self._loans[-1][0], _references(self._loans[-1][0])
-            return self._loans[-1][0]
+            return self._loans.lend(self.real_of(array))
 
     def attribute(self, array: Proxy, name: str) -> Any:
         """One that stand-ins do not have."""
         if name == "flags" and self.is_open:
-            return _Flags(array)
-        if type(array) is TracedScalar or name in ("strides", "device"):
+            return Flags(array)
+        if type(array) is TracedScalar or name in ("strides", "device", "__array_priority__"):
             return getattr(self.value_of(array), name)
         self.fall_back(unsupported(f"the attribute .{name}"))
         return getattr(self.real_of(array), name)
@@ -175,6 +172,7 @@ class Recorder:
     ) -> Any:
         if not self.is_open:  # since the start of the user's operation
             return self.apply(function, arguments, keywords)
+        self._ledger.add_new_operation()
         call, memory = Encoded(function, arguments, keywords), self.memory
         if any(each._recorder is not self for each in call.arrays):
             return self.record(function, *map_leaves(self._own, (arguments, keywords or {})))
@@ -190,7 +188,7 @@ class Recorder:
             return self._into_plain_arrays(call, form)
         site, is_constant = (
             site_of(calling_frame()),
-            not (form.pattern.by_library or ScalarArgument in map(type, call.data)),
+            not (form.template.by_library or ScalarArgument in map(type, call.data)),
         )
         data = tuple([memory.place_of(datum, site, slot) for slot, datum in enumerate(call.data)])
         step = Step(form, site, tuple(call.sizes), data, is_constant)
@@ -245,11 +243,9 @@ class Recorder:
 
     def run_now(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Run the tape so far, and then this call in NumPy. What it gives is traced from there on."""
-        leaves: list[Any] = []
-        outline = flatten((arguments, keywords), leaves)
         self.flush()
+        leaves = leaves_of((arguments, keywords))
         reals = [self.real_of(leaf) for leaf in leaves]
-        arguments, keywords = unflatten(outline, iter(reals))
         given = {id(real): leaf for real, leaf in zip(reals, leaves, strict=True) if type(real) is np.ndarray}
 
         def traced(result: Any) -> Any:
@@ -259,7 +255,7 @@ class Recorder:
                 self.fall_back(unsupported("this kind of view"))
             return self.adopt_sized_by_data(result) if is_compiled(result.dtype) else result
 
-        return map_leaves(traced, function(*arguments, **keywords))
+        return map_leaves(traced, call_converted(function, self.real_of, arguments, keywords))
 
     def _into_plain_arrays(self, call: Encoded, form: Form) -> Any:
         """Any code may read such an array at any time, so it is written at once."""
@@ -309,6 +305,10 @@ class Recorder:
         if runs_the_rest:
             self._run_tape(self._replay, None)
 
+    def release(self) -> None:
+        """Drop the reference to the tracer, which would keep the call's results alive in a cycle."""
+        self.may_defer_errors = lambda: False
+
     def _run_tape(self, run: Run, wanted: Collection[State] | None) -> None:
         can_fail = self.memory.tape.can_fail()
         try:
@@ -350,36 +350,3 @@ class Recorder:
     def realized_now(self, tree: Any) -> Any:
         self.flush()
         return self.realized(tree)
-
-    def _check_loans(self) -> None:
-        is_kept = any(any(map(operator.gt, _references(loan[0]), loan[1])) for loan in self._loans)
-        self._loans.clear()
-        if is_kept:
-            raise unsupported(
-                "code that keeps a plain ndarray of a traced one, as np.asarray does where it is not called by name"
-            )
-
-
-class _Flags:
-    """An array's flags may be read at a graph break, but setting one changes what later operations mean."""
-
-    def __init__(self, array: Proxy) -> None:
-        vars(self)["_array"] = array
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._array._recorder.value_of(self._array).flags, name)
-
-    def __getitem__(self, name: str) -> Any:
-        return self._array._recorder.value_of(self._array).flags[name]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        self[name.upper()] = value
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._array._recorder.fall_back(unsupported("a change to an array's flags"))
-        self._array._recorder.real_of(self._array).flags[name] = value
-
-
-def _references(array: Array) -> tuple[int, int]:
-    """To an array, and to the one that its views would refer to."""
-    return sys.getrefcount(array), sys.getrefcount(array.base) if array.base is not None else 0

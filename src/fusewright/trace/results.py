@@ -11,7 +11,7 @@ from fusewright.trace.proxy import State, TracedArray, TracedScalar
 from fusewright.trace.purity import is_fixed
 from fusewright.trace.scalars import ScalarArgument
 from fusewright.trace.shadows import Change
-from fusewright.trace.stand_ins import original_of
+from fusewright.trace.substitutes import original_of
 
 _DEEPEST = 32
 
@@ -63,7 +63,7 @@ class RecipeWriter:
         if type(value) is State:
             if value.parent and value.step:
                 return _Recipe(
-                    "view", (value.step.form.pattern, value.step.sizes), (self._add(value.parent, depth + 1),)
+                    "view", (value.step.form.template, value.step.sizes), (self._add(value.parent, depth + 1),)
                 )
             if id(value) in self._arguments:
                 return _Recipe("array", self._arguments[id(value)])

@@ -7,6 +7,7 @@ as `math.sqrt`, ties the trace to it.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 import weakref
@@ -18,6 +19,8 @@ import numpy as np
 from fusewright.ir.types import is_compiled
 from fusewright.ops.registry import StandIn
 from fusewright.support.tree import map_leaves
+
+_AS_IT_IS = contextlib.nullcontext()
 
 
 class ScalarStep(NamedTuple):
@@ -158,12 +161,14 @@ def _record(function: Callable[..., Any], operands: Sequence[Any], always_guard:
     return result if is_guard else ScalarArgument(scalars, result)
 
 
-def replay(steps: Sequence[ScalarStep], arguments: Sequence[Any]) -> list[Any] | None:
+def replay_scalars(steps: Sequence[ScalarStep], arguments: Sequence[Any]) -> list[Any] | None:
     """All of a call's scalars, or None if the trace does not hold for these arguments."""
     scalars = list(arguments)
     for function, sources, traced, is_guard in steps:
         try:
-            result = function(*_operands(sources, scalars))
+            # The step may have been made under an `errstate` of the function's own.
+            with np.errstate(all="raise") if isinstance(traced, np.generic) else _AS_IT_IS:
+                result = function(*_operands(sources, scalars))
         except (ArithmeticError, ValueError):  # tracing again raises it where the user's code can catch it
             return None
         if type(result) is not type(traced) or (is_guard and repr(result) != repr(traced)):

@@ -102,7 +102,7 @@ def apply(recorder: Recorder, function: Any, arguments: tuple[Any, ...], keyword
             axis = keywords.get("axis", arguments[1] if len(arguments) == 2 else None)
             if len(arguments) <= 2 and (axis is None or (type(axis) is int and axis == mask.axes[0])):
                 return _total(function, selections[0]._full, mask.spread, None if axis is None else mask.axes)
-        if _is_elementwise(function, arguments, [leaf for leaf in leaves if type(leaf) is not Selection]):
+        if _is_elementwise(function, arguments, keywords):
             given = {id(each._full): each for each in selections}
             result = recorder.apply(
                 function, *map_leaves(lambda x: x._full if type(x) is Selection else x, (arguments, keywords))
@@ -121,14 +121,19 @@ def _total(function: Any, full: Any, spread: Any, axes: tuple[int, ...] | None) 
     return (total / spread.sum(axes)).astype(total.dtype)
 
 
-def _is_elementwise(function: Any, arguments: tuple[Any, ...], others: list[Any]) -> bool:
+def _is_elementwise(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    """No other operand may have a length, since that would have to be the selection's."""
+    given = (*arguments, *(y for name, x in keywords.items() for y in (leaves_of(x) if name == "out" else [x])))
+    if not all(type(each) is Selection or _has_no_length(each) for each in given):
+        return False
     if function in POWERS and not any(getattr(each, "dtype", np.dtype(int)).kind == "f" for each in arguments):
         return type(arguments[1]) in (int, float)  # an integer exponent may raise for an element that is not selected
     is_by_element = (isinstance(function, np.ufunc) and is_compiled_ufunc(function)) or function in _ELEMENTWISE
-    has_arrays = any(isinstance(each, np.ndarray) for each in others) or any(
-        type(each) in (list, tuple) for each in arguments
-    )
-    return is_by_element and not has_arrays and (function is not np.where or len(arguments) == 3)
+    return is_by_element and (function is not np.where or len(arguments) == 3)
+
+
+def _has_no_length(value: Any) -> bool:
+    return value is None or _is_number(value) or isinstance(value, str | type | np.dtype)
 
 
 def _is_number(value: Any) -> bool:
@@ -154,7 +159,7 @@ def _history(tape: Tape, value: int, moment: int, depth: int) -> Hashable:
     step = tape.steps[value]
     data = (tape.data[place] for place in step.data)
     return (
-        step.form.pattern,
+        step.form.template,
         last_write,
         step.sizes,
         tuple((each.shape, each.tobytes()) if type(each) is np.ndarray else repr(each) for each in data),

@@ -18,7 +18,7 @@ from fusewright.trace.containers import all_items, is_mutable, new_container, ow
 from fusewright.trace.exposure import Exposure
 from fusewright.trace.recorder import Recorder
 from fusewright.trace.scalars import ScalarArgument, is_scalar_argument
-from fusewright.trace.stand_ins import is_generator
+from fusewright.trace.substitutes import is_generator
 
 
 class Change(NamedTuple):

@@ -12,6 +12,7 @@ import numpy as np
 from fusewright.ops.registry import Definition
 from fusewright.support.tree import leaves_of, map_leaves
 from fusewright.trace import selection, subscripts
+from fusewright.trace.encoding import NEVER_NESTED
 from fusewright.trace.proxy import Proxy, TracedArray, TracedScalar
 from fusewright.trace.purity import is_fixed
 from fusewright.trace.scalars import ScalarArgument, pin_all
@@ -30,7 +31,8 @@ SPELLINGS: dict[Any, Callable[..., Any]] = {
 """By function. Each takes the recorder, and then the function's own arguments."""
 
 CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
-_AS_THEY_ARE = frozenset((TracedArray, TracedScalar, int, float, ScalarArgument))
+_SEQUENCES = (list, tuple, range)
+_NO_OPERANDS = ("out", "shape", "signature", "axes", "axis", "dtype")
 
 
 def respell(recorder: Recorder, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None) -> Any:
@@ -38,12 +40,16 @@ def respell(recorder: Recorder, function: Any, arguments: tuple[Any, ...], keywo
         return SPELLINGS[function](recorder, *arguments, **keywords or {})
     if type(function) is Definition and function.is_composite:
         return _composite(recorder, function, arguments, keywords or {})
-    if keywords or not _AS_THEY_ARE.issuperset(map(type, arguments)):
+    if keywords or not NEVER_NESTED.issuperset(map(type, arguments)):
         leaves = leaves_of((arguments, keywords))
         if Selection in map(type, leaves):
             return selection.apply(recorder, function, arguments, keywords or {})
         if (handler := handler_for(function)) and handler.numbers == "data" and function not in CONVERSIONS:
-            arguments = tuple(array_from(recorder, x) if type(x) in (list, tuple, range) else x for x in arguments)
+            arguments = tuple(array_from(recorder, x) if type(x) in _SEQUENCES else x for x in arguments)
+            keywords = {
+                name: array_from(recorder, x) if type(x) in _SEQUENCES and name not in _NO_OPERANDS else x
+                for name, x in (keywords or {}).items()
+            }
     return recorder.record(function, arguments, keywords)
 
 
@@ -71,7 +77,7 @@ def _composite(
     assert definition.on_arrays and definition.defaults is not None
     result, settings = definition.on_arrays(*arguments, **attributes), {**definition.defaults, **attributes}
     is_own = type(result) in (TracedArray, TracedScalar) and not result._state.owner and result._state.is_pending
-    is_plain = _AS_THEY_ARE.issuperset(map(type, arguments)) and all(map(is_fixed, settings.values()))
+    is_plain = NEVER_NESTED.issuperset(map(type, arguments)) and all(map(is_fixed, settings.values()))
     if recorder.is_open and is_own and is_plain and result._state.number >= 0:
         recorder.record(Enclose(definition.name, tuple(settings.items())), (result, *arguments))
     return result

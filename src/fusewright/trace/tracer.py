@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import re
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+
+import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.tape.tape import Tape
@@ -17,12 +18,15 @@ from fusewright.trace.containers import own_classes
 from fusewright.trace.escapes import Replacer
 from fusewright.trace.frames import users_line
 from fusewright.trace.ledger import Ledger
-from fusewright.trace.proxy import State
+from fusewright.trace.proxy import State, TracedArray, TracedScalar
 from fusewright.trace.recorder import Engine, Recorder
 from fusewright.trace.results import NoRecipe, RecipeWriter, Results
-from fusewright.trace.scalars import ScalarStep
+from fusewright.trace.scalars import ScalarArgument, ScalarStep, replay_scalars
+from fusewright.trace.selection import Selection
 from fusewright.trace.shadows import Shadows
 from fusewright.trace.spellings import has_stand_ins
+
+_LARGEST_LOOKUP = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +36,25 @@ class Trace:
     tape: Tape
     inputs: tuple[int, ...]
     """For each of the tape's inputs, its place among the call's arrays."""
-    wanted: tuple[int, ...]
     scalar_steps: tuple[ScalarStep, ...]
     results: Results
     has_read_shapes: bool
+    lookups: tuple[tuple[int, bytes], ...]
+    """The small tables whose elements Python read, each by its place among the call's arrays, with its contents."""
+
+    def scalars_for(self, arguments: Arguments) -> list[Any] | None:
+        """The numbers that its tape needs, or None if Python would not do with these arguments what it did."""
+        for place, contents in self.lookups:
+            table = arguments.arrays[place]
+            if table.size > _LARGEST_LOOKUP or table.tobytes() != contents:
+                return None
+            if any(each is not table and np.may_share_memory(each, table) for each in arguments.arrays):
+                return None
+        return replay_scalars(self.scalar_steps, arguments.scalars)
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     function: Callable[..., Any]
     positional: Sequence[Any]
     keywords: dict[str, Any]
@@ -51,7 +66,7 @@ class Tracer:
     """Making one raises `UnsupportedError` if there is no use in starting."""
 
     def __init__(
-        self, call: Call, engine: Engine, ledger: Ledger, mode: Literal["lenient", "strict", "rehearsal"]
+        self, call: Invocation, engine: Engine, ledger: Ledger, mode: Literal["lenient", "strict", "rehearsal"]
     ) -> None:
         """A rehearsal leaves the arguments as they are, and runs only as much as it must to get to the end."""
         self._call, captures, arguments = call, call.arguments.captures, call.arguments
@@ -126,7 +141,14 @@ class Tracer:
         changes = self._shadows.changes()
         # A list that has grown would not be met again.
         has_grown = any(type(containers[x.container][0]) is list and len(x.items) > len(x.removed) for x in changes)
-        return recorder.is_reusable and not (self._could_leak or recorder.scalars.has_raised or has_grown)
+        # Small arrays of integers are mostly lookup tables, which the next call will have too.
+        consulted = [np.asarray(each.real) for each in recorder.memory.consulted.values()]
+        has_read_data = recorder.memory.has_consulted_scalars or any(
+            each.dtype.kind not in "biu" or each.size > _LARGEST_LOOKUP for each in consulted
+        )
+        return recorder.is_reusable and not (
+            self._could_leak or recorder.scalars.has_raised or has_grown or has_read_data
+        )
 
     def _make_trace(self, returned: Any) -> list[State] | None:
         """Returns what the tape must compute, if the results can be made from that."""
@@ -138,9 +160,11 @@ class Tracer:
             results = writer.results(returned, self._shadows.changes())
         except NoRecipe:
             return None
-        inputs, wanted = tuple(places[id(x)] for x in memory.inputs), tuple(x.number for x in writer.wanted)
+        inputs = tuple(places[id(x)] for x in memory.inputs)
         steps = tuple(recorder.scalars.steps)
-        self.trace = Trace(memory.tape, inputs, wanted, steps, results, recorder.has_read_shapes)
+        lookups = tuple((places[key], arguments.arrays[places[key]].tobytes()) for key in memory.consulted)
+        has_read_shapes = recorder.has_read_shapes or bool(lookups)
+        self.trace = Trace(memory.tape, inputs, steps, results, has_read_shapes, lookups)
         return writer.wanted
 
     def _hand_over(self, outcome: list[Any], may_have_escaped: bool) -> None:
@@ -156,7 +180,7 @@ class Tracer:
                 *map(vars, arguments.captures.sees),
                 *(x for x, _ in arguments.containers),
             ]
-        recorder.may_defer_errors = bool  # it refers back to us, which would keep the results alive
+        recorder.release()
         replacer = Replacer(recorder, {id(copy): original for copy, original in copies})
         replacer.sweep(roots, [*recorder.memory.stand_ins, *recorder.scalars.stand_ins], may_have_escaped)
 
@@ -167,4 +191,5 @@ def _is_unseen(tape: Tape) -> bool:
 
 
 def _is_about_a_stand_in(error: BaseException) -> bool:
-    return isinstance(error, TypeError) and bool(re.search("ScalarArgument|Traced(Array|Scalar)|Selection", str(error)))
+    kinds = (ScalarArgument, TracedArray, TracedScalar, Selection)
+    return isinstance(error, TypeError) and any(kind.__name__ in str(error) for kind in kinds)

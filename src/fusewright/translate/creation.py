@@ -37,11 +37,11 @@ def _contents(shape: Any, dtype: Any, filling: int | None) -> Any:
 
 
 def _declare(function: Any, function_like: Any, filling: int | None) -> None:
-    @translates(function, numbers="sizes", takes_context=True)
+    @translates(function, numbers="sizes", takes_context=True, role="maker")
     def create(context: Context, shape: Any, dtype: Any = None, order: Any = "C") -> Symbolic:
         return _new(context, shape, dtype, order, filling)
 
-    @translates(function_like, numbers="sizes")
+    @translates(function_like, numbers="sizes", role="maker")
     def create_like(a: Symbolic, dtype: Any = None, order: Any = "K", subok: bool = True) -> Symbolic:
         return like(a, _contents(a.shape, compiled_dtype(a.dtype if dtype is None else dtype), filling), order)
 
@@ -51,7 +51,7 @@ _declare(np.zeros, np.zeros_like, 0)
 _declare(np.ones, np.ones_like, 1)
 
 
-@translates(np.full_like, numbers="data")
+@translates(np.full_like, numbers="data", role="maker")
 def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", subok: bool = True) -> Any:
     copyto(result := np.empty_like(a, dtype, order), fill_value, "unsafe")
     return result

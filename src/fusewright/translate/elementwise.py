@@ -28,7 +28,7 @@ def is_compiled_ufunc(ufunc: np.ufunc) -> bool:
     return is_known and ufunc.signature is None and ufunc.__name__ in OPS and OPS[ufunc.__name__].arity == ufunc.nin
 
 
-@translates(np.ufunc, numbers="data", takes_context=True)
+@translates(np.ufunc, numbers="data", takes_context=True, role="pure")
 def apply_ufunc(
     context: Context, ufunc: np.ufunc, *arguments: Any, out: Sequence[Any] = (), where: Any = True, **keywords: Any
 ) -> Any:
@@ -84,7 +84,7 @@ def deliver(context: Context, result: Any, placement: Placement, out: Symbolic |
     return out
 
 
-@translates(np.where, numbers="data", takes_context=True)
+@translates(np.where, numbers="data", takes_context=True, role="pure")
 def where(context: Context, condition: Any, *choices: Any) -> Symbolic:
     np.where(*map(flat_sample, (condition, *choices)))
     if not choices:
@@ -93,7 +93,7 @@ def where(context: Context, condition: Any, *choices: Any) -> Symbolic:
     return new_array(context, OPS["where"].build(*values), placement, as_scalar=False)
 
 
-@translates(np.clip, numbers="data", takes_context=True)
+@translates(np.clip, numbers="data", takes_context=True, role="pure")
 def clip(
     context: Context, a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
 ) -> Any:
@@ -107,7 +107,7 @@ def clip(
     )
 
 
-@translates(np.round, np.around)
+@translates(np.round, np.around, role="pure")
 def round_to_decimals(a: Symbolic, decimals: Any = 0) -> Any:
     np.round(sample(a), decimals)
     if abs(decimals) > 22:  # beyond that NumPy's own power of ten is not exact
@@ -117,7 +117,7 @@ def round_to_decimals(a: Symbolic, decimals: Any = 0) -> Any:
     return new_array(a.context, np.round(a.tensor, int(decimals)), placement)
 
 
-@translates(Definition, numbers="data", takes_context=True)
+@translates(Definition, numbers="data", takes_context=True, role="pure")
 def apply_op(context: Context, definition: Definition, *arguments: Any, **attributes: Any) -> Any:
     """An op that is called by its own name."""
     if (function := definition.on_arrays) is None:

@@ -18,23 +18,30 @@ Settings, such as an axis, are part of the graph. Data may be given when the cod
 """
 
 
+Role: TypeAlias = Literal["maker", "pure"]
+"""A maker gives a traced array though it is given none. If a pure one's handler declines, it runs in the plan."""
+
+
 class Handler(NamedTuple):
     translate: Callable[..., Any]
     numbers: Numbers
     takes_context: bool
     """As its first argument, since it may be given no array."""
+    role: Role | None
     family: str
-    """The heading under which the manual lists it."""
+    """Its module, by which the manual groups it."""
 
 
 HANDLERS: dict[Any, Handler] = {}
 """By function. An entry for a type serves each callable of that type, and is given the callable first."""
 
 
-def translates(*functions: Any, numbers: Numbers = "settings", takes_context: bool = False) -> Callable[[F], F]:
+def translates(
+    *functions: Any, numbers: Numbers = "settings", takes_context: bool = False, role: Role | None = None
+) -> Callable[[F], F]:
     def register(translate: F) -> F:
         family = translate.__module__.rpartition(".")[2]
-        HANDLERS.update(dict.fromkeys(functions, Handler(translate, numbers, takes_context, family)))
+        HANDLERS.update(dict.fromkeys(functions, Handler(translate, numbers, takes_context, role, family)))
         return translate
 
     return register

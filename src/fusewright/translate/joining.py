@@ -28,7 +28,7 @@ def as_arrays(context: Context, arrays: Any) -> list[Any]:
     return [as_array(context, each) for each in arrays]
 
 
-@translates(np.concatenate, takes_context=True)
+@translates(np.concatenate, takes_context=True, role="pure")
 def concatenate(
     context: Context, arrays: Any, /, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Symbolic:
@@ -55,7 +55,7 @@ def concatenate(
     return new_array(context, whole, Placement(whole.shape, "joined", tuple(part.placement for part in parts)))
 
 
-@translates(np.stack, takes_context=True)
+@translates(np.stack, takes_context=True, role="pure")
 def stack(context: Context, arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Symbolic:
     parts = as_arrays(context, arrays)
     if not all(are_equal(context.sizes, part.shape, parts[0].shape) for part in parts):
@@ -66,7 +66,7 @@ def stack(context: Context, arrays: Any, axis: int = 0, *, dtype: Any = None, ca
     return concatenate(context, [part.viewed(maps[part.shape]) for part in parts], axis, dtype=dtype, casting=casting)
 
 
-@translates(np.roll, numbers="sizes")
+@translates(np.roll, numbers="sizes", role="pure")
 def roll(a: Symbolic, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return roll(ravel(a), shift, 0).reshape(a.shape)

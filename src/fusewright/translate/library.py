@@ -53,6 +53,7 @@ _DATA_DEPENDENT = """
     array_equiv intersect1d union1d setdiff1d setxor1d polyfit roots ix_ array2string array_str array_repr
     linalg.lstsq linalg.eig linalg.eigvals linalg.matrix_rank
 """
+_LONGEST_SHAPE = 128  # NumPy has at most 64 axes, and `pad` takes two numbers for each
 
 
 def _found(names: str) -> dict[Any, str]:
@@ -84,9 +85,7 @@ def is_library_routine(function: Any) -> bool:
     if isinstance(owner, np.ufunc):
         return owner is getattr(np, owner.__name__, None) and function.__name__ != "at"
     handler = handler_for(function)
-    return function in FIXED_SHAPE or (
-        handler is not None and handler.family in ("elementwise", "reductions", "joining")
-    )
+    return function in FIXED_SHAPE or (handler is not None and handler.role == "pure")
 
 
 class _Slot(NamedTuple):
@@ -175,6 +174,16 @@ def _trial(routine: _Routine, operands: tuple[_Example, ...]) -> tuple[Outline, 
     if may_be_a_count and not isinstance(routine.function, np.ufunc):
         raise NeedsValues
     arrays = [each.harmless() for each in operands]
+    outcome = _outcome(routine, arrays)
+    zeroed = [
+        np.zeros_like(x) if n and x.dtype.kind in "iu" and x.size <= _LONGEST_SHAPE else x for n, x in enumerate(arrays)
+    ]
+    if any(map(operator.is_not, zeroed, arrays)) and _outcome(routine, zeroed) != outcome:  # one of them is a shape
+        raise NeedsValues
+    return outcome
+
+
+def _outcome(routine: _Routine, arrays: list[Array]) -> tuple[Outline, list[_Example]]:
     results: list[Any] = []
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):

@@ -13,7 +13,6 @@ from fusewright.ir.node import Constant
 from fusewright.ir.types import DType
 from fusewright.ops.tensor import WEAK_TYPES, Tensor, as_tensor
 from fusewright.ops.views import compose_view
-from fusewright.support.tree import map_leaves
 from fusewright.translate.array import Symbolic, compiled_dtype, new_array
 from fusewright.translate.context import Context
 from fusewright.translate.memory_order import Placement
@@ -102,10 +101,6 @@ def sample(value: Any) -> Any:
 def flat_sample(value: Any) -> Any:
     value = sample(np.asarray(value) if type(value) in (list, tuple, range) else value)
     return value.reshape(-1)[:1] if type(value) is np.ndarray else value
-
-
-def samples(tree: Any) -> Any:
-    return map_leaves(sample, tree)
 
 
 def known_if_beyond(value: Any, dtype: DType | None) -> Any:

@@ -22,7 +22,7 @@ _NEED_AN_ELEMENT = (np.min, np.max, np.amin, np.amax, np.argmin, np.argmax)
 def _declare_reduction(function: Callable[..., Any]) -> None:
     signature = inspect.signature(function)
 
-    @translates(function)
+    @translates(function, role="pure")
     def reduce(*arguments: Any, **keywords: Any) -> Symbolic:
         settings = {
             key: value for key, value in signature.bind(*arguments, **keywords).arguments.items() if value is not None
@@ -48,7 +48,7 @@ def _declare_reduction(function: Callable[..., Any]) -> None:
 
 
 def _declare_scan(function: Callable[..., Any]) -> None:
-    @translates(function)
+    @translates(function, role="pure")
     def scan(a: Any, axis: Any = None, dtype: Any = None) -> Symbolic:
         compiled_dtype(function(sample(a), axis, dtype).dtype)
         a, axis = (np.ravel(a), 0) if axis is None or not a.ndim else (a, operator.index(axis))

@@ -36,7 +36,7 @@ def _example(sizes: Sizes, number: Any) -> Any:
     return sizes.peek(number) if isinstance(number, Polynomial) else number
 
 
-@translates(np.arange, numbers="sizes", takes_context=True)
+@translates(np.arange, numbers="sizes", takes_context=True, role="maker")
 def arange(context: Context, first: Any = None, /, stop: Any = None, step: Any = None, dtype: Any = None) -> Symbolic:
     sizes = context.sizes
     start, stop = (0, first) if stop is None else (0 if first is None else first, stop)
@@ -77,7 +77,7 @@ def _float_steps(start: float, step: float, length: Dim, dtype: DType) -> Any:
     return values
 
 
-@translates(np.linspace, numbers="sizes", takes_context=True)
+@translates(np.linspace, numbers="sizes", takes_context=True, role="maker")
 def linspace(
     context: Context,
     start: Any,
@@ -110,19 +110,19 @@ def _is_element(value: Any) -> bool:
     return isinstance(value, Symbolic) and not value.ndim
 
 
-@translates(np.eye, numbers="sizes", takes_context=True)
+@translates(np.eye, numbers="sizes", takes_context=True, role="maker")
 def eye(context: Context, N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Symbolic:
     blank, (offset,) = call(context, np.empty, (N, N if M is None else M), dtype, order), as_shape([k])
     is_on_diagonal = coordinate(blank.shape, lambda row, column: column - row - offset) == 0
     return new_array(context, is_on_diagonal.astype(blank.dtype), blank.placement)
 
 
-@translates(np.identity, numbers="sizes", takes_context=True)
+@translates(np.identity, numbers="sizes", takes_context=True, role="maker")
 def identity(context: Context, n: Any, dtype: Any = None) -> Symbolic:
     return eye(context, n, dtype=dtype)
 
 
-@translates(np.meshgrid, takes_context=True)
+@translates(np.meshgrid, takes_context=True, role="maker")
 def meshgrid(context: Context, *xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
     np.meshgrid(indexing=indexing)
     if not (copy and xi):

@@ -21,12 +21,13 @@ class NeedsAnotherTrace(Exception):
 
 
 def find_twins(arrays: Sequence[Array], written: Iterable[int]) -> dict[int, int]:
-    """Arrays that are the same view as an earlier one, if that matters, each with the earlier one's place."""
+    """Arrays that are the same view as another, if that matters, each with the place of the one that stands for all."""
     twins: dict[int, int] = {}
     for place in written:
         if arrays[place].base is not None or any(other.base is not None for other in arrays):
             same = [n for n, other in enumerate(arrays) if n == place or _are_twins(arrays[place], other)]
-            twins |= dict.fromkeys(same[1:], same[0])
+            first = next((n for n in same if arrays[n].flags.writeable), place)
+            twins |= {n: first for n in same if n != first}
     return twins
 
 

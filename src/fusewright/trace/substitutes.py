@@ -14,7 +14,7 @@ import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.ir.types import is_compiled
-from fusewright.support.tree import leaves_of, map_leaves
+from fusewright.support.tree import call_converted, leaves_of
 from fusewright.trace.frames import is_third_party
 from fusewright.trace.proxy import ArrayMethods, Proxy
 from fusewright.trace.purity import home_of, is_fixed
@@ -25,20 +25,23 @@ from fusewright.translate.handlers import HANDLERS, unsupported
 
 # These hold or pass on whatever they are given, and are written in terms that a stand-in understands.
 _GENERAL = {
+    "bisect",
     "builtins",
     "collections",
     "contextlib",
     "copy",
     "dataclasses",
     "functools",
+    "heapq",
     "itertools",
     "operator",
     "typing",
 }
+_COPIED = (list, tuple, range, np.ndarray)
 _READ_MEMORY = (memoryview, bytes, bytearray)
 
 
-class StandInModule(ModuleType):
+class SubstituteModule(ModuleType):
     def __init__(self, module: ModuleType, replace: Callable[[Any], Any]) -> None:
         vars(self).update(_original=module, _replace=replace)
 
@@ -117,22 +120,24 @@ class _Joiner(Substitute):
 
 
 def original_of(value: Any) -> Any:
-    return value._original if issubclass(type(value), Substitute | StandInModule) else value
+    return value._original if issubclass(type(value), Substitute | SubstituteModule) else value
 
 
 def is_generator(value: Any) -> bool:
     return type(value).__name__ in ("Generator", "RandomState") and home_of(value).startswith("numpy.random")
 
 
-def has_stand_in(value: Any) -> bool:
+def has_substitute(value: Any) -> bool:
     return id(value) in _makers() or value is type or is_generator(value) or _is_joiner(value) or _is_foreign(value)
 
 
-def stand_in_for(value: Any, recorder: Recorder) -> Any:
-    if not has_stand_in(value):
+def substitute_for(value: Any, recorder: Recorder) -> Any:
+    if not has_substitute(value):
         return value
     if is_generator(value) or _is_joiner(value):
-        return (_Joiner if _is_joiner(value) else _Generator)(value, functools.partial(stand_in_for, recorder=recorder))
+        return (_Joiner if _is_joiner(value) else _Generator)(
+            value, functools.partial(substitute_for, recorder=recorder)
+        )
     call = _make if id(value) in _makers() else _call_library
     return Substitute(value, _type_of if value is type else functools.partial(call, recorder, value))
 
@@ -162,10 +167,10 @@ def _call_library(recorder: Recorder, function: Any, /, *arguments: Any, **keywo
     given = leaves_of((arguments, keywords))
     if not any(issubclass(type(each), Proxy | ScalarArgument | Substitute) for each in given):
         result = function(*arguments, **keywords)
-        return stand_in_for(result, recorder) if is_generator(result) else result
+        return substitute_for(result, recorder) if is_generator(result) else result
     home = home_of(function)
     if home.startswith("numpy.random"):
-        return recorder.run_now(function, *map_leaves(original_of, (arguments, keywords)))
+        return call_converted(lambda *x, **y: recorder.run_now(function, x, y), original_of, arguments, keywords)
     if home.partition(".")[0] not in sys.stdlib_module_names and any(issubclass(type(x), ArrayMethods) for x in given):
         name = (
             getattr(function, "__name__", None) if inspect.isroutine(function) or isinstance(function, type) else None
@@ -184,14 +189,13 @@ def _call_library(recorder: Recorder, function: Any, /, *arguments: Any, **keywo
             else pin_all(original_of(value))
         )
 
-    arguments, keywords = map_leaves(real, (arguments, keywords))
-    return function(*arguments, **keywords)
+    return call_converted(function, real, arguments, keywords)
 
 
 @functools.cache
 def _makers() -> dict[int, Any]:
     """The functions that may be given no traced array, and still should give one."""
-    makers = [function for function, handler in HANDLERS.items() if handler.family in ("creation", "sequences")]
+    makers = [function for function, handler in HANDLERS.items() if handler.role == "maker"]
     return {id(each): each for each in (*CONVERSIONS, np.full, *makers)}
 
 
@@ -200,7 +204,8 @@ def _make(recorder: Recorder, function: Any, /, *arguments: Any, **keywords: Any
         return recorder.apply(function, arguments, keywords)
     if function in CONVERSIONS:
         made = function(*arguments, **keywords)
-        is_new = made.base is None and not any(made is each for each in (*arguments, *keywords.values()))
+        source = arguments[0] if arguments else None  # another object's `__array__` may give an array that it keeps
+        is_new = made.base is None and made is not source and (type(source) in _COPIED or np.isscalar(source))
         is_traceable = is_new and type(made) is np.ndarray and is_compiled(made.dtype)
         return recorder.apply(np.array, (made,)) if is_traceable and recorder.is_open else made
     if recorder.is_open:

@@ -1,0 +1,57 @@
+"""What tracing, graph breaks and falling back cost. Prints a Markdown table. Run nothing else meanwhile."""
+
+import functools
+import time
+import timeit
+import warnings
+
+import numpy as np
+
+import fusewright as fw
+
+STEPS, OPERATIONS_PER_STEP, BREAKS = 5000, 10, 200
+
+
+def smooth(u, steps):
+    for _ in range(steps):
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+
+def halve_while_large(x):
+    while x.max() > 1:
+        x = x * 0.5
+    return x
+
+
+def double(x):
+    return x * 2
+
+
+def seconds(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def best(function, *arguments):
+    return min(timeit.repeat(functools.partial(function, *arguments), number=2000, repeat=15)) / 2000
+
+
+def main():
+    warnings.simplefilter("ignore", fw.FallbackWarning)
+    stencil, grid = fw.jit(smooth), np.ones((64, 64))
+    first = seconds(stencil, grid, STEPS)
+    retrace = seconds(stencil, grid, STEPS + 1) - seconds(stencil, grid, STEPS + 1)
+    branching, large = fw.jit(halve_while_large, strict=True), np.full(100, 2.0**BREAKS)
+    per_break = min(seconds(branching, large) for _ in range(5)) / BREAKS
+    unsupported = np.ones(10, np.longdouble)
+    fallback = best(fw.jit(double), unsupported) - best(double, unsupported)
+    print("| What | Cost |\n|---|--:|")
+    print(f"| First result of {STEPS:,} steps of a 64 x 64 stencil | {first:.2f} s |")
+    print(f"| Tracing, for each operation of a loop | {1e6 * retrace / STEPS / OPERATIONS_PER_STEP:.0f} µs |")
+    print(f"| A graph break, with the tracing around it | {1e6 * per_break:.0f} µs |")
+    print(f"| A call of one argument that has fallen back, beyond the plain function | {1e6 * fallback:.1f} µs |")
+
+
+if __name__ == "__main__":
+    main()
