@@ -1227,3 +1227,25 @@ def test_a_lookup_table_is_guarded_by_its_contents():
     for shifts[1] in (2, 2, 3, 2):
         assert function(ramp(5)).tolist() == function.__wrapped__(ramp(5)).tolist()
     assert function.cache_info()[:2] == (2, 2)
+
+
+def assign_to_a_scalar(x):
+    x[0][...] = 1
+
+
+def copy_a_read_only_view_to_itself(x):
+    view = np.broadcast_to(x, (2, 3))
+    np.copyto(view, view, where=view > 0)
+
+
+def stretch_a_scalar(x):
+    stretched = np.broadcast_to(x.sum(), (2, 3))
+    return stretched, stretched.strides, stretched.flags.writeable
+
+
+@pytest.mark.parametrize(
+    "function", [assign_to_a_scalar, lambda x: len(x.sum()), copy_a_read_only_view_to_itself, stretch_a_scalar]
+)
+@scenario
+def test_what_cannot_be_written(jit, function):
+    yield attempt(jit(function), ramp())

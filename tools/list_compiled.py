@@ -78,7 +78,7 @@ def families():
     found = defaultdict(set, {"Ufuncs on real numbers": set(ufuncs), "Ufuncs on complex numbers": set(FORMULAS)})
     found["From `scipy.special`"] = {"erf", "erfc", "expit"} & set(OPS)
     homes = {function: handler.family for function, handler in HANDLERS.items()}
-    homes |= {function: getattr(x, "func", x).__module__.rpartition(".")[2] for function, x in SPELLINGS.items()}
+    homes = {function: getattr(x, "func", x).__module__.rpartition(".")[2] for function, x in SPELLINGS.items()} | homes
     for heading, modules in HEADINGS.items():
         names = (short_name(function) for function, module in homes.items() if module in modules)
         found[heading] = {re.sub(r"^(?!linalg).+\.outer", "<ufunc>.outer", name) for name in names if name}

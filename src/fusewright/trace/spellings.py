@@ -122,6 +122,13 @@ def _may_share_memory(recorder: Recorder, *arguments: Any, **keywords: Any) -> A
     return recorder.run_now(np.may_share_memory, arguments, keywords)
 
 
+@spells(np.broadcast_to)
+def _broadcast_to(recorder: Recorder, array: Any, *arguments: Any, **keywords: Any) -> Any:
+    """A scalar has no memory to be viewed, until it is an array."""
+    array = recorder.apply(np.asarray, (array,)) if type(array) is TracedScalar else selection.forced(array)
+    return recorder.record(np.broadcast_to, (array, *arguments), keywords)
+
+
 def _at(ufunc: np.ufunc, recorder: Recorder, array: Any, *arguments: Any) -> None:
     leaves = leaves_of(arguments)
     is_masked = any(getattr(leaf, "dtype", None) == np.bool_ or type(leaf) is slice for leaf in leaves)

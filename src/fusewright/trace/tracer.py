@@ -27,6 +27,8 @@ from fusewright.trace.shadows import Shadows
 from fusewright.trace.spellings import has_stand_ins
 
 _LARGEST_LOOKUP = 256
+# Python's words for a protocol that a type lacks. A stand-in lacks only those that its real value does.
+_AS_FOR_THE_REAL_VALUE = ("support item", "has no len", "not iterable", "non-iterable", "not callable", "subscriptable")
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,5 +193,6 @@ def _is_unseen(tape: Tape) -> bool:
 
 
 def _is_about_a_stand_in(error: BaseException) -> bool:
-    kinds = (ScalarArgument, TracedArray, TracedScalar, Selection)
-    return isinstance(error, TypeError) and any(kind.__name__ in str(error) for kind in kinds)
+    if not isinstance(error, TypeError) or any(words in str(error) for words in _AS_FOR_THE_REAL_VALUE):
+        return False
+    return any(kind.__name__ in str(error) for kind in (ScalarArgument, TracedArray, TracedScalar, Selection))

@@ -10,7 +10,7 @@ from fusewright.ops.tensor import as_tensor
 from fusewright.support.tree import leaves_of
 from fusewright.translate.array import Symbolic, compiled_dtype, new_array
 from fusewright.translate.context import Context
-from fusewright.translate.handlers import Method, translates, unsupported
+from fusewright.translate.handlers import Method, NeedsValues, translates, unsupported
 from fusewright.translate.memory_order import Placement, contiguity
 from fusewright.translate.operands import Number, as_array, flat_sample, operand, sample, stretched_to
 
@@ -92,6 +92,8 @@ def asfortranarray(context: Context, a: Any, dtype: Any = None) -> Any:
 
 @translates(np.copyto, numbers="data")
 def copyto(dst: Symbolic, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    if not getattr(dst, "is_writeable", True):
+        raise NeedsValues  # NumPy raises, unless the source is that very view
     np.copyto(flat_sample(dst), flat_sample(src), casting=casting, where=flat_sample(where))
     value = fitted(dst, src, dst.shape)
     dst.write(value if where is True else np.where(fitted(dst, where, dst.shape, bool), value, dst.tensor))
