@@ -214,3 +214,21 @@ def test_a_loop_whose_first_turns_are_thin_is_rolled_from_the_top_of_a_turn():
     jitted, a = fw.jit(cholesky), np.eye(80) + 0.5
     np.testing.assert_allclose(jitted(a), np.linalg.cholesky(a))
     assert len(jitted.explain(a).kernels) < 40
+
+
+def kept_in_every_turn(x):
+    part, kept = x[1::2], []
+    for _ in range(36):
+        x = np.where(x > 9, 1, x * 2)
+        kept.append(part + 0)
+    return kept
+
+
+def returned_and_indexed(x):
+    part = x[1::2].copy()
+    return part[x[:2, 0] // 2], part @ np.ones((2, 70), int), np.sort(part), part
+
+
+@pytest.mark.parametrize("function", [kept_in_every_turn, returned_and_indexed])
+def test_a_copy_that_is_returned_is_made_before_it_is_read(function):
+    check(function, np.arange(8).reshape(4, 2))

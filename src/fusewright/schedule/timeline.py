@@ -43,7 +43,8 @@ class Timeline:
             if isinstance(node.op, Scan):
                 self.stored[node] = "it is a scan"
             for operand in taken_whole(node):
-                if not self._is_strided(operand, inputs):
+                # A view that is returned has a home of its own, which is where its readers will look.
+                if not self._is_strided(operand, inputs) or (operand in graph.outputs and not is_memory(operand)):
                     self.stored[operand] = f"{node.op.name} reads it from memory"
         self.hazards = Hazards(graph, self.stored, sizes)
         self.epochs = order_effects(graph, self.hazards, sizes)
