@@ -1,9 +1,10 @@
 """fusewright: a tensor compiler. The names here are its public interface; everything else is internal."""
 
-from fusewright.errors import Error, FallbackWarning, UnsupportedError
+from fusewright.errors import Error, FallbackWarning, MismatchError, ModelError, NotCheckedWarning, UnsupportedError
 from fusewright.jitted import jit
 from fusewright.ops.composite import composite
 from fusewright.ops.registry import forward, op
+from fusewright.optimizing import optimize
 from fusewright.rewrite.patterns import const, once
 from fusewright.rewrite.rules import Decline, rule
 
@@ -13,6 +14,9 @@ __all__ = [
     "Decline",
     "Error",
     "FallbackWarning",
+    "MismatchError",
+    "ModelError",
+    "NotCheckedWarning",
     "UnsupportedError",
     "composite",
     "const",
@@ -20,5 +24,6 @@ __all__ = [
     "jit",
     "once",
     "op",
+    "optimize",
     "rule",
 ]

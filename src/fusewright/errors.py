@@ -44,3 +44,15 @@ class VerificationError(Error):
 
 class SettingError(Error):
     """An environment variable whose value cannot be understood."""
+
+
+class ModelError(Error):
+    """A model that cannot be read, or an option that does not fit it."""
+
+
+class MismatchError(Error):
+    """An optimized model that gave other answers than the original."""
+
+
+class NotCheckedWarning(UserWarning):
+    """The original model could not be run, so the optimized one was not compared with it."""

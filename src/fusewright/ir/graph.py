@@ -6,7 +6,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fusewright.algebra.dims import Dim
 from fusewright.errors import SourceLine
@@ -19,6 +19,8 @@ class Origin(NamedTuple):
 
     line: SourceLine | None = None
     rule: str | None = None
+    value: Any = None
+    """The value of an imported model that it computes."""
 
 
 Visit = Callable[[Node, tuple[Node, ...]], Node | None]
@@ -64,15 +66,18 @@ class Graph:
             new = rebuilt[node] = visit(node, inputs) or node.with_inputs(inputs)
             origin = self.origin(node)
             if made_by and node in made_by:
-                origin = Origin(origin.line, made_by[node])
+                origin = origin._replace(rule=made_by[node])
             is_only_new_node = new.inputs == inputs
-            for made in [new] if is_only_new_node else postorder([new], lambda x: () if x in origins else x.inputs):
-                origins.setdefault(made, origin)
+            for made in () if is_only_new_node else postorder([new], lambda x: () if x in origins else x.inputs)[:-1]:
+                origins.setdefault(made, origin._replace(value=None))
+            if new not in origins or (origins[new].value is None and origin.value is not None):
+                origins[new] = origin
         return replace(
             self,
             inputs=tuple(rebuilt[node] for node in self.inputs),
             outputs=tuple(rebuilt[node] for node in self.outputs),
             origins=origins,
+            rewrites=(*self.rewrites, *(self.origin(x)._replace(rule=rule) for x, rule in (made_by or {}).items())),
         )
 
     def substitute(self, sizes: Mapping[str, Dim]) -> Graph:

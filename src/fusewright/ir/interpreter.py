@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,10 +22,15 @@ def interpret(graph: Graph, arrays: Sequence[Array], sizes: Mapping[str, int] | 
         for extent, size in zip(node.shape, array.shape, strict=True):
             if name := dims.symbol_name(extent):
                 known.setdefault(name, size)
-    readers = graph.use_counts()
+    return walk(graph, values.values(), lambda node, operands: evaluate(node, operands, known))
+
+
+def walk(graph: Graph, given: Iterable[Any], compute: Callable[[Node, list[Any]], Any]) -> list[Any]:
+    """The outputs' values, from the inputs'. Each is dropped after its last use."""
+    values, readers = dict(zip(graph.inputs, given, strict=True)), graph.use_counts()
     for node in graph.nodes:
         if node not in values:
-            values[node] = evaluate(node, [values[operand] for operand in node.inputs], known)
+            values[node] = compute(node, [values[operand] for operand in node.inputs])
         for operand in set(node.inputs):
             readers[operand] -= 1
             if not readers[operand]:

@@ -14,7 +14,7 @@ from fusewright.algebra.dims import Dim, Shape
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.support.dag import InternTable
 
-_LARGEST_CONSTANT_COMPARED = 4096  # bytes; a larger one is known by its identity
+LARGEST_CONSTANT_COMPARED = 4096  # bytes; a larger one is known by its identity
 
 
 class Op(ABC):
@@ -98,6 +98,11 @@ class Node:
     def constant(self) -> Array | None:
         return self.op.value if isinstance(self.op, Constant) else None
 
+    @property
+    def is_constant(self) -> bool:
+        """Without reading it, which a weight in a file would need."""
+        return isinstance(self.op, Constant)
+
     def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
         return self if inputs == self.inputs else Node(self.op, *inputs)
 
@@ -126,7 +131,7 @@ class Constant(Op):
     def __init__(self, value: Array | np.generic) -> None:
         self.value = np.asarray(value)
         # Bytes, not values: 0.0 and -0.0 differ, and NaN equals itself.
-        contents = self.value.tobytes() if self.value.nbytes <= _LARGEST_CONSTANT_COMPARED else id(self.value)
+        contents = self.value.tobytes() if self.value.nbytes <= LARGEST_CONSTANT_COMPARED else id(self.value)
         self._key: Hashable = (self.value.dtype, self.value.shape, contents)
 
     def __eq__(self, other: object) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -11,12 +11,46 @@ from fusewright.algebra import dims
 from fusewright.ir.graph import Graph
 from fusewright.ir.interpreter import evaluate
 from fusewright.ir.node import Constant, Node
+from fusewright.support.dag import postorder
 
 DEFAULT_BUDGET = 1 << 16
 
+_NEGLIGIBLE_BYTES = 64  # axes and the like, which many unrelated nodes share
+
+
+class Folder:
+    """How values are computed, and what they cost. A front end with other kinds of value extends it."""
+
+    node_bytes = 0
+    """What is saved by having one node fewer."""
+    rule: str | None = None
+    """The name under which a fold enters the graph's history, if it does."""
+
+    def may_fold(self, node: Node) -> bool:
+        return node.op.has_reference and not dims.symbols(*node.op.sizes())
+
+    def bytes_of(self, node: Node) -> int | None:
+        """None if that is not known before it is computed."""
+        return size if isinstance(size := node.type.nbytes, int) else None
+
+    def value_of(self, node: Node) -> Node | None:
+        """Of a node whose inputs are values."""
+        if self.bytes_of(node) is None:
+            return None
+        try:
+            value = evaluate(node, [operand.op.evaluate() for operand in node.inputs], {})
+        except (ValueError, IndexError):  # bad data is for the run to report, if it ever gets there
+            return None
+        return Node(Constant(np.array(value, order="C")))
+
 
 def fold_constants(
-    graph: Graph, *, budget: int = DEFAULT_BUDGET, fold_shared: bool = True, keep: Collection[Node] = ()
+    graph: Graph,
+    *,
+    budget: int = DEFAULT_BUDGET,
+    fold_shared: bool = True,
+    keep: Collection[Node] = (),
+    folder: Folder | None = None,
 ) -> Graph:
     """Replace each node whose inputs are all constants by its value.
 
@@ -24,37 +58,59 @@ def fold_constants(
     of the inputs which nothing else reads. Without `fold_shared`, a node stays if anything else reads one of
     its inputs, so that a large weight is never held in two forms. Nodes in `keep` stay.
     """
+    folder = folder or Folder()
     readers: dict[Node, list[Node]] = defaultdict(list)
+    values, candidates = {node: node for node in graph.nodes if node.is_constant}, dict[Node, None]()
     for node in graph.nodes:
         for operand in dict.fromkeys(node.inputs):
             readers[operand].append(node)
-    reads_left = graph.use_counts()
-    values = {node: node for node in graph.nodes if node.constant is not None}
-    unknown_inputs = Counter({node: len(set(node.inputs) - values.keys()) for node in graph.nodes})
-    worklist = deque(node for node in graph.nodes if not unknown_inputs[node] and node not in values)
+        is_ready = node not in values and all(each in values or each in candidates for each in node.inputs)
+        if is_ready and node not in keep and folder.may_fold(node):
+            candidates[node] = None
+    prepaid = _free_groups(graph, candidates, readers, folder) if fold_shared else set()
+    reads_left, most = graph.use_counts(), budget
+    unknown_inputs = Counter({node: len(set(node.inputs) & candidates.keys()) for node in candidates})
+    worklist = deque(node for node in candidates if not unknown_inputs[node])
     while worklist:
         node = worklist.popleft()
         operands = set(node.inputs)
         freed = [values[operand] for operand in operands if reads_left[operand] == 1]
-        if node in keep or not node.op.has_reference or not (fold_shared or len(freed) == len(operands)):
+        if not (fold_shared or len(freed) == len(operands)):
             continue
         ready = node.with_inputs(tuple(values[operand] for operand in node.inputs))
-        growth = ready.type.nbytes - sum(constant.type.nbytes for constant in freed)
-        if not isinstance(growth, int) or growth > budget or (value := _value_of(ready)) is None:
+        credit = folder.node_bytes + sum(folder.bytes_of(each) or 0 for each in freed)
+        if node not in prepaid and (folder.bytes_of(ready) or 0) - credit > budget:
             continue
-        values[node], budget = value, budget - growth
+        if (value := folder.value_of(ready)) is None:
+            continue
+        if (growth := 0 if node in prepaid else (folder.bytes_of(value) or 0) - credit) > budget:
+            continue
+        values[node], budget = value, min(most, budget - growth)
         reads_left.subtract(operands)
         unknown_inputs.subtract(readers[node])
-        worklist.extend(reader for reader in readers[node] if not unknown_inputs[reader])
+        worklist.extend(reader for reader in readers[node] if reader in candidates and not unknown_inputs[reader])
     folded = {node: value for node, value in values.items() if value is not node}
-    return graph.rebuild(lambda node, inputs: folded.get(node)) if folded else graph
+    made_by = dict.fromkeys(folded, folder.rule) if folder.rule else None
+    return graph.rebuild(lambda node, inputs: folded.get(node), made_by) if folded else graph
 
 
-def _value_of(node: Node) -> Node | None:
-    if dims.symbols(*node.op.sizes()):
-        return None
-    try:
-        value = evaluate(node, [operand.op.evaluate() for operand in node.inputs], {})
-    except (ValueError, IndexError):  # bad data is for the run to report, if it ever gets there
-        return None
-    return Node(Constant(np.array(value, order="C")))
+def _free_groups(
+    graph: Graph, candidates: Collection[Node], readers: Mapping[Node, list[Node]], folder: Folder
+) -> set[Node]:
+    """Nodes that cost nothing together, though one alone would: the slices of a weight, or a fill that is summed."""
+
+    def is_link(node: Node) -> bool:
+        return node in candidates or (node.is_constant and (folder.bytes_of(node) or 0) > _NEGLIGIBLE_BYTES)
+
+    def neighbours(node: Node) -> list[Node]:
+        return [each for each in (*node.inputs, *readers.get(node, ())) if is_link(each)]
+
+    outputs, seen, free = set(graph.outputs), set[Node](), set[Node]()
+    for start in (node for node in candidates if node not in seen):
+        seen.update(group := postorder([start], neighbours))
+        sizes = {node: size for node in group if (size := folder.bytes_of(node)) is not None}
+        left = (node for node in sizes if node in outputs or any(each not in candidates for each in readers[node]))
+        before = sum(size if node.is_constant else folder.node_bytes for node, size in sizes.items())
+        if len(sizes) == len(group) and sum(sizes[node] for node in left) <= before:
+            free.update(group)
+    return free

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fusewright.errors import DefinitionError
-from fusewright.ir.graph import Graph, Origin
+from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.rewrite.matcher import matches
 from fusewright.rewrite.rules import Decline, Rule
@@ -46,20 +46,23 @@ class _Sweep:
 
     def run(self, stop_after: int | None) -> Graph:
         graph, claims = self._graph, self._claims()
-        history, made_by = list(graph.rewrites), {}
+        made_by: dict[Node, str] = {}
 
         def visit(node: Node, inputs: tuple[Node, ...]) -> Node:
             current = node.with_inputs(inputs)
-            best = self._best(current, node) if stop_after is None or len(history) < stop_after else None
+            best = (
+                self._best(current, node)
+                if stop_after is None or len(graph.rewrites) + len(made_by) < stop_after
+                else None
+            )
             if best and best.rule.pattern.weight >= claims.get(node, 0):
                 current, made_by[node] = best.replacement, best.rule.name
-                history.append(Origin(graph.origin(node).line, best.rule.name))
             if current is not node:
                 self._use_counts[current] += self._use_counts[node]
             return current
 
         rewritten = graph.rebuild(visit, made_by) if claims else graph
-        return replace(rewritten, rewrites=tuple(history), declined=self._declined.keys())
+        return replace(rewritten, declined=self._declined.keys())
 
     def _claims(self) -> dict[Node, int]:
         """The weight of the heaviest match over each node, so that `1/y` waits for `(1/y) * x`."""
@@ -73,9 +76,9 @@ class _Sweep:
     def _best(self, node: Node, original: Node) -> _Candidate | None:
         for rule in self._by_op.get(node.op.name, ()):
             for match in matches(rule.pattern, node, self._use_counts):
-                outcome = rule.apply(node, match)
+                outcome = rule.apply(node, match, self._use_counts)
                 if isinstance(outcome, Decline):
-                    self._declined[Origin(self._graph.origin(original).line, rule.name), outcome.reason] = None
+                    self._declined[self._graph.origin(original)._replace(rule=rule.name), outcome.reason] = None
                 elif outcome is not node:
                     return _Candidate(rule, outcome, match.covered)
         return None

@@ -32,18 +32,19 @@ def matches(pattern: Call, node: Node, use_counts: Mapping[Node, int]) -> Iterat
 
 def _match(pattern: Pattern, node: Node, match: Match, use_counts: Mapping[Node, int]) -> Iterator[Match]:
     if isinstance(pattern, Variable):
-        if not (pattern.only_constants and node.constant is None) and (bound := match.bind(pattern.name, node)):
+        if (node.is_constant or not pattern.only_constants) and (bound := match.bind(pattern.name, node)):
             yield bound
     elif isinstance(pattern, Literal):
         if _holds(node, pattern.number):
             yield match
     elif isinstance(pattern, Call):
-        operands = node.op.operands(node.inputs)
-        if node.op.name != pattern.definition.name or len(operands) != len(pattern.operands):
+        if node.op.name != pattern.definition.name or (pattern.unshared and use_counts.get(node, 1) > 1):
             return
-        if pattern.unshared and use_counts.get(node, 1) > 1:
+        operands = node.op.operands(node.inputs)[: len(pattern.operands) if pattern.takes_more else None]
+        if len(operands) != len(pattern.operands):
             return
-        if bound := _match_attributes(pattern, node, Match(match.bindings, (*match.covered, node))):
+        bound = _match_attributes(pattern, node, Match(match.bindings, (*match.covered, node)))
+        if bound := bound and (bound.bind(pattern.name, node) if pattern.name else bound):
             yield from _match_all(pattern.operands, operands, bound, use_counts)
             if pattern.definition.commutative:
                 yield from _match_all(pattern.operands, operands[::-1], bound, use_counts)
@@ -61,7 +62,7 @@ def _match_all(
 
 def _match_attributes(pattern: Call, node: Node, match: Match) -> Match | None:
     """One op has many spellings (`axis=-1`, `axis=(2,)`), so build the pattern's and see if it is this node."""
-    if isinstance(node.op, Elementwise):
+    if isinstance(node.op, Elementwise) or pattern.attributes is None:
         return match
     actual, wanted = node.op.attributes(), {**(pattern.definition.defaults or {}), **pattern.attributes}
     for name, value in pattern.attributes.items():

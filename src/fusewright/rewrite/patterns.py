@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fusewright.errors import DefinitionError
@@ -45,16 +46,25 @@ class Literal(Pattern):
         self.number = number
 
 
+@dataclass(eq=False)
 class Call(Pattern):
-    def __init__(
-        self, definition: Definition, operands: tuple[Pattern, ...], attributes: dict[str, Any], unshared: bool = False
-    ) -> None:
-        self.definition, self.operands, self.attributes, self.unshared = definition, operands, attributes, unshared
-        self.weight = 1 + sum(operand.weight for operand in operands)
+    definition: Definition
+    operands: tuple[Pattern, ...]
+    attributes: dict[str, Any] | None
+    """None matches whatever attributes the node has."""
+    unshared: bool = False
+    takes_more: bool = False
+    """Whether the node may have further operands."""
+    name: str | None = None
+    """The variable that is given the node itself."""
+
+    def __post_init__(self) -> None:
+        self.weight = 1 + sum(operand.weight for operand in self.operands)
 
     def variables(self) -> set[str]:
-        parts = (*self.operands, *self.attributes.values())
-        return {name for part in parts if isinstance(part, Pattern) for name in part.variables()}
+        parts = (*self.operands, *(self.attributes or {}).values())
+        inner = {name for part in parts if isinstance(part, Pattern) for name in part.variables()}
+        return inner | {self.name} if self.name else inner
 
 
 def const(variable: Any) -> Any:
@@ -68,7 +78,7 @@ def once(call: Any) -> Any:
     """In a pattern: match only a value that nothing else reads, so that the rewrite really removes it."""
     if not isinstance(call, Call):
         raise DefinitionError("once() takes an op applied to patterns")
-    return Call(call.definition, call.operands, call.attributes, unshared=True)
+    return replace(call, unshared=True)
 
 
 def _as_pattern(operand: Any) -> Pattern:

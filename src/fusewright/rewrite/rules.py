@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,7 +29,7 @@ class Rule:
     replace: Callable[..., Any]
     changes_rounding: bool
 
-    def apply(self, node: Node, match: Match) -> Node | Decline:
+    def apply(self, node: Node, match: Match, use_counts: Mapping[Node, int]) -> Node | Decline:
         """The replacement for `node`, which has its type."""
         bound = {name: Tensor(value) if isinstance(value, Node) else value for name, value in match.bindings.items()}
         result = self.replace(**bound)

@@ -1,0 +1,119 @@
+"""`fusewright optimize`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from fusewright.cli.text import parse_shape, parse_size, parse_tolerance
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser(
+        "optimize",
+        help="make an ONNX model smaller and simpler",
+        description="Make an ONNX model smaller and simpler, check that its answers are the same, and write it.",
+        usage="%(prog)s IN OUT [options]",
+        allow_abbrev=False,
+    )
+    parser.set_defaults(run=functools.partial(_run, parser))
+    parser.add_argument("source", metavar="IN", nargs="?", help="the model")
+    parser.add_argument("target", metavar="OUT", nargs="?", help="where to write the result; it may be IN")
+    several = {"nargs": "+", "action": "extend", "default": []}
+
+    add = parser.add_argument_group("interface").add_argument
+    shape_help = "fix an input's extents, as in x:1,3,224,224; a name or ? leaves one dynamic"
+    add("--input-shape", "--input-shapes", "--overwrite-input-shape", metavar="NAME:SHAPE", help=shape_help, **several)
+    add("--outputs", metavar="NAME", help="make these values the outputs", **several)
+    add("--opset", type=int, metavar="N", help="convert the model to this opset first")
+
+    add = parser.add_argument_group("optimization").add_argument
+    add("--keep", metavar="NAME", help="never fold or fuse away this value", **several)
+    add("--no-fold-shared", action="store_true", help="fold no node that reads a constant which has other readers")
+    add("--skip", metavar="RULE", help="do not apply this rule", **several)
+    add("--list-rules", action="store_true", help="list the rules, and do nothing else")
+    add("--max-growth", type=parse_size, metavar="SIZE", help="how much folding may add to the file (default: 2KB)")
+
+    add = parser.add_argument_group("check").add_argument
+    add("--no-check", action="store_true", help="do not run and compare the two models")
+    add("--check-inputs", metavar="FILE", help="real inputs for the check, as an .npz file")
+    tolerance_help = "the relative error allowed (float64=1e-9, float32=1e-4, float16=1e-2, bfloat16=5e-2)"
+    add("--tolerance", type=parse_tolerance, action="append", default=[], metavar="[DTYPE=]X", help=tolerance_help)
+
+    add = parser.add_argument_group("output").add_argument
+    add("--save-as-external-data", action="store_true", help="write the weights to OUT.data")
+    add("--json", action="store_true", help="print the report as JSON")
+
+
+def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
+    started = time.perf_counter()
+    if not given.list_rules:
+        _find_paths(parser, given)
+    try:
+        shapes = dict(map(parse_shape, given.input_shape))
+    except argparse.ArgumentTypeError as error:
+        parser.error(str(error))
+
+    from fusewright.cli import report
+    from fusewright.onnx import job
+    from fusewright.onnx.check.tolerance import DEFAULTS
+    from fusewright.onnx.files import saving
+
+    if given.list_rules:
+        report.list_rules(given.json)
+        return
+    options = job.Options(
+        input_shapes=shapes,
+        outputs=given.outputs,
+        keep=given.keep,
+        fold_shared=not given.no_fold_shared,
+        skip=[name for each in given.skip for name in each.split(",")],
+        max_growth=given.max_growth,
+        opset=given.opset,
+        check=not given.no_check,
+        check_inputs=given.check_inputs,
+        tolerance={name: x for dtype, x in sorted(given.tolerance) for name in ([dtype] if dtype else DEFAULTS)},
+    )
+    saving.check_target(target := Path(given.target))
+    with _progress() as tell:
+        outcome = job.run(given.source, options, tell)
+        sources = {os.path.realpath(given.source), *outcome.original.data_files}
+        before = report.describe(outcome.original, sources)
+        tell("Writing")
+        is_in_place = os.path.realpath(target) == os.path.realpath(given.source) and not target.is_symlink()
+        external = given.save_as_external_data or bool(outcome.original.data_files)
+        files = saving.save(outcome.result, target, external, spared=() if is_in_place else sources)
+    summary = report.summarize(outcome, before, files, time.perf_counter() - started)
+    print(json.dumps(summary)) if given.json else report.show(summary)
+
+
+def _find_paths(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
+    """An option that takes several values swallows the paths that follow it."""
+    missing = [given.source, given.target].count(None)
+    lists = [each for each in (given.input_shape, given.outputs, given.keep, given.skip) if len(each) > missing > 0]
+    for values in lists:
+        if os.path.isfile(given.source or values[-missing]) and values[-1].endswith(".onnx"):
+            given.source, given.target = filter(None, (given.source, *values[-missing:]))
+            del values[-missing:]
+            return
+    if missing:
+        parser.error("both IN and OUT are needed" if missing == 2 else "OUT is needed; it may be the same as IN")
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    if not sys.stderr.isatty():
+        yield lambda text: None
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status("Starting") as status:
+        yield status.update

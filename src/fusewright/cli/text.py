@@ -1,0 +1,47 @@
+"""Between the terminal's text and values."""
+
+from __future__ import annotations
+
+import argparse
+import re
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3}
+
+
+def printable(text: str) -> str:
+    """Names come from the user's files, and must not move the cursor or start a line."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def size_text(size: int) -> str:
+    for unit, scale in ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size:,} B"
+
+
+def parse_size(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+\.?\d*) *(?:([kmg])i?)?b?", text.strip().lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size, such as 4096, 64KB or 1.5MB")
+    return int(float(match[1]) * 1024 ** _UNITS[match[2] or ""])
+
+
+def parse_shape(text: str) -> tuple[str, list[int | str | None]]:
+    """A name may have colons of its own, as TensorFlow's do."""
+    name, _, listed = text.rpartition(":")
+    listed = listed.strip(" []()").removesuffix(",")
+    words = re.split("x" if re.fullmatch(r"\d+(x\d+)+", listed) else ",", listed) if listed else []
+    extents: list[int | str | None] = []
+    for word in map(str.strip, words):
+        if word not in ("?", "-1", "None") and not re.fullmatch(r"[0-9]+|[^\W\d][^,]*", word):
+            raise argparse.ArgumentTypeError(f"{text!r} is not a shape, such as x:1,3,224,224 or x:batch,3,?,?")
+        extents.append(None if word in ("?", "-1", "None") else int(word) if word.isdecimal() else word)
+    return name, extents
+
+
+def parse_tolerance(text: str) -> tuple[str, float]:
+    dtype, _, number = text.rpartition("=")
+    try:
+        return dtype, float(number)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a tolerance, such as 1e-3 or float16=0.05") from None

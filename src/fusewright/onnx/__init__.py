@@ -1,0 +1,1 @@
+"""ONNX models as graphs: reading, optimizing, checking and writing them."""

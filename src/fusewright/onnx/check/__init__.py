@@ -1,0 +1,1 @@
+"""Runs the original and the optimized model, and compares them."""

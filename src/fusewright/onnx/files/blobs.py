@@ -1,0 +1,104 @@
+"""The bytes of a large tensor, wherever they are."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+
+from fusewright.errors import ModelError
+from fusewright.ir.types import Array
+
+_PIECE = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Blob:
+    size: int
+
+    def pieces(self) -> Iterator[bytes | memoryview]:
+        raise NotImplementedError
+
+    def read(self) -> Array:
+        """All of it, as bytes in an array."""
+        whole, at = np.empty(self.size, np.uint8), 0
+        for piece in self.pieces():
+            whole[at : at + len(piece)] = np.frombuffer(piece, np.uint8)
+            at += len(piece)
+        return whole
+
+    def digest(self, whole: bool) -> bytes:
+        """Of all of it, or of as much as tells most weights apart."""
+        digest = hashlib.sha256()
+        for piece in self.pieces():
+            digest.update(piece if whole else piece[:4096])
+            if not whole:
+                break
+        return digest.digest()
+
+
+@dataclass(frozen=True, eq=False)
+class InFile(Blob):
+    """It is read, never mapped: mapped pages count as resident, and a file that shrinks would be a crash."""
+
+    path: str
+    offset: int
+
+    def pieces(self) -> Iterator[bytes]:
+        with open(self.path, "rb", buffering=0) as file:
+            yield from _pieces_of(file, self.offset, self.size, self.path)
+
+
+@dataclass(frozen=True, eq=False)
+class InScratch(Blob):
+    scratch: Scratch
+    offset: int
+
+    def pieces(self) -> Iterator[bytes]:
+        return _pieces_of(self.scratch.file(), self.offset, self.size, "a temporary file")
+
+
+@dataclass(frozen=True, eq=False)
+class Computed(Blob):
+    """It is made anew whenever it is wanted."""
+
+    compute: Callable[[], bytes | Array]
+
+    def pieces(self) -> Iterator[memoryview]:
+        made = self.compute()
+        whole = memoryview(made if isinstance(made, bytes) else made.reshape(-1).view(np.uint8).data)
+        return (whole[at : at + _PIECE] for at in range(0, len(whole), _PIECE))
+
+
+class Scratch:
+    """One nameless file for all the results of folding, so that they need not fit in memory together."""
+
+    def __init__(self) -> None:
+        self._file: BinaryIO | None = None
+
+    def file(self) -> BinaryIO:
+        self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as long as any blob in it)
+        return self._file
+
+    def keep(self, data: bytes) -> Blob:
+        offset = self.file().seek(0, os.SEEK_END)
+        return InScratch(self.file().write(data), self, offset)
+
+    def __del__(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def _pieces_of(file: BinaryIO, offset: int, size: int, name: str) -> Iterator[bytes]:
+    end = offset + size
+    while offset < end:
+        file.seek(offset)
+        if not (piece := file.read(min(_PIECE, end - offset))):
+            raise ModelError(f"{name} became shorter while it was being read")
+        offset += len(piece)
+        yield piece

@@ -1,0 +1,96 @@
+"""A model whose large tensors are only references, so that it is cheap to copy, convert and edit."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+
+from fusewright.ir.node import LARGEST_CONSTANT_COMPARED
+from fusewright.onnx.files.blobs import Blob, Scratch
+
+LARGEST_INLINE = LARGEST_CONSTANT_COMPARED
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+class Blobs:
+    """The bytes that a model's tensors refer to. Such a tensor looks external, with a location that only this knows."""
+
+    def __init__(self) -> None:
+        self.mark = f"blob-{secrets.token_hex(8)}-"
+        self.scratch = Scratch()
+        self._by_location: dict[str, Blob] = {}
+
+    def reference(self, blob: Blob) -> TensorProto:
+        """The fields that make a tensor refer to it."""
+        self._by_location[location := f"{self.mark}{len(self._by_location)}"] = blob
+        entry = onnx.StringStringEntryProto(key="location", value=location)
+        return TensorProto(data_location=TensorProto.EXTERNAL, external_data=[entry])
+
+    def refer(self, tensor: TensorProto, blob: Blob) -> None:
+        without_data(tensor).MergeFrom(self.reference(blob))
+
+    def of(self, tensor: TensorProto) -> Blob | None:
+        return self._by_location.get(tensor.external_data[-1].value) if tensor.external_data else None
+
+
+@dataclass(frozen=True)
+class Model:
+    proto: ModelProto
+    blobs: Blobs = field(default_factory=Blobs)
+    data_files: frozenset[str] = frozenset()
+    """The real paths of the external data that it was read with."""
+
+    def copy(self) -> Model:
+        proto = ModelProto()
+        proto.CopyFrom(self.proto)
+        return replace(self, proto=proto)
+
+    @property
+    def opset(self) -> int | None:
+        return next((each.version for each in self.proto.opset_import if each.domain in STANDARD_DOMAINS), None)
+
+    def nodes(self) -> Iterator[NodeProto]:
+        """Those in subgraphs and functions too."""
+        return (node for scope, _ in self.scopes() for node in scope.node)
+
+    def scopes(self) -> Iterator[tuple[Any, int]]:
+        """Each graph and function, with the number of those around it."""
+        pending: list[tuple[Any, int]] = [(each, 0) for each in (*self.proto.functions, self.proto.graph)]
+        while pending:
+            scope, depth = pending.pop()
+            yield scope, depth
+            pending += [(body, depth + 1) for node in scope.node for body in bodies_of(node)]
+
+    def tensors(self) -> Iterator[TensorProto]:
+        for scope, _ in self.scopes():
+            yield from getattr(scope, "initializer", ())
+            sparse = list(getattr(scope, "sparse_initializer", ()))
+            for attribute in (attribute for node in scope.node for attribute in node.attribute):
+                yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+                sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+            yield from (part for each in sparse for part in (each.values, each.indices))
+
+    def whole(self) -> ModelProto:
+        """With every tensor's data in it."""
+        model = self.copy()
+        for tensor in model.tensors():
+            if blob := self.blobs.of(tensor):
+                without_data(tensor).raw_data = b"".join(blob.pieces())
+        return model.proto
+
+
+def bodies_of(node: NodeProto) -> list[GraphProto]:
+    return [body for each in node.attribute for body in ([each.g] if each.HasField("g") else each.graphs)]
+
+
+def without_data(tensor: TensorProto) -> TensorProto:
+    """It is changed in place."""
+    for descriptor, _ in tensor.ListFields():
+        if descriptor.name.endswith("_data") or descriptor.name == "data_location":
+            tensor.ClearField(descriptor.name)
+    return tensor

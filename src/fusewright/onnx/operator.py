@@ -1,0 +1,281 @@
+"""An ONNX node as an op of the graph. It stays whole, in its model's opset, so it can be written back as it was."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+import onnx_ir as ir
+from onnx import NodeProto
+
+from fusewright.algebra.dims import Dim, Shape
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Input, Node, Op
+from fusewright.ir.types import Array, DType, TensorType
+from fusewright.onnx import facts, library
+from fusewright.onnx.facts import UNKNOWN_DTYPE, NotKnown, Several, Unranked
+
+T = TypeVar("T", bound="type[Operator]")
+
+DOES_NOT_FIT = (NotKnown, ValueError, IndexError, ZeroDivisionError)
+"""What an op's own rules raise. A branch that is never taken may well hold nodes that make no sense."""
+
+OPERATORS: dict[str, type[Operator]] = {}
+
+
+def defines(names: str) -> Callable[[T], T]:
+    """Register the class of some standard ops. Any other has the onnx package's inference and reference."""
+
+    def register(kind: T) -> T:
+        OPERATORS.update(dict.fromkeys(names.split(), kind))
+        return kind
+
+    return register
+
+
+class Placeholder(Input):
+    """An input of a graph or of a body. Names repeat between scopes, so each is known by its identity."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+@dataclass(frozen=True)
+class Absent(Op):
+    """An optional input that is not given."""
+
+    def infer(self, *inputs: Node) -> TensorType:
+        return Unranked()
+
+    def evaluate(self, *arrays: Array) -> None:
+        return None
+
+
+ABSENT = Node(Absent())
+
+
+@dataclass(frozen=True)
+class Part(Op):
+    """One output of a node that has several."""
+
+    place: int
+    name = "Part"
+
+    def infer(self, *inputs: Node) -> TensorType:
+        of = inputs[0].type
+        assert isinstance(of, Several)
+        return of.parts[self.place]
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return arrays[0][self.place]
+
+
+class Body(NamedTuple):
+    """A subgraph. After its own inputs it takes the values of outer scopes, which are its node's last inputs."""
+
+    attribute: str
+    graph: Graph
+    source: ir.Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Dialect:
+    """The ops of one model. Calling an attribute builds a node: `dialect.Transpose(x, perm=[1, 0])`."""
+
+    opset: int
+
+    def has(self, op_type: str) -> bool:
+        return library.schema_for(op_type, self.opset) is not None
+
+    def __getattr__(self, op_type: str) -> Callable[..., Node]:
+        if not op_type[0].isupper():
+            raise AttributeError(op_type)
+        op = OPERATORS.get(op_type, Operator)(self, op_type)
+        return lambda *inputs, **attributes: op.on(*inputs, **attributes)
+
+
+@dataclass(frozen=True, eq=False)
+class Operator(Op):
+    dialect: Dialect
+    op_type: str
+    given: Mapping[str, ir.Attr] = field(default_factory=dict)
+    """The attributes, other than bodies."""
+    outputs: tuple[bool, ...] = (True,)
+    """Which are present."""
+    bodies: tuple[Body, ...] = ()
+    captures: int = 0
+    source: ir.Node | None = None
+    is_kept: bool = False
+    """By the user's wish. No rule matches it, and it is not folded."""
+
+    is_distinct: ClassVar[bool] = False
+    """Whether two of them stay two, even on the same inputs."""
+    is_quick: ClassVar[bool] = False
+    """Whether its reference takes time in proportion to its operands and result, at NumPy's speed."""
+
+    @property
+    def name(self) -> str:
+        return f"kept {self.op_type}" if self.is_kept else self.op_type
+
+    @property
+    def opset(self) -> int:
+        return self.dialect.opset
+
+    def operands(self, inputs: tuple[Node, ...]) -> tuple[Node, ...]:
+        return inputs[: len(inputs) - self.captures]
+
+    def attributes(self) -> dict[str, object]:
+        return {name: each.value for name, each in self.given.items()}
+
+    def __getitem__(self, name: str) -> Any:
+        """An attribute, or its default, or None."""
+        if name in self.given:
+            return self.given[name].value
+        return library.defaults_for(self.op_type, self.opset).get(name)
+
+    def setting(self, name: str, inputs: Sequence[Any], place: int) -> list[int] | None:
+        """Integers that older opsets take as an attribute, and newer ones as an input."""
+        if name in self.given:
+            return list(self[name])
+        return None if (operand := optional(inputs, place)) is None else facts.integers_in(operand)
+
+    def on(self, *inputs: Node, **attributes: Any) -> Node:
+        """A node of this op, with some attributes changed. None removes one."""
+        given = {name: each for name, each in self.given.items() if name not in attributes}
+        given |= {name: _attribute(name, value) for name, value in attributes.items() if value is not None}
+        return Node(replace(self, given=given) if attributes else self, *trimmed(inputs))
+
+    # Equality
+
+    @functools.cached_property
+    def _key(self) -> Hashable:
+        if self.is_distinct or self.is_kept or self.bodies:
+            return id(self)
+        defaults = library.defaults_for(self.op_type, self.opset)
+        settings = (
+            (name, _attribute_key(each)) for name, each in self.given.items() if each.value != defaults.get(name)
+        )
+        return self.dialect, self.op_type, self.outputs, frozenset(settings)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Operator) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    # Types
+
+    def infer(self, *inputs: Node) -> TensorType:
+        try:
+            types = self.types(*inputs)
+            if any(isinstance(x, int) and x < 0 for each in types for x in facts.shape_if_known(each) or ()):
+                raise ValueError("a negative extent")
+        except DOES_NOT_FIT:
+            types = self.weaker_types(*inputs)
+        if len(self.outputs) > 1:
+            return facts.several(types)
+        size = facts.static_size(only := types[0])
+        if only.dtype in (facts.INT64, facts.INT32, facts.BOOL) and size is not None and size <= facts.MOST_CONTENTS:
+            with contextlib.suppress(*DOES_NOT_FIT):
+                return facts.with_contents(only, np.asarray(self.contents(*inputs), object).reshape(only.shape))
+        return only
+
+    def types(self, *inputs: Node) -> list[TensorType]:
+        if len(self.outputs) > 1:
+            raise NotKnown
+        return [TensorType(self.dtype(*inputs), tuple(map(facts.tamed, self.shape(*inputs))))]
+
+    def weaker_types(self, *inputs: Node) -> list[TensorType]:
+        return library.inferred(self._proto([each is not ABSENT for each in inputs]), self.opset, inputs)
+
+    def dtype(self, *inputs: Node) -> DType:
+        return inputs[0].dtype
+
+    def shape(self, *inputs: Node) -> Shape:
+        raise NotKnown
+
+    def contents(self, *inputs: Node) -> Any:
+        """Of a small result, as `facts.contents` has them."""
+        raise NotKnown
+
+    def equalities(self, *inputs: Node) -> Iterable[tuple[Dim, Dim]]:
+        """Extents that are equal, or else the node fails."""
+        return ()
+
+    # Values
+
+    def evaluate(self, *arrays: Any) -> Any:
+        """A tuple, if it has several outputs. An absent input is None."""
+        results = library.evaluated(self._proto([each is not None for each in arrays]), self.opset, arrays)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def may_fold(self, *inputs: Node) -> bool:
+        return not (self.is_distinct or self.is_kept)
+
+    def _proto(self, present: Sequence[bool]) -> NodeProto:
+        return NodeProto(
+            op_type=self.op_type,
+            input=[f"in{place}" * each for place, each in enumerate(present)],
+            output=[f"out{place}" * each for place, each in enumerate(self.outputs)],
+            attribute=map(ir.serde.serialize_attribute, self.given.values()),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign(Operator):
+    """An op that the standard does not define. All that is known of it is what the file declares."""
+
+    declared: tuple[TensorType, ...] = ()
+    is_distinct = True
+
+    @property
+    def name(self) -> str:
+        return f"foreign {self.op_type}"
+
+    def types(self, *inputs: Node) -> list[TensorType]:
+        return list(self.declared)
+
+    def evaluate(self, *arrays: Any) -> Any:
+        raise ValueError(f"the op {self.op_type} is not a standard one")
+
+
+def op_of(node: Node) -> Operator:
+    if not isinstance(node.op, Operator):
+        raise NotKnown("an operand is not computed by a standard op")
+    return node.op
+
+
+def optional(inputs: Sequence[Any], place: int) -> Any:
+    """A node or an array, or None if it is not given."""
+    return inputs[place] if place < len(inputs) and inputs[place] is not ABSENT else None
+
+
+def trimmed(inputs: Sequence[Node]) -> Sequence[Node]:
+    while inputs and inputs[-1] is ABSENT:
+        inputs = inputs[:-1]
+    return inputs
+
+
+def axis_in(axis: int, rank: int) -> int:
+    return range(rank)[axis]
+
+
+def known_dtype(*values: Node) -> DType:
+    """Of values that all have the same one."""
+    return next((each.dtype for each in values if each.dtype != UNKNOWN_DTYPE), UNKNOWN_DTYPE)
+
+
+def _attribute(name: str, value: Any) -> ir.Attr:
+    if isinstance(value, list | tuple):
+        return ir.AttrInt64s(name, [int(each) for each in value])
+    return ir.convenience.convert_attribute(name, ir.tensor(value) if isinstance(value, np.ndarray) else value)
+
+
+def _attribute_key(attribute: ir.Attr) -> Hashable:
+    if attribute.type == ir.AttributeType.TENSOR:
+        tensor = ir.serde.serialize_tensor(attribute.value)
+        return tensor.data_type, tuple(tensor.dims), tensor.raw_data or tensor.SerializeToString()
+    return repr(attribute.value)

@@ -1,0 +1,85 @@
+"""Ops that give shapes, or make tensors from them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Dim, Shape
+from fusewright.ir.node import Node
+from fusewright.ir.types import Array, DType
+from fusewright.onnx import facts
+from fusewright.onnx.facts import INT64, NotKnown
+from fusewright.onnx.operator import Operator, defines
+from fusewright.onnx.ops.views import extents_in
+
+
+@defines("Shape")
+class ShapeOf(Operator):
+    is_quick = True
+
+    def dtype(self, *inputs: Node) -> DType:
+        return INT64
+
+    def shape(self, *inputs: Node) -> Shape:
+        return (len(self.contents(*inputs)),)
+
+    def contents(self, *inputs: Any) -> Any:
+        return list(inputs[0].shape[self["start"] : self["end"]])
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return np.array(self.contents(*arrays), INT64)
+
+
+@defines("Size")
+class Size(ShapeOf):
+    def shape(self, *inputs: Node) -> Shape:
+        return ()
+
+    def contents(self, *inputs: Any) -> Any:
+        return dims.product(inputs[0].shape)
+
+
+@defines("ConstantOfShape")
+class ConstantOfShape(Operator):
+    is_quick = True
+
+    def filling(self) -> Array:
+        return np.zeros((), np.float32) if self["value"] is None else self["value"].numpy().reshape(())
+
+    def dtype(self, *inputs: Node) -> DType:
+        return np.result_type(self.filling())
+
+    def shape(self, *inputs: Node) -> Shape:
+        return extents_in(inputs[0])
+
+    def contents(self, *inputs: Node) -> Any:
+        return np.full(facts.integers_in(inputs[0]), int(self.filling()), object)
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return np.full(arrays[0].tolist(), self.filling())
+
+
+@defines("Range")
+class Range(Operator):
+    is_quick = True
+
+    def shape(self, *inputs: Node) -> Shape:
+        if all(each.is_constant for each in inputs) and inputs[0].dtype in facts.FLOATS:
+            start, limit, step = (float(each.op.evaluate().item()) for each in inputs)
+            count = (limit - start) / step
+            is_clear = np.isfinite(count) and (count.is_integer() or 1e-3 < count % 1 < 1 - 1e-3)  # or rounding decides
+            return (max(int(np.ceil(count)), 0) if is_clear else facts.fresh(),)
+        return (self._length(*inputs),)
+
+    def _length(self, *inputs: Node) -> Dim:
+        (start,), (limit,), (step,) = *map(facts.sizes_in, inputs[:2]), facts.integers_in(inputs[2])
+        return dims.ceil_divide(dims.maximum((limit - start) * (1 if step > 0 else -1), 0), abs(step))
+
+    def contents(self, *inputs: Node) -> Any:
+        (start,), (step,) = facts.sizes_in(inputs[0]), facts.integers_in(inputs[2])
+        if not isinstance(length := self._length(*inputs), int):
+            raise NotKnown
+        return [start + step * place for place in range(length)]

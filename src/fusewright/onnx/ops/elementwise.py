@@ -1,0 +1,175 @@
+"""Ops that work element by element, and broadcast their operands."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Dim, Shape
+from fusewright.ir.node import Node
+from fusewright.ir.types import Array, DType, TensorType
+from fusewright.onnx import facts
+from fusewright.onnx.facts import BOOL, INT32, INT64, NotKnown, Unranked
+from fusewright.onnx.operator import ABSENT, Operator, defines, known_dtype
+from fusewright.onnx.protos import dtype_for
+from fusewright.onnx.weights import stored_bytes
+
+_FEW_ELEMENTS = 64
+
+
+def _quotient(a: Dim, b: Dim) -> Dim | None:
+    """ONNX divides toward zero."""
+    if (exact := dims.exact_quotient(a, b)) is not None:
+        return exact if b != 0 else None
+    return dims.maximum(a, 0) // b - dims.maximum(-a, 0) // b if b != 0 and dims.is_nonnegative(b) else None
+
+
+def _equal(a: Dim, b: Dim) -> int | None:
+    return 1 if a == b else 0 if False in (dims.is_nonnegative(a - b), dims.is_nonnegative(b - a)) else None
+
+
+_ON_SIZES: dict[str, Callable[..., Any]] = {
+    "Add": operator.add,
+    "Sub": operator.sub,
+    "Mul": operator.mul,
+    "Div": _quotient,
+    "Neg": operator.neg,
+    "Abs": lambda a: a if dims.is_nonnegative(a) else None,
+    "Mod": lambda a, b: dims.remainder(a, b) if dims.is_nonnegative(a) and dims.is_nonnegative(b - 1) else None,
+    "Min": lambda *sizes: functools.reduce(dims.minimum, sizes),
+    "Max": lambda *sizes: functools.reduce(dims.maximum, sizes),
+    "Equal": _equal,
+    "Less": lambda a, b: dims.is_nonnegative(b - a - 1),
+    "Greater": lambda a, b: dims.is_nonnegative(a - b - 1),
+    "LessOrEqual": lambda a, b: dims.is_nonnegative(b - a),
+    "GreaterOrEqual": lambda a, b: dims.is_nonnegative(a - b),
+    "Not": operator.not_,
+    "And": operator.and_,
+    "Or": operator.or_,
+}
+_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Sqrt": np.sqrt,
+    "Equal": np.equal,
+    "Where": np.where,
+    "Min": lambda *arrays: functools.reduce(np.minimum, arrays),
+    "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
+    "Mean": lambda *arrays: sum(arrays) / len(arrays),
+    "Erf": lambda x: np.vectorize(math.erf, [float])(x).astype(x.dtype),
+}
+
+
+@defines("""Abs Acos Acosh Add Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Celu Cos
+    Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish LeakyRelu Log Log1p Max Mean Min Mish Mul Neg Reciprocal
+    Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu""")
+class Pointwise(Operator):
+    is_quick = True
+
+    def dtype(self, *inputs: Node) -> DType:
+        return known_dtype(*inputs)
+
+    def shape(self, *inputs: Node) -> Shape:
+        return facts.broadcast(*(each.shape for each in inputs if each is not ABSENT))
+
+    def weaker_types(self, *inputs: Node) -> list[TensorType]:
+        return [Unranked(self.dtype(*inputs))]
+
+    def contents(self, *inputs: Node) -> Any:
+        if (function := _ON_SIZES.get(self.op_type)) is None:
+            raise NotKnown
+        where_known = np.frompyfunc(lambda *sizes: None if None in sizes else function(*sizes), len(inputs), 1)
+        return where_known(*map(facts.contents, inputs))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return _IN_NUMPY[self.op_type](*arrays) if self.op_type in _IN_NUMPY else super().evaluate(*arrays)
+
+
+@defines("And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor")
+class Predicate(Pointwise):
+    def dtype(self, *inputs: Node) -> DType:
+        return BOOL
+
+
+@defines("Div Mod")
+class Division(Pointwise):
+    def evaluate(self, *arrays: Any) -> Any:
+        a, b = arrays
+        if a.dtype.kind not in "iu":
+            return a / b if self.op_type == "Div" else super().evaluate(a, b)
+        if not b.all():
+            raise ValueError("an integer is divided by zero")
+        if self.op_type == "Mod":
+            return np.fmod(a, b) if self["fmod"] else np.mod(a, b)
+        return (a - np.fmod(a, b)) // b
+
+
+@defines("Pow PRelu Clip")
+class LikeTheFirst(Pointwise):
+    def dtype(self, *inputs: Node) -> DType:
+        return inputs[0].dtype
+
+    def shape(self, *inputs: Node) -> Shape:
+        return super().shape(*inputs) if self.op_type == "Pow" else inputs[0].shape
+
+
+@defines("Where")
+class Where(Pointwise):
+    def dtype(self, *inputs: Node) -> DType:
+        return known_dtype(*inputs[1:])
+
+    def contents(self, *inputs: Node) -> Any:
+        choose = np.frompyfunc(lambda test, a, b: a if test == 1 or a == b else b if test == 0 else None, 3, 1)
+        return choose(*map(facts.contents, inputs))
+
+
+@defines("Cast")
+class Cast(Pointwise):
+    def dtype(self, *inputs: Node) -> DType:
+        return dtype_for(self["to"])
+
+    def contents(self, *inputs: Node) -> Any:
+        sizes = facts.contents(inputs[0])
+        if self.dtype(*inputs) in (INT64, INT32):
+            return sizes
+        return np.frompyfunc(lambda x: None if x is None or (same := _equal(x, 0)) is None else 1 - same, 1, 1)(sizes)
+
+    def may_fold(self, *inputs: Node) -> bool:
+        """A weight that is stored narrow stays so. How numbers read as text is up to each runtime."""
+        (x, *_), to = inputs, self.dtype(*inputs)
+        if "O" in (x.dtype.kind, to.kind):
+            return False
+        is_widened = (stored_bytes(TensorType(to, (8,))) or 0) > (stored_bytes(TensorType(x.dtype, (8,))) or 0)
+        return super().may_fold() and not (
+            is_widened and x.is_constant and (facts.static_size(x.type) or 0) > _FEW_ELEMENTS
+        )
+
+    def evaluate(self, *arrays: Any) -> Any:
+        x, to = arrays[0], dtype_for(self["to"])
+        if x.dtype.kind not in "biuO" and to.kind in "iu" and not _fits(x.astype(float), to):
+            raise ValueError("a number is cast to an integer type that cannot hold it")
+        return x.astype(to) if {x.dtype.char, to.char} <= set("?bBhHiIlLqQefd") else super().evaluate(*arrays)
+
+
+@defines("CastLike")
+class CastLike(Operator):
+    def dtype(self, *inputs: Node) -> DType:
+        return inputs[1].dtype
+
+    def shape(self, *inputs: Node) -> Shape:
+        return inputs[0].shape
+
+    def may_fold(self, *inputs: Node) -> bool:
+        return False  # a rule makes it a Cast first
+
+
+def _fits(x: Array, to: DType) -> bool:
+    return bool(((x > np.iinfo(to).min - 1.0) & (x < np.iinfo(to).max + 1.0)).all())

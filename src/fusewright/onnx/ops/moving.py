@@ -1,0 +1,246 @@
+"""Ops that select, join or repeat elements."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Dim, Shape
+from fusewright.ir.node import Node
+from fusewright.ir.types import DType, TensorType
+from fusewright.onnx import facts
+from fusewright.onnx.facts import NotKnown
+from fusewright.onnx.operator import Operator, axis_in, defines, known_dtype, optional
+from fusewright.onnx.ops.views import Movement
+
+FAR = 2**31 - 1
+"""A bound this large means the end of the axis."""
+
+_MOST_SMALL_CASES = 32
+
+
+class Cut(NamedTuple):
+    """What a Slice does to one axis. A bound that is not known is None."""
+
+    start: Dim | None
+    end: Dim | None
+    step: int
+
+    def length(self, extent: Dim) -> Dim:
+        start, end, step = self
+        if start is None or end is None:
+            return facts.fresh()
+        if isinstance(extent, int) and isinstance(start, int) and isinstance(end, int):
+            return len(range(extent)[self.as_slice(extent)])
+        if (general := self._general_length(extent)) is None or dims.compounds(general):
+            general = self._plain_length(extent) or general
+        return facts.some_function_of("slice", extent, start, end, step) if general is None else general
+
+    def as_slice(self, extent: int) -> slice:
+        """Going backwards from before the start, ONNX takes the first element where Python takes none."""
+        assert isinstance(self.start, int)
+        return slice(max(self.start, -extent) if self.step < 0 else self.start, self.end, self.step)
+
+    def _general_length(self, extent: Dim) -> Dim | None:
+        assert self.start is not None and self.end is not None
+        if self.step < 0:
+            is_whole = self.step == -1 and (self.start == -1 or _is_far(self.start)) and _is_far(-self.end)
+            return extent if is_whole else None
+        start, end = _clamped(self.start, extent), _clamped(self.end, extent)
+        if start is None or end is None:
+            return None
+        return dims.ceil_divide(end if start == 0 else dims.maximum(end - start, 0), self.step)
+
+    def _plain_length(self, extent: Dim) -> Dim | None:
+        """With one symbol: the length for large values of it, if it holds for each small one too."""
+        assert self.start is not None and self.end is not None
+        if len(names := dims.symbols(extent, self.start, self.end)) != 1:
+            return None
+        (name,), sizes = names, (extent, self.start, self.end)
+        shifted, *bounds = (dims.substitute(x, {name: dims.symbol(name) + _MOST_SMALL_CASES}) for x in sizes)
+        large = Cut(bounds[0], bounds[1], self.step)._general_length(shifted)
+        if large is None or dims.compounds(large):
+            return None
+        length = dims.substitute(large, {name: dims.symbol(name) - _MOST_SMALL_CASES})
+        for value in range(_MOST_SMALL_CASES):
+            own, start, end, wanted = dims.evaluate_all((*sizes, length), {name: value})
+            if own >= 0 and Cut(start, end, self.step).length(own) != wanted:
+                return None
+        return length
+
+
+def _is_far(bound: Dim) -> bool:
+    return isinstance(bound, int) and bound >= FAR
+
+
+def _clamped(bound: Dim, extent: Dim) -> Dim | None:
+    if _is_far(bound) or bound == extent:
+        return extent
+    if _is_far(-bound) or bound == 0:
+        return 0
+    if (is_from_the_start := dims.is_nonnegative(bound)) is None:
+        return None
+    return dims.minimum(bound, extent) if is_from_the_start else dims.maximum(extent + bound, 0)
+
+
+@defines("Slice")
+class Slice(Movement):
+    def cuts(self, *inputs: Any) -> dict[int, Cut]:
+        """By axis."""
+        if self.opset < 10:
+            starts, ends = self["starts"], self["ends"]
+        else:
+            starts, ends = (facts.contents(each).ravel().tolist() for each in inputs[1:3])
+        axes = self.setting("axes", inputs, 3) or range(len(starts))
+        steps = self.setting("steps", inputs, 4) or [1] * len(starts)
+        cuts = {
+            axis_in(axis, len(inputs[0].shape)): Cut(*cut) for axis, *cut in zip(axes, starts, ends, steps, strict=True)
+        }
+        if len(cuts) < len(starts) or any(
+            cut.step == 0 or (cut.step < 0 and _is_far(cut.end or 0)) for cut in cuts.values()
+        ):
+            raise ValueError("runtimes differ on this slice")
+        return cuts
+
+    def shape(self, *inputs: Node) -> Shape:
+        cuts = self.cuts(*inputs)
+        return tuple(cuts[axis].length(x) if axis in cuts else x for axis, x in enumerate(inputs[0].shape))
+
+    def weaker_types(self, *inputs: Node) -> list[TensorType]:
+        own = facts.shape_if_known(inputs[0].type)
+        return [inputs[0].type if own is None else TensorType(inputs[0].dtype, tuple(facts.fresh() for _ in own))]
+
+    def evaluate(self, *arrays: Any) -> Any:
+        x, cuts = arrays[0], self.cuts(*arrays)
+        return x[tuple(cuts[n].as_slice(extent) if n in cuts else slice(None) for n, extent in enumerate(x.shape))]
+
+
+@defines("Gather")
+class Gather(Movement):
+    def shape(self, *inputs: Node) -> Shape:
+        own = inputs[0].shape
+        axis = axis_in(self["axis"], len(own))
+        return *own[:axis], *inputs[1].shape, *own[axis + 1 :]
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return np.asarray(np.take(arrays[0], arrays[1], self["axis"]), arrays[0].dtype)
+
+
+@defines("Concat")
+class Concat(Movement):
+    def moved(self, inputs: tuple[Node, ...]) -> int:
+        return len(inputs)
+
+    def dtype(self, *inputs: Node) -> DType:
+        return known_dtype(*inputs)
+
+    def shape(self, *inputs: Node) -> Shape:
+        columns = list(zip(*(each.shape for each in inputs), strict=True))
+        joined = axis_in(self["axis"], len(columns))
+        return tuple(sum(x) if axis == joined else min(x, key=dims.symbols) for axis, x in enumerate(columns))
+
+    def equalities(self, *inputs: Node) -> Iterator[tuple[Dim, Dim]]:
+        columns = list(zip(*(each.shape for each in inputs), strict=True))
+        del columns[self["axis"]]
+        return (pair for column in columns for pair in itertools.pairwise(column))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return np.concatenate(arrays, self["axis"])
+
+
+@defines("Split")
+class Split(Operator):
+    is_quick = True
+
+    def lengths(self, *inputs: Any) -> Sequence[Any]:
+        extent, count = inputs[0].shape[self["axis"]], len(self.outputs)
+        if (given := optional(inputs, 1)) is not None or self["split"]:
+            return self["split"] or facts.sizes_in(given)
+        if self.opset < 18:
+            return [extent // count] * count
+        longest = dims.ceil_divide(extent, count)
+        return [*[longest] * (count - 1), extent - longest * (count - 1)]
+
+    def types(self, *inputs: Node) -> list[TensorType]:
+        own = inputs[0].shape
+        axis, lengths = axis_in(self["axis"], len(own)), self.lengths(*inputs)
+        if len(lengths) != len(self.outputs):
+            raise ValueError("the lengths do not fit the outputs")
+        return [TensorType(inputs[0].dtype, (*own[:axis], length, *own[axis + 1 :])) for length in lengths]
+
+    def evaluate(self, *arrays: Any) -> Any:
+        *starts, end = itertools.accumulate(self.lengths(*arrays))
+        if end != arrays[0].shape[self["axis"]]:
+            raise ValueError("the lengths do not add up to the extent")
+        parts = np.split(arrays[0], starts, self["axis"])
+        return tuple(parts) if starts else parts[0]
+
+
+@defines("Tile")
+class Tile(Movement):
+    def shape(self, *inputs: Node) -> Shape:
+        counts = facts.contents(inputs[1]).flat
+        return tuple(facts.fresh() if n is None else x * n for x, n in zip(inputs[0].shape, counts, strict=True))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return np.tile(*arrays)
+
+
+@defines("Pad")
+class Pad(Operator):
+    is_quick = True
+
+    def margins(self, *inputs: Any) -> list[tuple[Any, Any]]:
+        """Before and after, for every axis. One that is not known is None."""
+        rank = len(inputs[0].shape)
+        pads = self["pads"] if self.opset < 11 else facts.contents(inputs[1]).ravel().tolist()
+        axes = [axis_in(axis, rank) for axis in self.setting("axes", inputs, 3) or range(rank)]
+        by_axis = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
+        return [by_axis.get(axis, (0, 0)) for axis in range(rank)]
+
+    def filling(self, *inputs: Node) -> Any:
+        """None unless it pads with a known constant."""
+        if self["mode"] != "constant":
+            return None
+        if (value := optional(inputs, 2)) is None:
+            return self["value"] or 0
+        return value.constant.item() if value.is_constant else None
+
+    def shape(self, *inputs: Node) -> Shape:
+        pairs = zip(inputs[0].shape, self.margins(*inputs), strict=True)
+        return tuple(facts.fresh() if None in margins else extent + sum(margins) for extent, margins in pairs)
+
+    def evaluate(self, *arrays: Any) -> Any:
+        x, margins, mode = arrays[0], self.margins(*arrays), self["mode"]
+        x = x[tuple(slice(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, margins, strict=True))]
+        widths = [(max(a, 0), max(b, 0)) for a, b in margins]
+        if mode != "constant":
+            return np.pad(x, widths, mode)
+        value = self["value"] or ("" if x.dtype.kind == "O" else 0) if (given := optional(arrays, 2)) is None else given
+        return np.pad(x, widths, constant_values=np.reshape(value, ()))
+
+
+@defines("GatherElements")
+class GatherElements(Operator):
+    is_quick = True
+
+    def shape(self, *inputs: Node) -> Shape:
+        return inputs[1].shape
+
+    def evaluate(self, *arrays: Any) -> Any:
+        index = list(np.indices(arrays[1].shape, sparse=True))
+        index[self["axis"]] = arrays[1]
+        return arrays[0][tuple(index)]
+
+
+@defines("GatherND")
+class GatherND(Operator):
+    def shape(self, *inputs: Node) -> Shape:
+        *outer, depth = inputs[1].shape
+        if not isinstance(depth, int):
+            raise NotKnown
+        return *outer, *inputs[0].shape[(self["batch_dims"] or 0) + depth :]

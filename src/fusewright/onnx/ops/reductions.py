@@ -1,0 +1,86 @@
+"""Ops that work along axes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Shape
+from fusewright.ir.node import Node
+from fusewright.onnx import facts
+from fusewright.onnx.facts import NotKnown
+from fusewright.onnx.operator import Operator, axis_in, defines
+
+
+@defines("""ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    ReduceSumSquare""")
+class Reduction(Operator):
+    is_quick = True
+
+    @property
+    def takes_axes_as_input(self) -> bool:
+        return self.opset >= (13 if self.op_type == "ReduceSum" else 18)
+
+    def axes(self, *inputs: Any) -> list[int]:
+        rank, axes = len(inputs[0].shape), self.setting("axes", inputs, 1)
+        return sorted({axis_in(axis, rank) for axis in axes or range(0 if self["noop_with_empty_axes"] else rank)})
+
+    def shape(self, *inputs: Node) -> Shape:
+        axes = self.axes(*inputs)
+        return tuple(1 if n in axes else x for n, x in enumerate(inputs[0].shape) if self["keepdims"] or n not in axes)
+
+    def contents(self, *inputs: Node) -> Any:
+        if self.op_type not in ("ReduceProd", "ReduceSum") or len(self.axes(*inputs)) != len(inputs[0].shape):
+            raise NotKnown
+        return (dims.product if self.op_type == "ReduceProd" else sum)(facts.sizes_in(inputs[0]))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        """The library's reference adds float16 in float16."""
+        x = arrays[0]
+        return np.asarray(super().evaluate(x.astype(float) if x.dtype in facts.FLOATS else x, *arrays[1:])).astype(
+            x.dtype
+        )
+
+
+@defines("Softmax LogSoftmax Hardmax")
+class Softmax(Operator):
+    is_quick = True
+
+    def shape(self, *inputs: Node) -> Shape:
+        return inputs[0].shape
+
+    def evaluate(self, *arrays: Any) -> Any:
+        (x,), axis = arrays, self["axis"]
+        rows = x.astype(float)
+        if self.opset < 13:  # all the axes from this one on count as one
+            rows, axis = rows.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])), 1
+        shifted = rows - rows.max(axis, keepdims=True, initial=-np.inf)
+        result = np.zeros_like(rows)
+        np.put_along_axis(result, rows.argmax(axis, keepdims=True), 1, axis)
+        if self.op_type != "Hardmax":  # the largest term is 1, which would swallow the small ones
+            result = shifted - np.log1p((np.exp(shifted) - result).sum(axis, keepdims=True))
+        return (np.exp(result) if self.op_type == "Softmax" else result).reshape(x.shape).astype(x.dtype)
+
+
+@defines("""CumSum InstanceNormalization LayerNormalization GroupNormalization LpNormalization LRN ScatterElements
+    ScatterND Trilu""")
+class SameShape(Operator):
+    def shape(self, *inputs: Node) -> Shape:
+        return inputs[0].shape
+
+
+@defines("BatchNormalization")
+class BatchNormalization(SameShape):
+    @property
+    def is_for_inference(self) -> bool:
+        return len(self.outputs) == 1 and not self["training_mode"] and self["spatial"] != 0
+
+    def evaluate(self, *arrays: Any) -> Any:
+        if not self.is_for_inference:
+            return super().evaluate(*arrays)
+        x = arrays[0]
+        gain, bias, mean, variance = (each.astype(float).reshape(-1, *[1] * (x.ndim - 2)) for each in arrays[1:])
+        return ((x - mean) / np.sqrt(variance + self["epsilon"]) * gain + bias).astype(x.dtype)

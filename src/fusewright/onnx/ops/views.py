@@ -1,0 +1,159 @@
+"""Ops that give the same elements another shape or order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Dim, Shape
+from fusewright.ir.node import Node
+from fusewright.ir.types import TensorType
+from fusewright.onnx import facts
+from fusewright.onnx.facts import NotKnown, Unranked
+from fusewright.onnx.operator import ABSENT, Operator, axis_in, defines
+
+
+class Movement(Operator):
+    """It only moves elements, so its reference works on size expressions too."""
+
+    is_quick = True
+
+    def moved(self, inputs: tuple[Node, ...]) -> int:
+        """How many of the first inputs give the elements. The others say where they go."""
+        return 1
+
+    def contents(self, *inputs: Node) -> Any:
+        count = self.moved(inputs)
+        settings = [
+            None if each is ABSENT else np.array(facts.integers_in(each), np.int64).reshape(each.shape)  # type: ignore[arg-type]
+            for each in inputs[count:]
+        ]
+        return self.evaluate(*map(facts.contents, inputs[:count]), *settings)
+
+
+class Regrouping(Movement):
+    """It keeps the elements in their order. Its `shape` takes arrays as well as nodes."""
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return arrays[0].reshape(self.shape(*arrays))
+
+    def weaker_types(self, *inputs: Node) -> list[TensorType]:
+        return [Unranked(inputs[0].dtype)]
+
+
+@defines("Identity")
+class Identity(Operator):
+    is_quick = True
+
+    def types(self, *inputs: Node) -> list[TensorType]:
+        return [inputs[0].type]
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return arrays[0]
+
+
+@defines("Reshape")
+class Reshape(Regrouping):
+    def shape(self, *inputs: Any) -> Shape:
+        x, target = inputs
+        own = x.shape if isinstance(x, np.ndarray) else facts.shape_if_known(x.type)
+        total = None if own is None else dims.product(own)
+        wanted = facts.contents(target).ravel().tolist()
+        found = [self._extent(size, own and own[axis : axis + 1], total) for axis, size in enumerate(wanted)]
+        rest = dims.product(extent for extent in found if extent is not None)
+        for axis in (axis for axis, extent in enumerate(found) if extent is None):
+            is_the_remainder = wanted[axis] == -1 or (isinstance(rest, int) and rest > 0)
+            if total is not None and found.count(None) == 1 and is_the_remainder:
+                exact = dims.exact_quotient(total, rest) if rest != 0 else None
+                return tuple((total // rest if exact is None else exact) if x is None else x for x in found)
+        if own is None or None in wanted:
+            return tuple(facts.fresh() if extent is None else extent for extent in found)
+        return tuple(
+            facts.some_function_of(own, wanted, self["allowzero"], axis) if x is None else x
+            for axis, x in enumerate(found)
+        )
+
+    def _extent(self, size: Dim | None, copied: Shape | None, total: Dim | None) -> Dim | None:
+        """None where the target's entry may mean something other than itself."""
+        if size is None or size == -1:
+            return None
+        if size == 0 and not self["allowzero"]:
+            return None if copied is None else copied[0]
+        if isinstance(size, int) or (size,) == copied or dims.is_nonnegative(size - (not self["allowzero"])):
+            return size
+        # Were this size zero, the input would be empty. What a zero then copies is taken to be zero too.
+        return size if total is not None and dims.exact_quotient(total, size) is not None else None
+
+
+@defines("Flatten")
+class Flatten(Regrouping):
+    def shape(self, *inputs: Any) -> Shape:
+        own, axis = inputs[0].shape, self["axis"]
+        return dims.product(own[:axis]), dims.product(own[axis:])
+
+    def weaker_types(self, *inputs: Node) -> list[TensorType]:
+        return [TensorType(inputs[0].dtype, (facts.fresh(), facts.fresh()))]
+
+
+@defines("Squeeze")
+class Squeeze(Regrouping):
+    def axes(self, *inputs: Any) -> list[int]:
+        own, axes = inputs[0].shape, self.setting("axes", inputs, 1)
+        if axes == [] or (axes is None and dims.symbols(*own)):  # runtimes differ on an empty list
+            raise NotKnown("which axes go is not known")
+        return [axis_in(axis, len(own)) for axis in axes or (axis for axis, extent in enumerate(own) if extent == 1)]
+
+    def shape(self, *inputs: Any) -> Shape:
+        own, axes = inputs[0].shape, self.axes(*inputs)
+        if any(isinstance(own[axis], int) and own[axis] != 1 for axis in axes):
+            raise ValueError("an axis that is longer than 1 is squeezed")
+        return tuple(extent for axis, extent in enumerate(own) if axis not in axes)
+
+    def equalities(self, *inputs: Node) -> list[tuple[Dim, Dim]]:
+        return [(inputs[0].shape[axis], 1) for axis in self.axes(*inputs)]
+
+
+@defines("Unsqueeze")
+class Unsqueeze(Regrouping):
+    def axes(self, *inputs: Any) -> list[int]:
+        axes = self.setting("axes", inputs, 1) or []
+        return sorted(axis_in(axis, len(inputs[0].shape) + len(axes)) for axis in axes)
+
+    def shape(self, *inputs: Any) -> Shape:
+        shape = list(inputs[0].shape)
+        for axis in self.axes(*inputs):
+            shape.insert(axis, 1)
+        return tuple(shape)
+
+
+@defines("Transpose")
+class Transpose(Movement):
+    def order(self, x: Any) -> list[int]:
+        order = list(reversed(range(len(x.shape))) if self["perm"] is None else self["perm"])
+        if sorted(order) != list(range(len(order))):
+            raise ValueError("perm is not a permutation")
+        return order
+
+    def shape(self, *inputs: Node) -> Shape:
+        order, own = self.order(inputs[0]), facts.shape_if_known(inputs[0].type)
+        if own is not None and len(own) != len(order):
+            raise ValueError("perm does not fit the rank")
+        return tuple(facts.fresh() if own is None else own[axis] for axis in order)
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return arrays[0].transpose(self.order(arrays[0]))
+
+
+@defines("Expand")
+class Expand(Movement):
+    def shape(self, *inputs: Node) -> Shape:
+        return facts.broadcast(inputs[0].shape, extents_in(inputs[1]))
+
+    def evaluate(self, *arrays: Any) -> Any:
+        return np.broadcast_to(arrays[0], np.broadcast_shapes(arrays[0].shape, tuple(arrays[1])))
+
+
+def extents_in(vector: Node) -> Shape:
+    return tuple(facts.fresh() if size is None else size for size in facts.contents(vector).flat)

@@ -1,0 +1,36 @@
+"""Where a node would fail unless two of the inputs' extents were equal, they become one."""
+
+from __future__ import annotations
+
+import contextlib
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Dim
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Node
+from fusewright.onnx import facts
+from fusewright.onnx.operator import DOES_NOT_FIT, Operator, Placeholder
+
+
+def unify_extents(graph: Graph) -> Graph:
+    """Only for a main graph: what a branch implies does not hold where it is not taken."""
+    given = dims.symbols(*(extent for each in graph.inputs for extent in facts.shape_if_known(each.type) or ()))
+    solved: dict[str, Dim] = {}
+    for node in graph.nodes if given else ():
+        with contextlib.suppress(*DOES_NOT_FIT):
+            for a, b in node.op.equalities(*node.inputs) if isinstance(node.op, Operator) else ():
+                if a != b and dims.symbols(a, b) <= given:
+                    _solve(dims.substitute(a, solved), dims.substitute(b, solved), solved)
+
+    def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+        is_input = isinstance(node.op, Placeholder)
+        return Node(Placeholder(node.op.label, node.type.substitute(solved))) if is_input else None  # type: ignore[attr-defined]
+
+    return graph.rebuild(visit) if solved else graph
+
+
+def _solve(a: Dim, b: Dim, solved: dict[str, Dim]) -> None:
+    """A symbol gives way to a number, and one without a name to one that has."""
+    gone, kept = sorted((a, b), key=lambda size: (isinstance(size, int), facts.name_of_extent(size) is not None))
+    if (name := dims.symbol_name(gone)) and gone != kept and (isinstance(kept, int) or dims.symbol_name(kept)):
+        solved |= {other: kept for other, size in solved.items() if size == gone} | {name: kept}

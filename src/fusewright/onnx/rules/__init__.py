@@ -1,0 +1,27 @@
+"""The rewrites of ONNX graphs, a file per kind. Each leaves fewer or cheaper nodes, which is why rewriting ends."""
+
+from fusewright.onnx.rules import (
+    activations,
+    arithmetic,
+    linear,
+    no_ops,
+    normalization,
+    sequences,
+    slices,
+    transposes,
+    views,
+)
+from fusewright.onnx.rules.declaring import RULES
+
+__all__ = [
+    "RULES",
+    "activations",
+    "arithmetic",
+    "linear",
+    "no_ops",
+    "normalization",
+    "sequences",
+    "slices",
+    "transposes",
+    "views",
+]

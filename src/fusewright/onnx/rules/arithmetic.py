@@ -1,0 +1,105 @@
+"""Elementwise ops that merge, or that need less than they are given."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fusewright.ir.node import Node
+from fusewright.onnx import facts
+from fusewright.onnx.facts import FLOATS, INT32, INT64
+from fusewright.onnx.interpreter import evaluate
+from fusewright.onnx.operator import op_of
+from fusewright.onnx.ops.creation import ConstantOfShape
+from fusewright.onnx.rules.building import narrowed, scalar_value
+from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, rule, var
+from fusewright.onnx.weights import Weight, constant
+from fusewright.rewrite.patterns import const, once
+from fusewright.rewrite.rules import Decline
+
+_BROADCASTING = "Add Sub Mul Div Pow Where And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual"
+
+
+@rule(
+    *(
+        each
+        for inner in any_of("Mul Div", var.x, const(var.a))
+        for each in any_of("Mul Div", once(named("inner", inner)), const(var.b))
+    ),
+    changes_rounding=True,
+)
+def merge_scales(at: Site, inner: Node, x: Node, a: Node, b: Node) -> Outcome:
+    """Two constant factors or divisors of a float become one factor."""
+    if x.dtype not in FLOATS or not _fit_in_one(a, b):
+        return Decline("they are not floats, or their product is larger than they are")
+    first, second = (c.op.evaluate().astype(float) for c in (a, b))
+    with np.errstate(all="ignore"):
+        factor = (1 / first if is_a(inner, "Div") else first) * (1 / second if is_a(at.node, "Div") else second)
+    if (abs(factor) < np.finfo(x.dtype).tiny).any():
+        return Decline("the product would lose digits")
+    return at.make.Mul(x, narrowed(factor, x))
+
+
+@rule(
+    *(
+        each
+        for inner in any_of("Add Sub", var.x, const(var.a))
+        for each in any_of("Add Sub", once(named("inner", inner)), const(var.b))
+    )
+)
+def merge_offsets(at: Site, inner: Node, x: Node, a: Node, b: Node) -> Outcome:
+    """Two constants that are added to an integer become one. On floats, such a pair may be there to round."""
+    if x.dtype not in (INT32, INT64) or not _fit_in_one(a, b):
+        return Decline("they are not integers, or their sum is larger than they are")
+    terms = [
+        np.negative(c.op.evaluate()) if is_a(node, "Sub") else c.op.evaluate() for node, c in ((inner, a), (at.node, b))
+    ]
+    return at.make.Add(x, constant(np.add(*terms)))
+
+
+def _fit_in_one(a: Node, b: Node) -> bool:
+    return (
+        not isinstance(a.op, Weight)
+        and not isinstance(b.op, Weight)
+        and facts.broadcast(a.shape, b.shape) in (a.shape, b.shape)
+    )
+
+
+@rule(op.Where(once(op.Not(var.test)), var.a, var.b))
+def swap_instead_of_not(at: Site, test: Node, a: Node, b: Node) -> Outcome:
+    """A Where on a negated condition swaps its sides instead."""
+    return op_of(at.node).on(test, b, a)
+
+
+@rule(op.Add(var.a, once(op.Neg(var.b))), op.Sub(var.a, once(op.Neg(var.b))))
+def absorb_negation(at: Site, a: Node, b: Node) -> Outcome:
+    """a + -b is a - b, and a - -b is a + b."""
+    return at.make.Sub(a, b) if is_a(at.node, "Add") else at.make.Add(a, b)
+
+
+@rule(*any_of(_BROADCASTING))
+def drop_needless_broadcast(at: Site) -> Outcome:
+    """An Expand or a ConstantOfShape that feeds an op which would broadcast to that shape anyway."""
+    for place, each in enumerate(at.node.inputs):
+        if is_a(each, "Expand ConstantOfShape"):
+            small = constant(each.op.filling()) if isinstance(each.op, ConstantOfShape) else each.inputs[0]
+            inputs = (*at.node.inputs[:place], small, *at.node.inputs[place + 1 :])
+            if facts.broadcast(*(operand.shape for operand in inputs)) == at.node.shape:
+                return op_of(at.node).on(*inputs)
+    return Decline("no operand is stretched needlessly")
+
+
+@rule(*any_of(_BROADCASTING + " Cast Neg Not Sqrt Exp"))
+def fold_into_fill(at: Site) -> Outcome:
+    """Arithmetic on a ConstantOfShape and scalars changes the value that it fills with."""
+    fills = {each for each in at.node.inputs if is_a(each, "ConstantOfShape")}
+    if len(fills) != 1 or not all(each in fills or scalar_value(each) is not None for each in at.node.inputs):
+        return Decline("an operand is neither a fill nor a scalar")
+    (fill,) = fills
+    assert isinstance(fill.op, ConstantOfShape)
+    values = [fill.op.filling() if each is fill else each.op.evaluate().reshape(()) for each in at.node.inputs]
+    if any(each.shape and len(each.shape) > len(fill.shape) for each in at.node.inputs if each is not fill):
+        return Decline("a scalar adds axes")
+    value = evaluate(op_of(at.node).on(*map(constant, values)), values)
+    if value.dtype.char not in "?bBhHiIlLqQefd":
+        return Decline("ConstantOfShape cannot have that type")
+    return fill.op.on(*fill.inputs, value=value.reshape(1))
