@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import logging
 import os
@@ -31,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     optimize.add_to(commands)
     given = parser.parse_args(arguments)
     logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)  # we report what it warns of
+    gc.set_threshold(100_000)  # or it keeps revisiting the nodes of a large graph
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     try:
         given.run(given)

@@ -74,11 +74,19 @@ def with_outputs(model: Model, names: Sequence[str]) -> Model:
     known = {name for node in graph.node for name in node.output} | {x.name for x in (*graph.input, *graph.initializer)}
     if missing := [name for name in names if not name or name not in known]:
         raise ModelError(f"there is no value named {missing[0]!r} in the main graph")
-    declared = {each.name: each for each in (*graph.input, *graph.output)}
+    declared = {each.name: each for each in (*map(_without_extents, graph.value_info), *graph.input, *graph.output)}
     outputs = [declared.get(name, ValueInfoProto(name=name)).SerializeToString() for name in dict.fromkeys(names)]
     graph.ClearField("output")
     graph.output.extend(map(ValueInfoProto.FromString, outputs))
     return model
+
+
+def _without_extents(value: ValueInfoProto) -> ValueInfoProto:
+    """Those of an inner value may be stale."""
+    copy: ValueInfoProto = ValueInfoProto.FromString(value.SerializeToString())
+    for dimension in copy.type.tensor_type.shape.dim:
+        dimension.Clear()
+    return copy
 
 
 def with_opset(model: Model, opset: int) -> Model:

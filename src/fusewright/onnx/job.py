@@ -67,7 +67,8 @@ def run(source: Source, options: Options, tell: Callable[[str], None] = lambda t
         wanted = interface.with_outputs(wanted, options.outputs)
     given = {} if options.check_inputs is None else feeds.from_user(wanted, options.check_inputs)
     converted = wanted if options.opset is None else interface.with_opset(wanted, options.opset)
-    result, history = _smallest(converted, options, tell)
+    as_declared = set() if options.input_shapes else {each.name for each in original.proto.graph.output}
+    result, history = _smallest(converted, options, {x.name for x in wanted.proto.graph.output} - as_declared, tell)
 
     rules: dict[str, list[str]] = defaultdict(list)
     for name, rule in history:
@@ -76,7 +77,9 @@ def run(source: Source, options: Options, tell: Callable[[str], None] = lambda t
     return Outcome(original, result, Counter(rule for _, rule in history), verdict)
 
 
-def _smallest(model: Model, options: Options, tell: Callable[[str], None]) -> tuple[Model, list[tuple[str, str]]]:
+def _smallest(
+    model: Model, options: Options, retyped: Collection[str], tell: Callable[[str], None]
+) -> tuple[Model, list[tuple[str, str]]]:
     """Inlining, and many small copies of shared weights, may outgrow the file. If so, it does without them."""
     budget = DEFAULT_GROWTH if options.max_growth is None else options.max_growth
     limit = size_in_one_file(model) + budget + _SLACK
@@ -84,7 +87,7 @@ def _smallest(model: Model, options: Options, tell: Callable[[str], None]) -> tu
     for inline, skip in [*attempts, (False, tuple(STEPS))]:
         imported = read(model, inline, options.keep)
         graph = optimize(imported, Settings(budget, options.fold_shared, {*options.skip, *skip}), tell)
-        result = write(imported, graph, retype_outputs=bool(options.input_shapes))
+        result = write(imported, graph, retyped)
         if size_in_one_file(result) <= limit:
             break
     return result, _history(graph)

@@ -45,6 +45,11 @@ class Imported:
     names: tuple[str | None, ...]
     """Of the graph's outputs: the model's, those that the user keeps, and None for foreign nodes that nothing reads."""
 
+    @functools.cached_property
+    def places(self) -> dict[Any, int]:
+        """The order of the file's nodes, subgraphs' included."""
+        return {node: place for place, node in enumerate(self.source.graph.all_nodes())}
+
 
 @dataclass(frozen=True, eq=False)
 class KeptWeight(Op):

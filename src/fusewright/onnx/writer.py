@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -18,14 +18,15 @@ from fusewright.onnx.operator import ABSENT, Body, Foreign, Operator, Part, op_o
 from fusewright.onnx.protos import proto_from
 from fusewright.onnx.reader import Imported, KeptWeight
 from fusewright.onnx.weights import Weight, stored_bytes
+from fusewright.support.dag import postorder
 
 _LARGEST_LOCAL = 128
 
 
-def write(imported: Imported, graph: Graph, retype_outputs: bool = False) -> Model:
-    """With `retype_outputs`, the outputs' extents are those that inference gives, where it gives any."""
+def write(imported: Imported, graph: Graph, retyped: Collection[str] = ()) -> Model:
+    """The outputs that are `retyped` get the extents that inference gives, where it gives any."""
     model, original = imported.model.copy(), imported.model.proto.graph
-    names = Names(name for node in imported.source.graph.all_nodes() for each in node.outputs if (name := each.name))
+    names = Names(name for node in imported.places for each in node.outputs if (name := each.name))
     scope = _Scope(imported, graph, names, {})
     scope.name_inputs(graph.inputs, (graph.origin(each).value for each in graph.inputs))
     scope.name_outputs(imported.names)
@@ -48,7 +49,7 @@ def write(imported: Imported, graph: Graph, retype_outputs: bool = False) -> Mod
         result.ClearField("input")
         result.input.extend([*listed, *(helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in weights)])
     for output, node in zip(result.output, graph.outputs, strict=False):
-        if retype_outputs or not output.HasField("type"):
+        if output.name in retyped:
             _retype(output, node)
     _drop_stale_annotations(result, names)
     sparse.unwrap(model := model.copy())
@@ -105,7 +106,9 @@ class _Scope:
 
     def nodes(self) -> list[ir.Node]:
         """All of this scope's values are named before any of a subgraph's, which must not shadow them."""
-        operators = [node for node in self._graph.nodes if isinstance(node.op, Operator)]
+        places = self._imported.places
+        as_read = sorted(self._graph.nodes, key=lambda node: places.get(getattr(node.op, "source", None), len(places)))
+        operators = [node for node in postorder(as_read, lambda node: node.inputs) if isinstance(node.op, Operator)]
         parts: dict[Node, dict[int, Node]] = defaultdict(dict)
         for node in self._graph.nodes:
             if isinstance(node.op, Part):
@@ -212,7 +215,7 @@ def _retype(output: ValueInfoProto, node: Node) -> None:
     for new, old in zip(inferred.tensor_type.shape.dim, declared, strict=False):
         if new.HasField("dim_value"):
             old.dim_value = new.dim_value
-        elif new.dim_param and not old.dim_param:
+        elif new.dim_param:
             old.dim_param = new.dim_param
 
 
