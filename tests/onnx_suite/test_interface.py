@@ -167,6 +167,16 @@ def test_many_small_copies_of_shared_weights_do_not_grow_the_file():
     assert optimized(model).ByteSize() <= model.ByteSize() + 4096
 
 
+def test_a_little_of_what_is_saved_is_spent_on_folding():
+    text = """g (int64[N] x) => (float[N,512] y, float[1024] few, float[64,1024] many) {
+        a = Gather(u, x)  b = Gather(v, x)  y = Add(a, b)  few = Tile(k, times)  many = Expand(few, rows)
+    }"""
+    model = parse(text, u=normal(512, 512), v=normal(512, 512), k=(2,), times=[512], rows=[64, 1])
+    feeds = {"x": np.array([1, 2])}
+    assert ops_in(optimized(model, feeds)) == {"Gather": 1, "Add": 1, "Expand": 1}
+    assert ops_in(optimized(model, feeds, max_growth=0))["Tile"] == 1
+
+
 # Options
 
 

@@ -6,7 +6,7 @@ import difflib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fusewright.errors import ModelError
@@ -20,12 +20,13 @@ from fusewright.onnx.files.model import Model
 from fusewright.onnx.files.saving import size_in_one_file
 from fusewright.onnx.functions import can_inline
 from fusewright.onnx.passes.folding import FOLDING
-from fusewright.onnx.pipeline import STEPS, Settings, optimize
+from fusewright.onnx.pipeline import STEPS, Settings, could_fold_more, optimize
 from fusewright.onnx.reader import read
 from fusewright.onnx.writer import write
 
 DEFAULT_GROWTH = 2048
 
+_SHARE_TO_SPEND = 0.005  # of the file: so much of what was saved may go to folding masks and tables
 _SLACK = 2048  # for the names of new nodes and constants
 _MAY_COPY_WEIGHTS = (FOLDING, "fold_batch_norm", "fold_scale", "fold_bias", "fold_scale_of_input", "cancel_transposes")
 
@@ -82,13 +83,19 @@ def _smallest(
 ) -> tuple[Model, list[tuple[str, str]]]:
     """Inlining, and many small copies of shared weights, may outgrow the file. If so, it does without them."""
     budget = DEFAULT_GROWTH if options.max_growth is None else options.max_growth
-    limit = size_in_one_file(model) + budget + _SLACK
-    attempts = [(inline, skip) for skip in ((), _MAY_COPY_WEIGHTS) for inline in (True, False)[not can_inline(model) :]]
+    size = size_in_one_file(model)
+    inlinings = (True, False) if can_inline(model) else (False,)
+    attempts = [(inline, skip) for skip in ((), _MAY_COPY_WEIGHTS) for inline in inlinings]
     for inline, skip in [*attempts, (False, tuple(STEPS))]:
         imported = read(model, inline, options.keep)
-        graph = optimize(imported, Settings(budget, options.fold_shared, {*options.skip, *skip}), tell)
-        result = write(imported, graph, retyped)
-        if size_in_one_file(result) <= limit:
+        settings = Settings(budget, options.fold_shared, {*options.skip, *skip})
+        graph = optimize(imported, settings, tell)
+        new_size = size_in_one_file(result := write(imported, graph, retyped))
+        spare = min(size - new_size, int(new_size * _SHARE_TO_SPEND)) if options.max_growth is None else 0
+        if spare > budget and could_fold_more(imported, graph):
+            graph = optimize(replace(imported, graph=graph), replace(settings, budget=spare), tell)
+            new_size = size_in_one_file(result := write(imported, graph, retyped))
+        if new_size <= size + budget + _SLACK:
             break
     return result, _history(graph)
 

@@ -8,6 +8,7 @@ from functools import partial
 
 from fusewright.ir.graph import Graph
 from fusewright.ir.printer import format_graph
+from fusewright.onnx.operator import ABSENT
 from fusewright.onnx.passes.bodies import INLINING, inline_branches, optimize_bodies
 from fusewright.onnx.passes.duplicates import MERGING, merge_equal_weights
 from fusewright.onnx.passes.equalities import unify_extents
@@ -44,6 +45,12 @@ class Settings:
 
 def optimize(imported: Imported, settings: Settings, tell: Callable[[str], None]) -> Graph:
     return _Optimizer(imported, settings, tell).run(imported.graph, is_main=True)
+
+
+def could_fold_more(imported: Imported, graph: Graph) -> bool:
+    """Whether a larger budget might make a difference."""
+    ready = (x for x in graph.nodes if x.inputs and all(each.is_constant or each is ABSENT for each in x.inputs))
+    return any(map(OnnxFolder(imported.model.blobs.scratch).may_fold, ready))
 
 
 class _Optimizer:
