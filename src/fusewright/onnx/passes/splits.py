@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
-from fusewright.onnx.facts import INT64
+from fusewright.onnx.facts import INT64, SizeTensor
 from fusewright.onnx.operator import DOES_NOT_FIT, Dialect, Part
 from fusewright.onnx.ops.moving import Slice, Split
 from fusewright.onnx.weights import constant
@@ -22,32 +23,58 @@ def split(make: Dialect, x: Node, axis: int, lengths: Sequence[int]) -> list[Nod
     return [Node(Part(place), node) for place in range(len(lengths))] if len(lengths) > 1 else [node]
 
 
+class _Piece(NamedTuple):
+    """The part of a Split that a Slice becomes."""
+
+    axis: int
+    lengths: tuple[int, ...]
+    place: int
+
+
 def merge_slices_into_split(graph: Graph, dialect: Dialect) -> Graph:
-    by_start: dict[tuple[Node, int], dict[int, tuple[Node, int]]] = defaultdict(dict)
-    for node in graph.nodes:
-        if isinstance(node.op, Slice) and not node.op.is_kept and not node.inputs[0].is_constant:
-            with contextlib.suppress(*DOES_NOT_FIT):
-                ((axis, cut),) = node.op.cuts(*node.inputs).items()
-                extent = node.inputs[0].shape[axis]
-                is_fixed = all(isinstance(each, int) for each in (extent, *cut))
-                if is_fixed and cut.step == 1 and (taken := range(extent)[cut.as_slice(extent)]):  # type: ignore[arg-type]
-                    by_start[node.inputs[0], axis][taken.start] = node, len(taken)
-    plans: dict[Node, tuple[int, list[int], int]] = {}
-    for (x, axis), slices in by_start.items():
-        parts, lengths = [], list[int]()
-        while found := slices.get(sum(lengths)):
-            parts.append(found[0])
-            lengths.append(found[1])
-        if len(parts) > 1 and sum(lengths) == x.shape[axis]:
-            plans |= {node: (axis, lengths, place) for place, node in enumerate(parts)}
-    made: dict[Hashable, list[Node]] = {}
+    pieces, made = _pieces(graph), dict[Hashable, list[Node]]()
 
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
-        if node not in plans:
+        if node not in pieces:
             return None
-        axis, lengths, place = plans[node]
-        if (inputs[0], axis, *lengths) not in made:
-            made[inputs[0], axis, *lengths] = split(dialect, inputs[0], axis, lengths)
-        return made[inputs[0], axis, *lengths][place]
+        axis, lengths, place = pieces[node]
+        if (key := (inputs[0], axis, lengths)) not in made:
+            made[key] = split(dialect, *key)
+        return made[key][place]
 
-    return graph.rebuild(visit, dict.fromkeys(plans, SPLITTING)) if plans else graph
+    return graph.rebuild(visit, dict.fromkeys(pieces, SPLITTING)) if pieces else graph
+
+
+def _pieces(graph: Graph) -> dict[Node, _Piece]:
+    by_start: dict[tuple[Node, int], dict[int, tuple[Node, int]]] = defaultdict(dict)
+    for node in graph.nodes:
+        with contextlib.suppress(*DOES_NOT_FIT):
+            if stretch := _stretch(node):
+                axis, taken = stretch
+                by_start[node.inputs[0], axis][taken.start] = node, len(taken)
+    pieces: dict[Node, _Piece] = {}
+    for (x, axis), slices in by_start.items():
+        parts, end = dict[Node, int](), 0
+        while end in slices:
+            node, length = slices[end]
+            parts[node], end = length, end + length
+        if len(parts) > 1 and end == x.shape[axis]:
+            lengths = tuple(parts.values())
+            pieces |= {node: _Piece(axis, lengths, place) for place, node in enumerate(parts)}
+    return pieces
+
+
+def _stretch(node: Node) -> tuple[int, range] | None:
+    """Of a Slice that takes fixed neighbours along one axis, and all of every other."""
+    if not isinstance(node.op, Slice) or node.op.is_kept:
+        return None
+    x = node.inputs[0]
+    if x.is_constant or isinstance(x.type, SizeTensor):  # what is known of their contents would be lost
+        return None
+    cuts = [(n, cut) for n, cut in node.op.cuts(*node.inputs).items() if cut.step != 1 or node.shape[n] != x.shape[n]]
+    if len(cuts) != 1:
+        return None
+    ((axis, cut),) = cuts
+    if not isinstance(extent := x.shape[axis], int) or cut.step != 1 or not all(isinstance(each, int) for each in cut):
+        return None
+    return (axis, taken) if (taken := range(extent)[cut.as_slice(extent)]) else None

@@ -10,8 +10,9 @@ from fusewright.onnx.facts import FLOATS, INT32, INT64
 from fusewright.onnx.interpreter import evaluate
 from fusewright.onnx.operator import op_of
 from fusewright.onnx.ops.creation import ConstantOfShape
-from fusewright.onnx.rules.building import narrowed, scalar_value
-from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, rule, var
+from fusewright.onnx.rules.building import narrowed
+from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, op, private, rule, var
+from fusewright.onnx.rules.reading import is_plain, is_replaceable, op_as, scalar_value
 from fusewright.onnx.weights import Weight, constant
 from fusewright.rewrite.patterns import const, once
 from fusewright.rewrite.rules import Decline
@@ -19,17 +20,10 @@ from fusewright.rewrite.rules import Decline
 _BROADCASTING = "Add Sub Mul Div Pow Where And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual"
 
 
-@rule(
-    *(
-        each
-        for inner in any_of("Mul Div", var.x, const(var.a))
-        for each in any_of("Mul Div", once(named("inner", inner)), const(var.b))
-    ),
-    changes_rounding=True,
-)
+@rule(any_of("Mul Div", private("inner", "Mul Div", var.x, const(var.a)), const(var.b)), changes_rounding=True)
 def merge_scales(at: Site, inner: Node, x: Node, a: Node, b: Node) -> Outcome:
     """Two constant factors or divisors of a float become one factor."""
-    if x.dtype not in FLOATS or not _fit_in_one(a, b):
+    if x.dtype not in FLOATS or not _fit_in_one(at, a, b):
         return Decline("they are not floats, or their product is larger than they are")
     first, second = (c.op.evaluate().astype(float) for c in (a, b))
     with np.errstate(all="ignore"):
@@ -39,29 +33,21 @@ def merge_scales(at: Site, inner: Node, x: Node, a: Node, b: Node) -> Outcome:
     return at.make.Mul(x, narrowed(factor, x))
 
 
-@rule(
-    *(
-        each
-        for inner in any_of("Add Sub", var.x, const(var.a))
-        for each in any_of("Add Sub", once(named("inner", inner)), const(var.b))
-    )
-)
+@rule(any_of("Add Sub", private("inner", "Add Sub", var.x, const(var.a)), const(var.b)))
 def merge_offsets(at: Site, inner: Node, x: Node, a: Node, b: Node) -> Outcome:
     """Two constants that are added to an integer become one. On floats, such a pair may be there to round."""
-    if x.dtype not in (INT32, INT64) or not _fit_in_one(a, b):
+    if x.dtype not in (INT32, INT64) or not _fit_in_one(at, a, b):
         return Decline("they are not integers, or their sum is larger than they are")
-    terms = [
-        np.negative(c.op.evaluate()) if is_a(node, "Sub") else c.op.evaluate() for node, c in ((inner, a), (at.node, b))
-    ]
-    return at.make.Add(x, constant(np.add(*terms)))
+    first, second = a.op.evaluate(), b.op.evaluate()
+    first = np.negative(first) if is_a(inner, "Sub") else first
+    return at.make.Add(x, constant(np.subtract(first, second) if is_a(at.node, "Sub") else np.add(first, second)))
 
 
-def _fit_in_one(a: Node, b: Node) -> bool:
-    return (
-        not isinstance(a.op, Weight)
-        and not isinstance(b.op, Weight)
-        and facts.broadcast(a.shape, b.shape) in (a.shape, b.shape)
-    )
+def _fit_in_one(at: Site, a: Node, b: Node) -> bool:
+    if isinstance(a.op, Weight) or isinstance(b.op, Weight):
+        return False
+    shape = facts.broadcast(a.shape, b.shape)
+    return any(each.shape == shape and is_replaceable(at, each) for each in (a, b))
 
 
 @rule(op.Where(once(op.Not(var.test)), var.a, var.b))
@@ -76,7 +62,19 @@ def absorb_negation(at: Site, a: Node, b: Node) -> Outcome:
     return at.make.Sub(a, b) if is_a(at.node, "Add") else at.make.Add(a, b)
 
 
-@rule(*any_of(_BROADCASTING))
+@rule(
+    op.Mul(var.a, once(op.Reciprocal(var.b))), op.Mul(var.a, once(op.Div(const(var.one), var.b))), changes_rounding=True
+)
+def divide_instead_of_inverting(at: Site, a: Node, b: Node, one: Node | None = None) -> Outcome:
+    """a * (1 / b) is a / b."""
+    if b.dtype not in FLOATS or (one and (one.shape or scalar_value(one) != 1)):
+        return Decline("it is not the reciprocal of a float")
+    if b.is_constant or len(set(at.node.inputs)) == 1:
+        return Decline("the reciprocal is a constant, or is read twice")
+    return at.make.Div(a, b)
+
+
+@rule(any_of(_BROADCASTING))
 def drop_needless_broadcast(at: Site) -> Outcome:
     """An Expand or a ConstantOfShape that feeds an op which would broadcast to that shape anyway."""
     for place, each in enumerate(at.node.inputs):
@@ -88,18 +86,18 @@ def drop_needless_broadcast(at: Site) -> Outcome:
     return Decline("no operand is stretched needlessly")
 
 
-@rule(*any_of(_BROADCASTING + " Cast Neg Not Sqrt Exp"))
+@rule(any_of(_BROADCASTING + " Cast Neg Not Sqrt Exp"))
 def fold_into_fill(at: Site) -> Outcome:
     """Arithmetic on a ConstantOfShape and scalars changes the value that it fills with."""
     fills = {each for each in at.node.inputs if is_a(each, "ConstantOfShape")}
     if len(fills) != 1 or not all(each in fills or scalar_value(each) is not None for each in at.node.inputs):
         return Decline("an operand is neither a fill nor a scalar")
     (fill,) = fills
-    assert isinstance(fill.op, ConstantOfShape)
-    values = [fill.op.filling() if each is fill else each.op.evaluate().reshape(()) for each in at.node.inputs]
-    if any(each.shape and len(each.shape) > len(fill.shape) for each in at.node.inputs if each is not fill):
+    if any(len(each.shape) > len(fill.shape) for each in at.node.inputs):
         return Decline("a scalar adds axes")
-    value = evaluate(op_of(at.node).on(*map(constant, values)), values)
-    if value.dtype.char not in "?bBhHiIlLqQefd":
+    if not is_plain(at.node):
         return Decline("ConstantOfShape cannot have that type")
-    return fill.op.on(*fill.inputs, value=value.reshape(1))
+    filler = op_as(ConstantOfShape, fill)
+    values = [filler.filling() if each is fill else each.op.evaluate().reshape(()) for each in at.node.inputs]
+    value = evaluate(op_of(at.node).on(*map(constant, values)), values)
+    return filler.on(*fill.inputs, value=value.reshape(1))

@@ -1,4 +1,4 @@
-"""Nodes whose spelling depends on the opset, and tests of constants, for all the rules."""
+"""Nodes whose spelling depends on the opset, for all the rules."""
 
 from __future__ import annotations
 
@@ -10,38 +10,13 @@ import numpy as np
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
 from fusewright.ir.node import Node
-from fusewright.onnx import facts
 from fusewright.onnx.facts import FLOATS, INT64, NotKnown
 from fusewright.onnx.operator import Dialect, op_of
 from fusewright.onnx.ops.moving import Cut
+from fusewright.onnx.ops.reductions import Reduction
 from fusewright.onnx.passes.sizes import Speller, unsqueezed
+from fusewright.onnx.rules.reading import is_movable, op_as
 from fusewright.onnx.weights import constant
-
-_LARGEST_INSPECTED = 1 << 16
-
-
-def uniform_value(node: Node) -> Any:
-    """The number that a constant has throughout, or None."""
-    if not node.is_constant or node.dtype.char not in "?bBhHiIlLqQefd":
-        return None
-    if not 0 < (facts.static_size(node.type) or 0) <= _LARGEST_INSPECTED:
-        return None
-    value = node.op.evaluate()
-    return value.flat[0].item() if (value == value.flat[0]).all() else None
-
-
-def scalar_value(node: Node) -> Any:
-    return uniform_value(node) if facts.static_size(node.type) == 1 else None
-
-
-def is_about(value: float | None, wanted: float, like: Node) -> bool:
-    """As near as the digits that people type, or as a float16 can be."""
-    return value is not None and abs(value - wanted) <= abs(wanted) * (1e-3 if like.dtype == FLOATS[0] else 2e-5)
-
-
-def stretches(operand: Node, x: Node) -> bool:
-    """Whether broadcasting with the operand might give another shape than that of `x`."""
-    return bool(operand.shape) and facts.broadcast(x.shape, operand.shape) != x.shape
 
 
 def integers(values: Any) -> Node:
@@ -53,10 +28,17 @@ def squeezed(make: Dialect, x: Node, axes: Sequence[int]) -> Node:
 
 
 def reduced(like: Node, x: Node, axes: Sequence[int], keepdims: bool) -> Node:
-    op: Any = like.op
+    op = op_as(Reduction, like)
     if op.takes_axes_as_input:
-        return op_of(like).on(x, integers(axes), keepdims=int(keepdims))
-    return op_of(like).on(x, axes=list(axes), keepdims=int(keepdims))
+        return op.on(x, integers(axes), keepdims=int(keepdims))
+    return op.on(x, axes=list(axes), keepdims=int(keepdims))
+
+
+def padded(like: Node, x: Node, margins: Sequence[tuple[int, int]]) -> Node:
+    pads = [pair[side] for side in (0, 1) for pair in margins]
+    return (
+        op_of(like).on(x, pads=pads) if op_of(like).opset < 11 else op_of(like).on(x, integers(pads), *like.inputs[2:3])
+    )
 
 
 def sliced(like: Node, x: Node, cuts: dict[int, Cut]) -> Node:
@@ -86,14 +68,16 @@ def reshaped(make: Dialect, x: Node, shape: Shape, holders: Sequence[Node] = ())
     """In one node if constants will do. Otherwise the target is computed from the shapes of `x` and the `holders`."""
     if x.shape == shape:
         return x
+    if not is_movable(x):
+        raise NotKnown("some opsets or runtimes cannot reshape this type")
     if (axes := _unit_axes_added(x.shape, shape)) is not None:
         return unsqueezed(make, x, axes)
     if (axes := _unit_axes_added(shape, x.shape)) is not None:
         return squeezed(make, x, axes)
     if (target := fixed_target(x.shape, shape)) is not None:
         return make.Reshape(x, integers(target))
-    for axis in range(len(x.shape) + 1):
-        if shape == (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])) and x.dtype in FLOATS:
+    for axis in range(len(x.shape) + 1) if make.opset >= 9 or x.dtype in FLOATS else ():
+        if shape == (dims.product(x.shape[:axis]), dims.product(x.shape[axis:])):
             return make.Flatten(x, axis=axis)
     if make.opset < 14:
         raise NotKnown("a computed size of zero would copy another extent")

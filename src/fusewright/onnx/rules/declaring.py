@@ -4,12 +4,14 @@
     def drop_double_negative(at, x):
         return x
 
-A rule gets the `Site`, and those of its pattern's variables that it names. A fact that is not known declines it.
+A rule gets the `Site`, and those of its pattern's variables that it names. A fact that is not known declines it, and
+so does a ValueError from a helper. A list of patterns stands for any one of them.
 """
 
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -19,10 +21,11 @@ from fusewright.onnx import facts
 from fusewright.onnx.operator import DOES_NOT_FIT, Dialect, Operator, op_of
 from fusewright.ops.registry import Definition
 from fusewright.rewrite.matcher import Match
-from fusewright.rewrite.patterns import Call, Pattern, Variable
+from fusewright.rewrite.patterns import Call, Pattern, Variable, once
 from fusewright.rewrite.rules import Decline, Rule
 
 Outcome: TypeAlias = Node | Decline
+_Function: TypeAlias = Callable[..., Outcome]
 
 RULES: list[Rule] = []
 _COMMUTATIVE = ("Add", "Mul", "And", "Or")
@@ -45,14 +48,20 @@ class Site(NamedTuple):
     def is_shared(self, node: Node) -> bool:
         return self.use_counts.get(node, 1) > 1
 
+    def is_new(self, node: Node) -> bool:
+        return node not in self.use_counts
+
 
 @dataclass(frozen=True, eq=False)
 class OnnxRule(Rule):
-    parameters: tuple[str, ...]
+    parameters: tuple[str, ...] | None
+    """None if it takes them all."""
 
     def apply(self, node: Node, match: Match, use_counts: Mapping[Node, int]) -> Outcome:
         try:
-            given = {name: match.bindings[name] for name in self.parameters if name in match.bindings}
+            given = {
+                name: x for name, x in match.bindings.items() if self.parameters is None or name in self.parameters
+            }
             result: Outcome = self.replace(Site(node, use_counts), **given)
         except DOES_NOT_FIT as error:
             return Decline(str(error) or "too little is known")
@@ -64,13 +73,19 @@ class OnnxRule(Rule):
         return result
 
 
-def rule(*patterns: Call, changes_rounding: bool = False) -> Callable[[Callable[..., Outcome]], Callable[..., Outcome]]:
-    def declare(function: Callable[..., Outcome]) -> Callable[..., Outcome]:
-        parameters = tuple(inspect.signature(function).parameters)[1:]
-        RULES.extend(OnnxRule(function.__name__, each, function, changes_rounding, parameters) for each in patterns)
+def rule(*patterns: Call | list[Call], changes_rounding: bool = False) -> Callable[[_Function], _Function]:
+    def declare(function: _Function) -> _Function:
+        signature = inspect.getfullargspec(function)
+        parameters = None if signature.varkw else tuple(signature.args[1:])
+        for pattern in itertools.chain.from_iterable(map(_choices, patterns)):
+            RULES.append(OnnxRule(function.__name__, pattern, function, changes_rounding, parameters))
         return function
 
     return declare
+
+
+def _choices(pattern: Any) -> list[Any]:
+    return pattern if isinstance(pattern, list) else [pattern]
 
 
 class _Patterns:
@@ -94,7 +109,14 @@ op, var = _Patterns(), _Variables()
 
 
 def any_of(op_types: str, *operands: Any) -> list[Call]:
-    return [getattr(op, each)(*operands or (...,)) for each in op_types.split()]
+    """With no operands given, it may have any."""
+    choices = list(itertools.product(*map(_choices, operands or (...,))))
+    return [getattr(op, op_type)(*each) for op_type in op_types.split() for each in choices]
+
+
+def private(name: str, op_types: str, *operands: Any) -> list[Call]:
+    """One of these ops that nothing else reads. The rule gets it under this name."""
+    return [once(named(name, each)) for each in any_of(op_types, *operands)]
 
 
 def named(name: str, call: Call) -> Call:

@@ -10,15 +10,15 @@ from fusewright.ir.node import Node
 from fusewright.onnx.facts import FLOATS, UNKNOWN_DTYPE
 from fusewright.onnx.operator import op_of, optional
 from fusewright.onnx.protos import code_for
-from fusewright.onnx.rules.building import stretches, uniform_value
-from fusewright.onnx.rules.declaring import Outcome, Site, any_of, named, op, rule, var
-from fusewright.rewrite.patterns import const, once
+from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, private, rule, var
+from fusewright.onnx.rules.reading import is_plain, stretches, uniform_value
+from fusewright.rewrite.patterns import const
 from fusewright.rewrite.rules import Decline
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False}
 
 
-@rule(*any_of("Identity Concat Sum Mean Min Max", var.x))
+@rule(any_of("Identity Concat Sum Mean Min Max", var.x))
 def drop_identity(at: Site, x: Node) -> Outcome:
     """An Identity, or a Concat, Sum, Mean, Min or Max of one input."""
     return x
@@ -33,13 +33,13 @@ def drop_dropout(at: Site, x: Node) -> Outcome:
     return x
 
 
-@rule(*(op.Part(once(named("whole", each))) for each in any_of("Dropout MaxPool LayerNormalization")))
+@rule(any_of("Part", private("whole", "Dropout MaxPool LayerNormalization")))
 def drop_unused_outputs(at: Site, whole: Node) -> Outcome:
     """The mask, indices or statistics that nothing reads."""
     return Decline("they are read") if at.op.place else Node(replace(op_of(whole), outputs=(True,)), *whole.inputs)
 
 
-@rule(*any_of("Reshape Flatten Expand Tile Split", var.x, ...))
+@rule(any_of("Reshape Flatten Expand Tile Split", var.x, ...))
 def drop_same_shape(at: Site, x: Node) -> Outcome:
     """A Reshape, Flatten, Expand, Tile or Split that gives the shape that it is given."""
     return x if len(at.op.outputs) == 1 and at.node.shape == x.shape else Decline("the shape may change")
@@ -51,21 +51,21 @@ def drop_empty_pad(at: Site, x: Node) -> Outcome:
     return x if set(at.op.margins(*at.node.inputs)) <= {(0, 0)} else Decline("it pads")
 
 
-@rule(*any_of("MaxPool AveragePool", var.x))
+@rule(any_of("MaxPool AveragePool", var.x))
 def drop_unit_pool(at: Site, x: Node) -> Outcome:
     """A pool whose window is one element."""
     is_unit = all(each[1:] == (1, 1, 0, 0) for each in at.op.slides(x))
     return x if is_unit and len(at.op.outputs) == 1 else Decline("it pools")
 
 
-@rule(*any_of("ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd", var.x, ...))
+@rule(any_of("ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd", var.x, ...))
 def drop_unit_reduction(at: Site, x: Node) -> Outcome:
     """A sum, mean, product or extreme of one element."""
     is_unit = all(x.shape[axis] == 1 for axis in at.op.axes(*at.node.inputs))
     return x if is_unit and at.node.shape == x.shape else Decline("it reduces")
 
 
-@rule(*any_of(" ".join(_NEUTRAL), var.x, const(var.c)))
+@rule(any_of(" ".join(_NEUTRAL), var.x, const(var.c)))
 def drop_neutral_operand(at: Site, x: Node, c: Node) -> Outcome:
     """x + 0, x - 0, x * 1, x / 1, x ** 1, x and true, x or false."""
     if uniform_value(c) != _NEUTRAL[at.op.op_type]:
@@ -79,12 +79,10 @@ def drop_double_negation(at: Site, x: Node) -> Outcome:
     return x
 
 
-@rule(
-    *(getattr(op, each)(named("first", getattr(op, each)(...))) for each in ("Relu", "Abs", "Floor", "Ceil", "Round"))
-)
-def drop_repeated_op(at: Site, first: Node) -> Outcome:
+@rule(any_of("Relu Abs Floor Ceil Round", var.x))
+def drop_repeated_op(at: Site, x: Node) -> Outcome:
     """A second Relu, Abs, Floor, Ceil or Round."""
-    return first
+    return x if is_a(x, at.op.op_type) else Decline("it is the first")
 
 
 @rule(op.Where(const(var.test), var.a, var.b))
@@ -114,9 +112,8 @@ def spell_out_cast_like(at: Site, x: Node, like: Node) -> Outcome:
 @rule(op.Cast(named("between", op.Cast(var.x))))
 def skip_lossless_cast(at: Site, between: Node, x: Node) -> Outcome:
     """The first of two casts, if it changes no value."""
-    if not all(each.dtype.char in "?bBhHiIlLqQefd" for each in (x, between, at.node)):
+    if not all(map(is_plain, (x, between, at.node))):
         return Decline("a type is not a plain one")
     is_same_kind = x.dtype.kind == "b" or (x.dtype in FLOATS) == (between.dtype in FLOATS)
-    return (
-        op_of(at.node).on(x) if is_same_kind and np.can_cast(x.dtype, between.dtype) else Decline("it changes values")
-    )
+    is_lossless = is_same_kind and np.can_cast(x.dtype, between.dtype)
+    return op_of(at.node).on(x) if is_lossless else Decline("it changes values")

@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from fusewright.algebra.dims import Shape
 from fusewright.ir.node import Node
-from fusewright.onnx.facts import FLOATS
 from fusewright.onnx.operator import axis_in, op_of, optional
-from fusewright.onnx.rules.building import scalar_value, uniform_value
-from fusewright.onnx.rules.declaring import Outcome, Site, is_a, named, op, rule, var
+from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, private, rule, var
+from fusewright.onnx.rules.reading import HALF_OR_SINGLE, axes_of, scalar_value, uniform_value
 from fusewright.onnx.weights import constant
 from fusewright.rewrite.patterns import Call, const, once
 from fusewright.rewrite.rules import Decline
 
 _LONGEST_MADE_UP_GAIN = 256
-_SINGLE = FLOATS[:2]  # the ops keep their statistics in float32
+_NUMBERS = {"two": 2, "one": 1, "minus_half": -0.5}
+
+_SQUARE = [once(op.Pow(var.centred, const(var.two))), once(op.Mul(var.centred, var.centred))]
+_VARIANCE = [once(each) for each in any_of("Add", private("spread", "ReduceMean", _SQUARE, ...), const(var.epsilon))]
+_ROOT = [once(each) for each in any_of("Sqrt", _VARIANCE)]
+_INVERSE_ROOT = [
+    *map(once, any_of("Reciprocal", _ROOT)),
+    *map(once, any_of("Div", const(var.one), _ROOT)),
+    *map(once, any_of("Pow", _VARIANCE, const(var.minus_half))),
+]
 
 
-def _over_its_root_mean_square(x: Any) -> list[Call]:
-    """Each way to write `x / sqrt(mean(x * x) + epsilon)`. It names `x` as `centred`."""
-    patterns = []
-    for square in op.Pow(var.centred, const(var.two)), op.Mul(var.centred, var.centred):
-        variance = once(op.Add(once(named("spread", op.ReduceMean(once(square), ...))), const(var.epsilon)))
-        root = once(op.Sqrt(variance))
-        inverses = op.Reciprocal(root), op.Div(const(var.one), root), op.Pow(variance, const(var.minus_half))
-        patterns += [op.Div(x, root), *(op.Mul(x, once(each)) for each in inverses)]
-    return patterns
+def _over_root(x: Any) -> list[Call]:
+    """Each way to write `x / sqrt(mean(centred * centred) + epsilon)`."""
+    return [*any_of("Div", x, _ROOT), *any_of("Mul", x, _INVERSE_ROOT)]
 
 
 def _with_and_without_gain(patterns: list[Call]) -> list[Call]:
@@ -37,64 +41,61 @@ def _with_and_without_gain(patterns: list[Call]) -> list[Call]:
 _CENTRED = named("centred", op.Sub(var.x, named("mean", op.ReduceMean(var.x, ...))))
 
 
-@rule(*_with_and_without_gain(_over_its_root_mean_square(_CENTRED)), changes_rounding=True)
-def recover_layer_norm(
-    at: Site,
-    x: Node,
-    mean: Node,
-    spread: Node,
-    epsilon: Node,
-    gain: Node | None = None,
-    two: Node | None = None,
-    one: Node | None = None,
-    minus_half: Node | None = None,
-) -> Outcome:
+@rule(_with_and_without_gain(_over_root(_CENTRED)), changes_rounding=True)
+def recover_layer_norm(at: Site, x: Node, mean: Node, **parts: Node) -> Outcome:
     """(x - mean) / sqrt(variance + epsilon) over the last axes, from opset 17."""
-    if _first_axis(mean) != _first_axis(spread):
+    if _first_axis(mean) != _first_axis(parts["spread"]):
         return Decline("the mean and the variance are over different axes")
-    return _normalized(at, "LayerNormalization", x, spread, epsilon, gain, {2: two, 1: one, -0.5: minus_half})
+    return _normalized(at, "LayerNormalization", x, parts)
 
 
-@rule(*_with_and_without_gain(_over_its_root_mean_square(var.centred)), changes_rounding=True)
-def recover_rms_norm(
-    at: Site,
-    centred: Node,
-    spread: Node,
-    epsilon: Node,
-    gain: Node | None = None,
-    two: Node | None = None,
-    one: Node | None = None,
-    minus_half: Node | None = None,
-) -> Outcome:
+_SCALED = [once(op.Mul(var.x, named("scale", each))) for each in _over_root(var.gain)]
+_SHIFT = once(op.Sub(var.bias, once(op.Mul(named("mean", op.ReduceMean(var.x, ...)), var.scale))))
+
+
+@rule(any_of("Add", _SCALED, _SHIFT), changes_rounding=True)
+def recover_keras_layer_norm(at: Site, x: Node, mean: Node, centred: Node, **parts: Node) -> Outcome:
+    """x * scale + (bias - mean * scale), where scale is gain / sqrt(variance + epsilon), from opset 17."""
+    if not is_a(centred, "Sub") or centred.inputs != (x, mean) or _first_axis(mean) != _first_axis(parts["spread"]):
+        return Decline("the variance is not about that mean")
+    return _normalized(at, "LayerNormalization", x, parts)
+
+
+@rule(_with_and_without_gain(_over_root(var.centred)), changes_rounding=True)
+def recover_rms_norm(at: Site, centred: Node, **parts: Node) -> Outcome:
     """x / sqrt(mean(x * x) + epsilon) over the last axes, from opset 23."""
-    return _normalized(at, "RMSNormalization", centred, spread, epsilon, gain, {2: two, 1: one, -0.5: minus_half})
+    return _normalized(at, "RMSNormalization", centred, parts)
 
 
-def _normalized(
-    at: Site, op_type: str, x: Node, spread: Node, epsilon: Node, gain: Node | None, numbers: dict[float, Node | None]
-) -> Outcome:
-    if not at.make.has(op_type) or x.dtype not in _SINGLE:
+def _normalized(at: Site, op_type: str, x: Node, parts: dict[str, Node]) -> Outcome:
+    """The parts are those that the pattern has named."""
+    if not at.make.has(op_type) or x.dtype not in HALF_OR_SINGLE:  # the ops keep their statistics in float32
         return Decline(f"there is no {op_type} for this opset and type")
-    if scalar_value(epsilon) is None or any(each and scalar_value(each) != wanted for wanted, each in numbers.items()):
+    epsilon = scalar_value(parts["epsilon"])
+    if epsilon is None or any(scalar_value(parts[name]) != _NUMBERS[name] for name in _NUMBERS.keys() & parts):
         return Decline("a constant is not the one that it should be")
-    shape = x.shape[(axis := _first_axis(spread)) :]
-    if gain is None:
-        if not all(isinstance(each, int) for each in shape) or np.prod(shape) > _LONGEST_MADE_UP_GAIN:  # type: ignore[arg-type]
-            return Decline("a gain of ones would be dynamic, or would make the file larger")
-        gain = constant(np.ones(shape, x.dtype))
-    return getattr(at.make, op_type)(x, _parameter(gain, shape), axis=axis, epsilon=float(scalar_value(epsilon)))  # type: ignore[no-any-return]
+    shape = x.shape[(axis := _first_axis(parts["spread"])) :]
+    given = [_parameter(parts[name], shape) for name in ("gain", "bias") if name in parts]
+    result: Node = getattr(at.make, op_type)(x, *given or [_ones(shape, x)], axis=axis, epsilon=float(epsilon))
+    return result
+
+
+def _ones(shape: Shape, like: Node) -> Node:
+    extents = [each for each in shape if isinstance(each, int)]
+    if len(extents) < len(shape) or not 0 < math.prod(extents) <= _LONGEST_MADE_UP_GAIN:
+        raise ValueError("a gain of ones would be dynamic, or would make the file larger")
+    return constant(np.ones(extents, like.dtype))
 
 
 def _first_axis(mean: Node) -> int:
     """Counted from the end."""
-    op: Any = mean.op
-    axes, rank = op.axes(*mean.inputs), len(mean.inputs[0].shape)
-    if not op["keepdims"] or not axes or axes != list(range(rank - len(axes), rank)):
+    axes, rank = axes_of(mean), len(mean.inputs[0].shape)
+    if not op_of(mean)["keepdims"] or not axes or axes != list(range(rank - len(axes), rank)):
         raise ValueError("the mean is not over the last axes, or drops them")
     return -len(axes)
 
 
-def _parameter(value: Node, shape: tuple[Any, ...]) -> Node:
+def _parameter(value: Node, shape: Shape) -> Node:
     """Runtimes take a gain or a bias only in the very shape that is normalized."""
     if value.shape == shape:
         return value

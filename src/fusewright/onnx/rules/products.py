@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fusewright.ir.node import Node
-from fusewright.onnx.rules.building import scalar_value
 from fusewright.onnx.rules.declaring import Site, is_a
+from fusewright.onnx.rules.reading import scalar_value
 
 _MOST_FACTORS = 6
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from typing import Any
+
+import numpy as np
 
 from fusewright.algebra.dims import Dim
 from fusewright.ir.node import Node
@@ -12,22 +13,22 @@ from fusewright.onnx.operator import axis_in, op_of
 from fusewright.onnx.ops.moving import FAR, Cut
 from fusewright.onnx.rules.building import sliced
 from fusewright.onnx.rules.declaring import Outcome, Site, is_a, named, op, rule, var
+from fusewright.onnx.rules.reading import cuts_of
+from fusewright.onnx.weights import constant
 from fusewright.rewrite.patterns import const, once
 from fusewright.rewrite.rules import Decline
 
 _END = 2**63 - 1
 _WIDEST_CONCAT = 64
-
-
-def _cuts(node: Node) -> dict[int, Cut]:
-    op: Any = node.op
-    return op.cuts(*node.inputs)  # type: ignore[no-any-return]
+_MOST_INDICES = 64
 
 
 @rule(op.Slice(var.x, ...))
 def simplify_slice(at: Site, x: Node) -> Outcome:
     """Axes that are taken whole are left out, and an end that is computed from the extent becomes a constant."""
-    cuts = {axis: cut for axis, cut in _cuts(at.node).items() if cut.step != 1 or at.node.shape[axis] != x.shape[axis]}
+    cuts = {
+        axis: cut for axis, cut in cuts_of(at.node).items() if cut.step != 1 or at.node.shape[axis] != x.shape[axis]
+    }
     if not cuts:
         return x
     if all(each.is_constant for each in at.node.inputs[1:]):
@@ -49,8 +50,8 @@ def _fixed(cut: Cut, extent: Dim) -> Cut:
 @rule(op.Slice(once(named("inner", op.Slice(var.x, ...))), ...))
 def merge_slices(at: Site, inner: Node, x: Node) -> Outcome:
     """Two Slices in a row become one."""
-    cuts = _cuts(inner)
-    for axis, second in _cuts(at.node).items():
+    cuts = cuts_of(inner)
+    for axis, second in cuts_of(at.node).items():
         if (merged := _merged(cuts[axis], second, x.shape[axis]) if axis in cuts else second) is None:
             return Decline("the bounds on one axis do not combine")
         cuts[axis] = merged
@@ -64,7 +65,9 @@ def _merged(first: Cut, second: Cut, extent: Dim) -> Cut | None:
     if isinstance(extent, int):
         once_cut = range(extent)[first.as_slice(extent)]
         taken = once_cut[second.as_slice(len(once_cut))]
-        return Cut(taken.start, taken.stop if taken.stop >= 0 else -_END, taken.step) if taken else Cut(0, 0, 1)
+        if len(taken) < 2:  # its step could be too large for an int64
+            return Cut(taken[0], taken[0] + 1, 1) if taken else Cut(0, 0, 1)
+        return Cut(taken.start, taken.stop if taken.stop >= 0 else -_END, taken.step)
     start, end, step, next_start, next_end, next_step = numbers
     if min(numbers) < 0:
         return None
@@ -78,6 +81,18 @@ def drop_gather_of_all(at: Site, x: Node, index: Node) -> Outcome:
     extent = x.shape[at.op["axis"]]
     is_all = index.shape == (extent,) and facts.integers_in(index) == list(range(facts.static_size(index.type) or 0))
     return x if is_all else Decline("it selects")
+
+
+@rule(op.Gather(once(named("inner", op.Gather(var.x, const(var.places)))), const(var.index)))
+def merge_gathers(at: Site, inner: Node, x: Node, places: Node, index: Node) -> Outcome:
+    """A Gather from the axis that a Gather has just made becomes one, if both have constant indices."""
+    axis = axis_in(at.op["axis"], len(inner.shape)) - axis_in(op_of(inner)["axis"], len(x.shape))
+    if not 0 <= axis < len(places.shape):
+        return Decline("it gathers along another axis")
+    if (facts.static_size(places.type) or 0) * (facts.static_size(index.type) or 0) > _MOST_INDICES:
+        return Decline("the merged index could be larger than the two")
+    merged = np.take(places.op.evaluate(), index.op.evaluate(), axis)
+    return op_of(inner).on(x, constant(merged))
 
 
 @rule(op.Concat(...))
@@ -104,7 +119,7 @@ def drop_split_and_concat(at: Site, split: Node, x: Node) -> Outcome:
 @rule(op.Slice(named("joined", op.Concat(...)), ...))
 def take_slice_from_concat(at: Site, joined: Node) -> Outcome:
     """A Slice that is exactly one input of a Concat."""
-    axis, cuts = axis_in(op_of(joined)["axis"], len(joined.shape)), _cuts(at.node)
+    axis, cuts = axis_in(op_of(joined)["axis"], len(joined.shape)), cuts_of(at.node)
     bounds = itertools.accumulate((each.shape[axis] for each in joined.inputs), initial=0)
     for part, (start, end) in zip(joined.inputs, itertools.pairwise(bounds), strict=True):
         if cuts.keys() == {axis} and cuts[axis][::2] == (start, 1) and at.node.shape[axis] == end - start:

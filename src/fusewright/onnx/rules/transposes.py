@@ -4,18 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
 
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.facts import FLOATS
-from fusewright.onnx.operator import ABSENT, OPERATORS, axis_in, op_of
+from fusewright.onnx.operator import ABSENT, axis_in, op_of
 from fusewright.onnx.ops.elementwise import Pointwise
-from fusewright.onnx.ops.reductions import Reduction
-from fusewright.onnx.rules.building import integers, reduced, sliced
-from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, rule, var
+from fusewright.onnx.rules.building import padded, reduced, sliced
+from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, private, rule, var
+from fusewright.onnx.rules.reading import REDUCTIONS, axes_of, cuts_of, is_dequantized, is_movable, margins_of, order_of
 from fusewright.onnx.weights import Weight, constant
 from fusewright.rewrite.patterns import once
 from fusewright.rewrite.rules import Decline
@@ -23,13 +19,7 @@ from fusewright.support.dag import postorder
 
 _LARGEST_REGION = 64
 _LARGEST_MOVED = 1 << 20  # elements of a constant
-_REDUCTIONS = " ".join(name for name, kind in OPERATORS.items() if kind is Reduction)
 _BINARY = "Add Sub Mul Div Pow Min Max Sum Concat"
-
-
-def _order(transpose: Node) -> list[int]:
-    op: Any = transpose.op
-    return op.order(transpose.inputs[0])  # type: ignore[no-any-return]
 
 
 def _inverse(order: Sequence[int]) -> list[int]:
@@ -39,25 +29,25 @@ def _inverse(order: Sequence[int]) -> list[int]:
 @rule(op.Transpose(named("inner", op.Transpose(var.x))))
 def merge_transposes(at: Site, inner: Node, x: Node) -> Outcome:
     """Two Transposes in a row become one, or none."""
-    first = _order(inner)
-    order = [first[axis] for axis in _order(at.node)]
+    first = order_of(inner)
+    order = [first[axis] for axis in order_of(at.node)]
     return x if order == sorted(order) else op_of(at.node).on(x, perm=order)
 
 
 @rule(op.Transpose(var.x))
 def cancel_transposes(at: Site, x: Node) -> Outcome:
-    """A Transpose moves up through elementwise ops, Concat, Slice and Pad, if that leaves fewer Transposes."""
+    """A Transpose moves up through elementwise ops, Concat, Slice, Pad and Softmax, if that leaves fewer of them."""
     if at.is_shared(x) or not _lets_through(x):
         return Decline("its input cannot be transposed")
-    return _transposed_region(at, x, _order(at.node), gain=1)
+    return _transposed_region(at, x, order_of(at.node), gain=1)
 
 
-@rule(*any_of(_BINARY, once(named("first", op.Transpose(...))), once(op.Transpose(...)), ...))
+@rule(any_of(_BINARY, private("first", "Transpose"), once(op.Transpose(...)), ...))
 def transpose_once_after(at: Site, first: Node) -> Outcome:
     """An op on several transposed values is done first, and its result is transposed."""
     if len(at.node.shape) != len(first.shape) or not _lets_through(at.node):
         return Decline("it adds axes")
-    result = _transposed_region(at, at.node, _inverse(_order(first)), gain=-1)
+    result = _transposed_region(at, at.node, _inverse(order_of(first)), gain=-1)
     return result if isinstance(result, Decline) else op_of(first).on(result)
 
 
@@ -66,6 +56,8 @@ def _lets_through(node: Node) -> bool:
         return False
     if is_a(node, "Slice Pad"):
         return all(each.is_constant or each is ABSENT for each in node.inputs[1:])
+    if is_a(node, "Softmax LogSoftmax"):
+        return op_of(node).opset >= 13  # before that, it flattens
     return is_a(node, "Concat") or (isinstance(node.op, Pointwise) and not is_a(node, "PRelu"))
 
 
@@ -100,63 +92,37 @@ def _transposed_leaf(at: Site, leaf: Node, order: list[int], is_freed: bool) -> 
     """With the number of nodes that this saves."""
     if facts.static_size(leaf.type) == 1:
         return leaf, 0
-    if (
-        leaf.is_constant
-        and (facts.static_size(leaf.type) or 0) <= _LARGEST_MOVED
-        and (is_freed or not isinstance(leaf.op, Weight))
-    ):
+    is_small = leaf.is_constant and (facts.static_size(leaf.type) or 0) <= _LARGEST_MOVED
+    if is_small and (is_freed or not isinstance(leaf.op, Weight)):
         value = leaf.op.evaluate()
         return constant(value.reshape((1,) * (len(order) - value.ndim) + value.shape).transpose(order)), 0
-    if len(leaf.shape) != len(order) or is_a(leaf, "DequantizeLinear"):
+    if len(leaf.shape) != len(order) or is_dequantized(leaf) or not is_movable(leaf):
         raise ValueError("an operand has fewer axes, or is quantized")
     if not is_a(leaf, "Transpose"):
         return at.make.Transpose(leaf, perm=order), -1
-    whole = [_order(leaf)[axis] for axis in order]
+    whole = [order_of(leaf)[axis] for axis in order]
     if whole == sorted(whole):
         return leaf.inputs[0], int(is_freed)
     return op_of(leaf).on(leaf.inputs[0], perm=whole), is_freed - 1
 
 
 def _on_transposed(node: Node, data: list[Node], order: list[int]) -> Node:
-    op: Any = node.op
-    if is_a(node, "Concat"):
-        return op_of(node).on(*data, axis=order.index(axis_in(op["axis"], len(order))))
+    if is_a(node, "Concat Softmax LogSoftmax"):
+        return op_of(node).on(*data, axis=order.index(axis_in(op_of(node)["axis"], len(order))))
     if is_a(node, "Slice"):
-        return sliced(node, data[0], {order.index(axis): cut for axis, cut in op.cuts(*node.inputs).items()})
+        return sliced(node, data[0], {order.index(axis): cut for axis, cut in cuts_of(node).items()})
     if is_a(node, "Pad"):
-        pads = np.array(op.margins(*node.inputs))[order].T.ravel().tolist()
-        return (
-            op_of(node).on(*data, pads=pads)
-            if op.opset < 11
-            else op_of(node).on(*data, integers(pads), *node.inputs[2:3])
-        )
+        return padded(node, data[0], [margins_of(node)[axis] for axis in order])
     return op_of(node).on(*data, *node.inputs[len(data) :])
 
 
-@rule(*any_of(_REDUCTIONS, once(named("inner", op.Transpose(var.x))), ...), changes_rounding=True)
+@rule(any_of(REDUCTIONS, private("inner", "Transpose", var.x), ...), changes_rounding=True)
 def reduce_before_transposing(at: Site, inner: Node, x: Node) -> Outcome:
     """A reduction needs no Transpose before it, if the axes that it leaves were in order."""
-    order, axes = _order(inner), at.op.axes(*at.node.inputs)
+    order, axes = order_of(inner), axes_of(at.node)
     left = [source for axis, source in enumerate(order) if axis not in axes]
     if not axes or left != sorted(left):
         return Decline("the axes that are left have moved")
     result = reduced(at.node, x, sorted(order[axis] for axis in axes), bool(at.op["keepdims"]))
     is_in_place = all(order[axis] in axes for axis in axes)
     return result if is_in_place or not at.op["keepdims"] else Decline("the axes that are kept would move")
-
-
-@rule(op.Gemm(var.a, var.b, ...), op.MatMul(var.a, var.b), changes_rounding=True)
-def fold_transpose_into_gemm(at: Site, a: Node, b: Node) -> Outcome:
-    """Gemm transposes its own operands. A MatMul of matrices becomes a Gemm for that."""
-    flips = [is_a(each, "Transpose") and _order(each) == [1, 0] for each in (a, b)]
-    if not any(flips) or len(a.shape) != 2 or len(b.shape) != 2:
-        return Decline("no operand is a transposed matrix")
-    operands = [each.inputs[0] if flip else each for each, flip in zip((a, b), flips, strict=True)]
-    flags = {
-        name: int(bool(at.op[name]) != flip) or None for name, flip in zip(("transA", "transB"), flips, strict=True)
-    }
-    if is_a(at.node, "Gemm"):
-        return op_of(at.node).on(*operands, *at.node.inputs[2:], **flags)
-    if at.make.opset < 11 or a.dtype not in FLOATS or any(is_a(each, "DequantizeLinear") for each in (*operands, a, b)):
-        return Decline("Gemm cannot take its place")
-    return at.make.Gemm(*operands, **flags)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator
-from typing import Any
 
 from fusewright.algebra.factoring import Factored
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.facts import NotKnown
-from fusewright.onnx.operator import op_of
-from fusewright.onnx.ops.reductions import Reduction
-from fusewright.onnx.rules.building import fixed_target, integers, reduced, reshaped
+from fusewright.onnx.facts import NotKnown, SizeTensor
+from fusewright.onnx.operator import ABSENT, op_of
+from fusewright.onnx.ops.elementwise import Pointwise
+from fusewright.onnx.rules.building import fixed_target, integers, reshaped
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, op, rule, var
+from fusewright.onnx.rules.reading import RESHAPES, is_dequantized, order_of
 from fusewright.rewrite.rules import Decline
+from fusewright.support.dag import postorder
 
-RESHAPES = "Reshape Flatten Squeeze Unsqueeze"
 _LONGEST_CHAIN = 8
 
 
@@ -25,10 +26,8 @@ def make_reshape_constant(at: Site, x: Node, target: Node) -> Outcome:
     """A computed target becomes a constant one, with 0 and -1 for the extents that are dynamic."""
     if target.is_constant:
         return Decline("it is constant")
-    wanted, shape = facts.contents(target).tolist(), at.node.shape
-    inferred = wanted.index(-1) if -1 in wanted else None
-    own = facts.shape_if_known(x.type) or ()
-    if (fixed := fixed_target(own, shape, inferred)) is not None:
+    shape = at.node.shape
+    if (fixed := fixed_target(facts.shape_if_known(x.type) or (), shape, _inferred_axis(target))) is not None:
         return op_of(at.node).on(x, integers(fixed), allowzero=None)
     result = reshaped(at.make, x, shape)
     return result if _is_fixed(result, x) else Decline("it has several dynamic extents that move")
@@ -47,7 +46,7 @@ def make_expand_constant(at: Site, x: Node, target: Node) -> Outcome:
     return op_of(at.node).on(x, integers(fixed))
 
 
-@rule(*any_of(RESHAPES + " Transpose"))
+@rule(any_of(RESHAPES + " Transpose"))
 def collapse_view_chain(at: Site) -> Outcome:
     """Reshapes, squeezes and transposes in a row become at most one Transpose between two Reshapes."""
     chain = [at.node]
@@ -56,10 +55,10 @@ def collapse_view_chain(at: Site) -> Outcome:
     best: Outcome = Decline("there is no shorter way")
     saving, freed = 0.0, 0.0
     for length, link in enumerate(chain, start=1):
-        freed += 0 if any(map(at.is_shared, chain[1:length])) else _cost(link)
+        freed += 0 if any(map(at.is_shared, chain[1:length])) else _cost(at, link)
         with contextlib.suppress(NotKnown):
             for candidate in _spellings(at, chain[:length]):
-                if freed - (cost := sum(map(_cost, _links(candidate, link.inputs[0])))) > saving:
+                if freed - (cost := sum(_cost(at, each) for each in _links(candidate, link.inputs[0]))) > saving:
                     best, saving = candidate, freed - cost
     return best
 
@@ -70,10 +69,7 @@ def _spellings(at: Site, chain: list[Node]) -> Iterator[Node]:
         return
     view: Factored | None = Factored.of(source.shape)
     for link in reversed(chain):
-        op: Any = link.op
-        view = view and (
-            view.transposed(op.order(link.inputs[0])) if is_a(link, "Transpose") else view.reshaped(link.shape)
-        )
+        view = view and (view.transposed(order_of(link)) if is_a(link, "Transpose") else view.reshaped(link.shape))
     holders = [source, *(link.inputs[1] for link in chain if is_a(link, "Reshape"))]
     for steps in view.spellings() if view else ():
         with contextlib.suppress(NotKnown):
@@ -91,15 +87,18 @@ def _finished(at: Site, x: Node, holders: list[Node]) -> Node:
         if _is_fixed(result := reshaped(at.make, x, shape, holders), x):
             return result
     old, target = at.node.inputs
-    wanted = facts.contents(target).tolist()
-    if (fixed := fixed_target(x.shape, shape, wanted.index(-1) if -1 in wanted else None)) is not None:
+    if (fixed := fixed_target(x.shape, shape, _inferred_axis(target))) is not None:
         return op_of(at.node).on(x, integers(fixed), allowzero=None)
-    may_copy = (
-        [] if at.op["allowzero"] else [n for n, size in enumerate(wanted) if not isinstance(size, int) or not size]
-    )
+    wanted = [] if at.op["allowzero"] else facts.contents(target).tolist()
+    may_copy = [n for n, size in enumerate(wanted) if not isinstance(size, int) or not size]
     if all(old.shape[n : n + 1] in (x.shape[n : n + 1], ()) for n in may_copy):
         return op_of(at.node).on(x, target)
     return reshaped(at.make, x, shape, holders)
+
+
+def _inferred_axis(target: Node) -> int | None:
+    wanted = facts.contents(target).tolist()
+    return wanted.index(-1) if -1 in wanted else None
 
 
 def _links(node: Node, source: Node) -> Iterator[Node]:
@@ -108,16 +107,27 @@ def _links(node: Node, source: Node) -> Iterator[Node]:
         node = node.inputs[0]
 
 
-def _cost(link: Node) -> float:
-    """A Transpose moves data. A computed target takes nodes too, though other Reshapes may share them."""
-    return 1.25 if is_a(link, "Transpose") else 1 if all(each.is_constant for each in link.inputs[1:]) else 1.5
+def _cost(at: Site, link: Node) -> float:
+    """In nodes, with the new ones for its target. A Transpose moves data, and a computed target keeps other nodes."""
+    if is_a(link, "Transpose"):
+        return 1.25
+    if all(each.is_constant for each in link.inputs[1:]):
+        return 1
+    return 1.5 + _new_nodes(at, link.inputs[1])
+
+
+def _new_nodes(at: Site, target: Node) -> int:
+    def is_new_size(node: Node) -> bool:
+        return at.is_new(node) and isinstance(node.type, SizeTensor)
+
+    return sum(map(is_new_size, postorder([target], lambda node: node.inputs if is_new_size(node) else ())))
 
 
 def _is_fixed(result: Node, x: Node) -> bool:
     return result is x or all(each.is_constant for each in result.inputs[1:])
 
 
-@rule(*(op.Reshape(each, var.target) for each in any_of(RESHAPES, var.x, ...)))
+@rule(any_of("Reshape", any_of(RESHAPES, var.x, ...), var.target))
 def skip_reshape_before_reshape(at: Site, x: Node, target: Node) -> Outcome:
     """Whatever the shapes, a Reshape that copies no extent does not care what shape its input had."""
     if at.op["allowzero"] or 0 not in facts.integers_in(target):
@@ -125,25 +135,24 @@ def skip_reshape_before_reshape(at: Site, x: Node, target: Node) -> Outcome:
     return Decline("it copies an extent")
 
 
-@rule(*(getattr(op, each)(var.x, ...) for each in ("Squeeze", "Unsqueeze")))
-def absorb_squeeze(at: Site, x: Node) -> Outcome:
-    """A Squeeze or Unsqueeze after a reduction or a Gather becomes keepdims, or the shape of the index."""
-    axes = at.op.axes(*at.node.inputs)
-    if at.is_shared(x):
-        return Decline("its input has other readers")
-    if isinstance(x.op, Reduction) and not x.op.is_kept and axes == x.op.axes(*x.inputs):
-        is_kept = is_a(at.node, "Unsqueeze")
-        return reduced(x, x.inputs[0], axes, is_kept) if bool(x.op["keepdims"]) != is_kept else Decline("other axes")
-    if is_a(x, "Slice") and is_a(at.node, "Squeeze") and len(axes) == 1:
-        cuts, extent = x.op.cuts(*x.inputs), x.inputs[0].shape[axes[0]]  # type: ignore[attr-defined]
-        start, _, step = cuts[axes[0]] if cuts.keys() == set(axes) else (None, None, None)
-        # The Squeeze would fail if the slice were empty, so a start of 0 or -1 is an element's place.
-        lowest = 0 if at.make.opset < 11 else -extent if isinstance(extent, int) else -1
-        if step == 1 and isinstance(start, int) and start >= lowest:
-            return at.make.Gather(x.inputs[0], integers(start), axis=axes[0])
-    if is_a(x, "Gather") and x.inputs[1].is_constant and facts.static_size(x.inputs[1].type) == 1:
-        data, index = x.inputs
-        axis, rank = op_of(x)["axis"] % len(data.shape), len(at.node.shape) - len(data.shape) + 1
-        if rank >= 0 and at.node.shape == (*data.shape[:axis], *[1] * rank, *data.shape[axis + 1 :]):
-            return op_of(x).on(data, integers(index.op.evaluate().reshape([1] * rank)))
-    return Decline("its input cannot take it in")
+@rule(any_of(RESHAPES, var.middle, ...))
+def cancel_reshapes(at: Site, middle: Node) -> Outcome:
+    """A Reshape, elementwise ops on it and on scalars, and the Reshape back, need neither Reshape."""
+    chain = [middle]
+    while len(chain) < _LONGEST_CHAIN and not at.is_shared(chain[-1]) and (operand := _only_operand(chain[-1])):
+        chain.append(operand)
+    view = chain[-1]
+    if view is middle or not is_a(view, RESHAPES) or view.inputs[0].shape != at.node.shape:
+        return Decline("it undoes no Reshape")
+    result = view.inputs[0]
+    for old, node in itertools.pairwise(reversed(chain)):
+        result = op_of(node).on(*(result if each is old else each for each in node.inputs))
+    return Decline("runtimes would find a quantized op") if is_dequantized(view.inputs[0]) else result
+
+
+def _only_operand(node: Node) -> Node | None:
+    """Of an elementwise op whose other operands are scalars."""
+    if not isinstance(node.op, Pointwise) or node.op.is_kept:
+        return None
+    operands = {each for each in node.inputs if each is not ABSENT and each.shape}
+    return operands.pop() if len(operands) == 1 else None
