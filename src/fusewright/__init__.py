@@ -1,12 +1,9 @@
 """fusewright: a tensor compiler. The names here are its public interface; everything else is internal."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from fusewright.errors import Error, FallbackWarning, MismatchError, ModelError, NotCheckedWarning, UnsupportedError
-from fusewright.jitted import jit
-from fusewright.ops.composite import composite
-from fusewright.ops.registry import forward, op
-from fusewright.optimizing import optimize
-from fusewright.rewrite.patterns import const, once
-from fusewright.rewrite.rules import Decline, rule
 
 __version__ = "0.1.0"
 
@@ -27,3 +24,15 @@ __all__ = [
     "optimize",
     "rule",
 ]
+
+if TYPE_CHECKING:
+    from fusewright.api import Decline, composite, const, forward, jit, once, op, optimize, rule
+else:
+    # The compiler is imported on first use, so that the command can answer --help and Ctrl-C at once.
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals().setdefault(name, getattr(importlib.import_module("fusewright.api"), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

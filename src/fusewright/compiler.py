@@ -7,8 +7,9 @@ from fusewright.algebra.sizes import all_hold
 from fusewright.cpu import target
 from fusewright.cpu.code import CodeStore
 from fusewright.cpu.program import Program
-from fusewright.pipeline import Debug, Options, Planned, make_plan
+from fusewright.pipeline import Options, Planned, make_plan
 from fusewright.support.bounded import BoundedDict, Candidates
+from fusewright.support.debug import Debug
 from fusewright.variants import Variant
 
 _MOST_VARIANTS = 256

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from fusewright.algebra.dims import Values
 from fusewright.algebra.sizes import Claim, Guard, Sizes
-from fusewright.errors import SettingError, VerificationError
+from fusewright.errors import VerificationError
 from fusewright.ir.graph import Graph
 from fusewright.ir.printer import format_graph
 from fusewright.ir.verifier import verify
@@ -28,30 +26,8 @@ from fusewright.rewrite.driver import rewrite
 from fusewright.rewrite.rules import Rule
 from fusewright.schedule.plan import Plan
 from fusewright.schedule.scheduler import schedule
+from fusewright.support.debug import Debug
 from fusewright.variants import Variant
-
-
-@dataclass(frozen=True)
-class Debug:
-    """What `FUSEWRIGHT_DEBUG` asks for: a comma-separated list of `1`, `verify`, `code` and `stop=N`."""
-
-    verifies: bool = False
-    prints: bool = False
-    prints_code: bool = False
-    stop_after: int | None = None
-
-    @classmethod
-    def from_environment(cls) -> Debug:
-        words = {word.strip() for word in os.environ.get("FUSEWRIGHT_DEBUG", "").split(",")} - {"", "0"}
-        stops = {word for word in words if word.startswith("stop=") and word[5:].isdecimal()}
-        if unknown := words - stops - {"1", "verify", "code"}:
-            raise SettingError(f"FUSEWRIGHT_DEBUG takes 1, verify, code and stop=N, not {min(unknown)!r}")
-        stop_after = min((int(word[5:]) for word in stops), default=None)
-        return cls(bool(words), bool(words - {"verify"}), "code" in words, stop_after)
-
-    def show(self, title: str, text: Callable[[], str]) -> None:
-        if self.prints:
-            print(f"--- {title}\n{text()}", file=sys.stderr)
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,10 @@ def values_in(model):
     return {name for node in model.graph.node for name in node.output} | {each.name for each in model.graph.initializer}
 
 
-def test_importing_the_package_does_not_import_onnx():
-    subprocess.run([sys.executable, "-c", "import fusewright, sys; sys.exit('onnx' in sys.modules)"], check=True)
+def test_importing_jit_does_not_import_onnx():
+    subprocess.run(
+        [sys.executable, "-c", "from fusewright import jit; import sys; sys.exit('onnx' in sys.modules)"], check=True
+    )
 
 
 def test_a_path_bytes_and_a_proto_give_the_same(tmp_path):
@@ -123,6 +125,25 @@ def test_sparse_tensors():
     )
     assert ops_in(result) == {"Constant": 1, "Add": 1, "Mul": 1}
     assert_close(run(result, feeds_for(model)), run(model, feeds_for(model)))
+
+
+def test_the_tensors_that_an_annotation_names_stay():
+    model = parse("g (float[N] x) => (float[N] y) { y = Exp(x) }", step=0.5, unused=0.25)
+    model.graph.quantization_annotation.add(tensor_name="y").quant_parameter_tensor_names.add(
+        key="SCALE_TENSOR", value="step"
+    )
+    result = optimized(model)
+    assert (result.graph.quantization_annotation, values_in(result)) == (
+        model.graph.quantization_annotation,
+        {"y", "step"},
+    )
+
+
+def test_a_model_for_training_is_refused():
+    model = convolution()
+    model.training_info.add().update_binding.add(key="w", value="new_w")
+    with pytest.raises(fw.ModelError, match="training information"):
+        fw.optimize(model)
 
 
 def test_foreign_nodes_are_neither_merged_nor_dropped():

@@ -33,29 +33,39 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = parser.parse_args(arguments)
     logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)  # we report what it warns of
     gc.set_threshold(100_000)  # or it keeps revisiting the nodes of a large graph
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
+    signals: list[int] = []
+
+    def interrupt(number: int, frame: object) -> NoReturn:
+        signals.append(number)
+        raise KeyboardInterrupt
+
+    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        given.run(given)
+        given.run(given, lambda: interrupt(0, None) if signals else None)
         sys.stdout.flush()
         return 0
-    except KeyboardInterrupt:
-        message, status = "interrupted", INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-    except Error as error:
-        message, status = str(error), MISMATCH if isinstance(error, MismatchError) else FAILED
-    except OSError as error:
-        message, status = f"{error.strerror or error}: {error.filename or 'in the folder for temporary files'}", FAILED
-    except MemoryError:
-        message, status = "out of memory", FAILED
-    except Exception as error:
-        if os.environ.get("FUSEWRIGHT_DEBUG"):
-            raise
-        message, status = f"a fault in fusewright: {error!r} (FUSEWRIGHT_DEBUG=verify shows where)", FAILED
+    except (Exception, KeyboardInterrupt) as error:
+        # An extension module turns an interruption into an error of its own.
+        message, status = ("interrupted", INTERRUPTED) if signals else _described(error)
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
     print(f"error: {printable(message)}", file=sys.stderr)
     if given.json:
         print(json.dumps({"error": message}))
     return status
+
+
+def _described(error: BaseException) -> tuple[str, int]:
+    if isinstance(error, Error):
+        return str(error), MISMATCH if isinstance(error, MismatchError) else FAILED
+    if isinstance(error, OSError):
+        return f"{error.strerror or error}: {error.filename or 'in the folder for temporary files'}", FAILED
+    if isinstance(error, MemoryError | KeyboardInterrupt):
+        return ("out of memory", FAILED) if isinstance(error, MemoryError) else ("interrupted", INTERRUPTED)
+    if os.environ.get("FUSEWRIGHT_DEBUG"):
+        raise error
+    return f"a fault in fusewright: {error!r} (FUSEWRIGHT_DEBUG=verify shows where)", FAILED

@@ -53,7 +53,7 @@ def add_to(commands: Any) -> None:
     add("--json", action="store_true", help="print the report as JSON")
 
 
-def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
+def _run(parser: argparse.ArgumentParser, given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> None:
     started = time.perf_counter()
     if not given.list_rules:
         _find_paths(parser, given)
@@ -87,6 +87,7 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
         outcome = job.run(given.source, options, tell)
         sources = {os.path.realpath(given.source), *outcome.original.data_files}
         before = report.describe(outcome.original, sources)
+        stop_if_interrupted()
         tell("Writing")
         is_in_place = os.path.realpath(target) == os.path.realpath(given.source) and not target.is_symlink()
         external = given.save_as_external_data or bool(outcome.original.data_files)

@@ -19,8 +19,8 @@ from fusewright.onnx.reader import Imported
 from fusewright.onnx.rules import RULES
 from fusewright.onnx.weights import stored_bytes
 from fusewright.passes.fold import fold_constants
-from fusewright.pipeline import Debug
 from fusewright.rewrite.driver import rewrite
+from fusewright.support.debug import Debug
 
 UNIFYING = "unify_extents"
 STEPS = {

@@ -70,6 +70,12 @@ def read(model: Model, inline: bool, keep: Collection[str] = ()) -> Imported:
         )
     if opset > library.NEWEST_OPSET:
         raise ModelError(f"the model has opset {opset}, and the onnx package knows {library.NEWEST_OPSET}: upgrade it")
+    if model.proto.training_info:
+        raise ModelError("the model has training information, whose weights are not constants: export it for inference")
+    annotated = (
+        x.value for each in model.proto.graph.quantization_annotation for x in each.quant_parameter_tensor_names
+    )
+    keep = [*keep, *sorted({each.name for each in model.proto.graph.initializer}.intersection(annotated))]
     source = deserialized(model, inline)
     scope = _Scope(model, dialect := Dialect(opset), frozenset(keep))
     is_weight = {each: model.proto.ir_version < 4 and each.is_initializer() for each in source.graph.inputs}
