@@ -128,3 +128,15 @@ def test_windows_and_masks_of_nothing():
 def test_diagonal_matrices_and_joining_by_subscript():
     check(lambda x: (np.diag(x[0], 2), np.diag(x[1], -1), np.diag(x, 1)), normal(20, 30, dtype=np.float32))
     check(lambda x: (np.r_[0, x[0], 1.5, [2, 3]], np.c_[x, x[:, 0]], np.r_[1:4]), normal(20, 30, dtype=np.float32))
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_long_chain_of_views_that_divide(offset):
+    def scramble(x):
+        for shift in range(1, 16):
+            x = np.roll(x.T, shift)
+            x = x + offset if offset else x
+        x[0] = x[-1]
+        return x
+
+    check(scramble, np.arange(23 * 19).reshape(23, 19))

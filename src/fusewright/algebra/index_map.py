@@ -17,6 +17,8 @@ from fusewright.algebra.dims import Dim, Polynomial, Shape
 Decide = Callable[[Dim], bool]
 """Answers whether a size expression is at least zero."""
 
+_MOST_NESTED_DIVISIONS = 48
+
 
 def _axis_name(axis: int) -> str:
     return f"#{axis}"
@@ -112,6 +114,10 @@ class IndexMap:
         """The single map for taking the view `outer` of this view."""
         return IndexMap(outer.shape, self(outer.source))._simplified()
 
+    def composes_with(self, outer: IndexMap) -> bool:
+        """Whether `then` stays small. Each division repeats its dividend, so a chain of them grows exponentially."""
+        return not are_tangled(self.source, outer.source)
+
     def domain(self, proves: Decide = is_surely_nonnegative) -> Domain:
         return Domain({_axis_name(axis): extent for axis, extent in enumerate(self.shape)}, proves)
 
@@ -175,6 +181,11 @@ class IndexMap:
 
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.source))}]"
+
+
+def are_tangled(inner: Sequence[Dim], outer: Sequence[Dim]) -> bool:
+    counts = [sum(len(dims.compounds(position)) for position in index) for index in (inner, outer)]
+    return counts[0] * counts[1] > _MOST_NESTED_DIVISIONS
 
 
 def broadcast_index(index: Sequence[Dim], operand_shape: Shape) -> tuple[Dim, ...]:

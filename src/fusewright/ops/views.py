@@ -84,8 +84,8 @@ def view(x: Tensor, index_map: IndexMap) -> Tensor:
 
 
 def compose_view(x: Tensor, index_map: IndexMap) -> Any:
-    """A view that does not stand on another."""
-    if isinstance(x.node.op, View):
+    """A view that does not stand on another, unless both divide a great deal."""
+    if isinstance(x.node.op, View) and x.node.op.index_map.composes_with(index_map):
         return view(Tensor(x.node.inputs[0]), x.node.op.index_map.then(index_map))
     return view(x, index_map)
 

@@ -20,7 +20,7 @@ from fusewright.rewrite.rules import Decline, Rule, rule
 
 @rule(lambda x, inner, outer: view(view(x, inner), outer), changes_rounding=False)
 def merge_views(x: Tensor, inner: IndexMap, outer: IndexMap) -> Any:
-    return view(x, inner.then(outer))
+    return view(x, inner.then(outer)) if inner.composes_with(outer) else Decline("the index would be too long")
 
 
 @rule(lambda x, index_map: view(x, index_map), changes_rounding=False)

@@ -14,7 +14,7 @@ from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from fusewright.algebra.dims import Dim, Shape
-from fusewright.algebra.index_map import broadcast_index
+from fusewright.algebra.index_map import are_tangled, broadcast_index
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.kernel.expr import Axis
@@ -67,6 +67,10 @@ class _Fuser:
         elif node in self._timeline.stored:
             if node not in self._outputs:
                 self.refusals[node] = self._timeline.stored[node]
+            uses = self._store(node, uses, may_cover=False)
+        elif isinstance(node.op, View) and any(are_tangled(node.op.index_map.source, use.index) for use in uses):
+            if node not in self._outputs:
+                self.refusals[node] = "its index would take too many divisions"
             uses = self._store(node, uses, may_cover=False)
         elif node in self._outputs:
             uses = self._store(node, uses) if is_computed(node) else uses + self._store(node, [])

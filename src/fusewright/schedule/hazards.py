@@ -61,7 +61,7 @@ def operand_maps(node: Node) -> list[tuple[Node, IndexMap | None]]:
 
 
 def chained(inner: IndexMap | None, outer: IndexMap | None) -> IndexMap | None:
-    return inner.then(outer) if inner and outer else None
+    return inner.then(outer) if inner and outer and inner.composes_with(outer) else None
 
 
 class Hazards:
