@@ -1,24 +1,17 @@
 """How `fusewright optimize --no-check` grows with the nodes and the weights. Prints a Markdown table.
 
-It needs 7 GB of disk in the folder for temporary files. Run nothing else meanwhile.
+It needs 8 GB of disk in the folder for temporary files. Run nothing else meanwhile.
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from race_optimize import measure
 
-# A child inherits its parent's peak memory, so a small process stands between.
-PEAK = (
-    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
 BLOCK = """
     shape = Shape x; batch = Gather shape zero; rows = Unsqueeze batch axes; target = Concat rows tail;
     split = Reshape x target; turned = Transpose split; back = Transpose turned; flat = Reshape back shape;
@@ -83,11 +76,8 @@ def main():
         name, write = list(MODELS.items())[row]
         with tempfile.TemporaryDirectory() as folder:
             write(source := Path(folder, "model.onnx"))
-            target, start = Path(folder, "out", "model.onnx"), time.perf_counter()
-            command = [sys.executable, "-m", "fusewright", "optimize", source, target, "--no-check"]
-            peak = int(subprocess.check_output([sys.executable, "-c", PEAK, *command]))
-            seconds, left = time.perf_counter() - start, len(onnx.load(target, load_external_data=False).graph.node)
-        print(f"| {name} | {left:,} | {seconds:.1f} | {peak / 1024:,.0f} |", flush=True)
+            left, seconds, peak = measure("fusewright", source, folder)
+        print(f"| {name} | {left:,} | {seconds:.1f} | {peak:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":
