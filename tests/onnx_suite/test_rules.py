@@ -24,7 +24,7 @@ OPSETS = (7, 9, 11, 13, 18, NEWEST)
 F16, F32, F64, I32, I64 = map(np.dtype, ("float16", "float32", "float64", "int32", "int64"))
 FLOATS, INTEGERS = (F32, F16, F64), (I64, I32)
 SIZES = {"n": 3, "m": 5}, {"n": 1, "m": 2}, {"n": 0, "m": 4}
-FILLED = SIZES[:2]
+FILLED, LENGTHS = SIZES[:2], ({"m": 9}, {"m": 2}, {"m": 1}, {"m": 0})
 END = 2**63 - 1
 
 
@@ -452,9 +452,11 @@ NORMALIZATIONS = {
         match(layer_norm(cube, 2) * w(1, 1, 4), "LayerNormalization"),
         match(layer_norm(cube, 2) * row, "LayerNormalization"),
         match(layer_norm(fixed, 1, 2), "LayerNormalization"),
+        match(layer_norm(given(2, 768)), "ConstantOfShape LayerNormalization"),
         match(layer_norm(fixed + 300.0), "Add LayerNormalization"),
         match(layer_norm(fixed) * w(3, 1), "LayerNormalization Mul"),
         match((x - mean(x, 1)) * inverse_rms(x - mean(x, 1), 1), "LayerNormalization"),
+        miss(layer_norm(line) * given("m"), sizes=LENGTHS),
         miss(layer_norm(fixed), opsets=(13,)),
         miss(layer_norm(fixed), dtypes=(F64,)),
         miss(layer_norm(fixed, 1)),
@@ -462,7 +464,6 @@ NORMALIZATIONS = {
         miss(layer_norm(fixed, epsilon=w(4))),
         miss(layer_norm(given(4), epsilon=ONE_BY_ONE)),
         miss(layer_norm(signal, 2)),
-        miss(layer_norm(given(2, 768))),
         miss((fixed - mean(fixed, 1, 2)) * inverse_rms(fixed - mean(fixed, 1, 2))),
     ],
     "recover_keras_layer_norm": [
@@ -472,6 +473,18 @@ NORMALIZATIONS = {
         miss(keras_norm(fixed, w(3, 1), w(4))),
         miss(keras_norm(fixed, w(4), w(3, 1))),
         miss(keras_norm(fixed, w(4), w(4), about=given(2, 3, 4))),
+    ],
+    "recover_instance_norm": [
+        match(layer_norm(signal, 2), "InstanceNormalization", OPSETS, sizes=SIZES + LENGTHS),
+        match(layer_norm(signal + 300.0, 2), "Add InstanceNormalization"),
+        match(layer_norm(image, -1, -2) * w(4, 1, 1) + w(4, 1, 1), "InstanceNormalization", (13, 18), sizes=FILLED),
+        match(layer_norm(given(1, 2048, "m")), "ConstantOfShape ConstantOfShape InstanceNormalization"),
+        miss(layer_norm(given(1, 2048, "m"), 2), opsets=(7,)),
+        miss(layer_norm(fixed), opsets=(13,)),
+        miss(layer_norm(signal, 2), dtypes=(F16, F64)),
+        miss(layer_norm(signal, 1, 2)),
+        miss(layer_norm(given(2, "n", "m"), 2)),
+        miss(layer_norm(image, 3), opsets=(13,)),
     ],
     "recover_rms_norm": [
         match(w(4) * (cube * inverse_rms(cube, 2)), "RMSNormalization", (23, NEWEST), (F32, F16)),
@@ -605,6 +618,9 @@ LAYERS = {
         match(signal.Pad(pads=[2, 1], axes=[-1]).Conv(w(6, 2, 2), group=2, strides=[2], auto_pad="VALID"), "Conv"),
         match(margin.AveragePool(kernel_shape=[3, 3]), "AveragePool", (7, NEWEST)),
         match(margin.ConvTranspose(w(4, 2, 5, 5), strides=[2, 2], pads=[4] * 4), "ConvTranspose"),
+        match((ends := signal.Pad(pads=[0, 0, 2, 0, 0, 2])).Conv(w(6, 4, 3), w(6)), "Conv", sizes=LENGTHS),
+        match(ends.ConvTranspose(w(4, 2, 7), w(2), pads=[2, 2]), "ConvTranspose", sizes=LENGTHS),
+        miss(ends.AveragePool(kernel_shape=[3]), sizes=LENGTHS),
         miss(margin.ConvTranspose(w(4, 2, 3, 3))),
         miss(margin.Conv(w(6, 4, 3, 3), auto_pad="SAME_UPPER")),
         miss(margin.MaxPool(kernel_shape=[3, 3])),
@@ -618,13 +634,18 @@ LAYERS = {
         miss(signal.Pad(pads=[0, 1, 0, 0, 0, 0]).Conv(w(6, 5, 2))),
     ],
     "fold_crop": [
-        match(spread.cut(2, 1, -2), "ConvTranspose", OPSETS, sizes=({"m": 5}, {"m": 1})),
-        match(spread.cut(-1, 3, END), "ConvTranspose", sizes=FILLED),
-        match(spread.Pad(pads=[0, 0, -1, 0, 0, -1]), "ConvTranspose", (9, 18), sizes=FILLED),
+        match(
+            (long_tail := signal.ConvTranspose(w(4, 3, 6), strides=[2])).cut(2, 1, -2),
+            "ConvTranspose",
+            OPSETS,
+            sizes=LENGTHS,
+        ),
+        match(long_tail.cut(-1, 3, END), "ConvTranspose", sizes=LENGTHS),
+        match(long_tail.Pad(pads=[0, 0, -1, 0, 0, -1]), "ConvTranspose", (9, 18), sizes=LENGTHS),
         match(image.ConvTranspose(w(4, 2, 3, 3), w(2), pads=[1, 0, 0, 1]).cut(3, -5, 4), "ConvTranspose", sizes=FILLED),
-        miss(spread.cut(2, 2, -2), sizes=({"m": 5}, {"m": 1})),
-        miss(spread.cut(2, 0, 3), sizes=FILLED),
-        miss(spread.cut(2, -3, END), sizes=FILLED),
+        miss(spread.cut(2, 1, -1), sizes=LENGTHS),
+        miss(long_tail.cut(2, 0, 3), sizes=FILLED),
+        miss(long_tail.cut(2, -3, END), sizes=FILLED),
         miss(spread.cut(2, 1, END, 2), sizes=FILLED),
         miss(spread.cut(1, 1, END), sizes=FILLED),
         miss(spread.Pad(pads=[0, 0, -1, 0, 0, 1]), sizes=FILLED),
@@ -639,10 +660,10 @@ last = line.extent(0)
 SLICES = {
     "simplify_slice": [
         match(x.cut(0, 0, END).cut(1, -9, 4).Abs(), "Abs", (7, 11, NEWEST)),
-        match(line.Slice([1], last), "Slice", (11, 18), sizes=({"m": 4}, {"m": 1}, {"m": 0})),
-        match(line.Slice([0], last - [1]), "Slice", sizes=({"m": 4}, {"m": 1}, {"m": 0})),
-        match(line.Slice(last - [1], last.Add([2])), "Slice", sizes=({"m": 4}, {"m": 1}, {"m": 0})),
-        miss(line.Slice([0], last - [2]), sizes=({"m": 4}, {"m": 1}, {"m": 0})),
+        match(line.Slice([1], last), "Slice", (11, 18), sizes=LENGTHS),
+        match(line.Slice([0], last - [1]), "Slice", sizes=LENGTHS),
+        match(line.Slice(last - [1], last.Add([2])), "Slice", sizes=LENGTHS),
+        miss(line.Slice([0], last - [2]), sizes=LENGTHS),
         miss(line.cut(0, 0, 4)),
         miss(line.cut(0, -1, -END, -1)),
         miss(line.Slice([0], x.extent(0))),
@@ -653,8 +674,8 @@ SLICES = {
         match(wide.cut(-1, -1, -END, -1).cut(1, 1, END, 2), "Slice"),
         match(wide.cut(1, 4, 2).cut(1, -1, -END, -1), "Slice"),
         match(wide.cut(1, 1, END, 2**40).cut(1, 0, END, 2**40), "Slice"),
-        match(line.cut(0, 1, END, 2).cut(0, 1, END), "Slice", sizes=({"m": 9}, {"m": 2}, {"m": 0})),
-        match(line.cut(0, 1, 7).cut(0, 1, 3, 2), "Slice", sizes=({"m": 9}, {"m": 2}, {"m": 0})),
+        match(line.cut(0, 1, END, 2).cut(0, 1, END), "Slice", sizes=LENGTHS),
+        match(line.cut(0, 1, 7).cut(0, 1, 3, 2), "Slice", sizes=LENGTHS),
         miss(line.cut(0, 1, -1).cut(0, -2, END)),
         miss((wide.cut(1, 1, 5), wide.cut(1, 1, 5).cut(1, 1, 3))),
     ],
@@ -895,6 +916,7 @@ def test_rule(rule, case, opset, dtype):
     assert (rule in outcome.fired) == (case.left is not None), outcome.fired
     assert case.left is None or ops_in(result) == Counter(case.left.split())
     assert len(result.graph.node) <= len(model.graph.node)
+    assert result.ByteSize() <= model.ByteSize() + 128  # for the names of new constants
 
 
 @pytest.mark.parametrize("rule", sorted({SPLITTING, *(each.name for each in RULES)}))

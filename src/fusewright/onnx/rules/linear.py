@@ -1,4 +1,4 @@
-"""Folds scales and shifts into convolutions and matrix products. Constants combine in float64."""
+"""Folds scales and shifts into convolutions, matrix products and normalizations. Constants combine in float64."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from fusewright.rewrite.rules import Decline
 MOST_SCALED_BYTES = 128 << 20
 _LARGEST_COPIED = 1024  # bytes of a shared weight
 _MOST_COPIED_BIASES = 4096
-_LAYER = private("layer", "Conv ConvTranspose Gemm MatMul BatchNormalization")
+_LAYER = private("layer", "Conv ConvTranspose Gemm MatMul BatchNormalization InstanceNormalization")
 
 
 class Affine(NamedTuple):
@@ -35,7 +35,7 @@ class Affine(NamedTuple):
 
 @rule(any_of("BatchNormalization", _LAYER, *map(const, (var.a, var.b, var.c, var.d))), changes_rounding=True)
 def fold_batch_norm(at: Site, layer: Node) -> Outcome:
-    """A BatchNormalization goes into the Conv, ConvTranspose, Gemm or BatchNormalization before it."""
+    """A BatchNormalization goes into the convolution, the matrix product or the normalization before it."""
     if not at.op.is_for_inference:
         return Decline("it is training")
     if is_a(layer, "MatMul") and any(len(each.shape) != 2 for each in layer.inputs):

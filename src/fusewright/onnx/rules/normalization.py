@@ -10,13 +10,14 @@ import numpy as np
 from fusewright.algebra.dims import Shape
 from fusewright.ir.node import Node
 from fusewright.onnx.operator import axis_in, op_of, optional
+from fusewright.onnx.rules.building import integers
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, private, rule, var
 from fusewright.onnx.rules.reading import HALF_OR_SINGLE, axes_of, scalar_value, uniform_value
 from fusewright.onnx.weights import constant
 from fusewright.rewrite.patterns import Call, const, once
 from fusewright.rewrite.rules import Decline
 
-_LONGEST_MADE_UP_GAIN = 256
+_LONGEST_WRITTEN_OUT = 16
 _NUMBERS = {"two": 2, "one": 1, "minus_half": -0.5}
 
 _SQUARE = [once(op.Pow(var.centred, const(var.two))), once(op.Mul(var.centred, var.centred))]
@@ -39,6 +40,21 @@ def _with_and_without_gain(patterns: list[Call]) -> list[Call]:
 
 
 _CENTRED = named("centred", op.Sub(var.x, named("mean", op.ReduceMean(var.x, ...))))
+
+
+# It comes first because its gain is the smaller one, where both fit.
+@rule(_over_root(_CENTRED), changes_rounding=True)
+def recover_instance_norm(at: Site, x: Node, mean: Node, **parts: Node) -> Outcome:
+    """(x - mean) / sqrt(variance + epsilon) over all the axes after the channels."""
+    spatial = x.shape[2:]
+    if x.dtype != np.float32:  # in float16, ONNX Runtime crashes on an empty tensor
+        return Decline("there is no InstanceNormalization for this type")
+    if not _first_axis(mean) == _first_axis(parts["spread"]) == -len(spatial):
+        return Decline("it is over other axes")
+    if len(spatial) == 1 and isinstance(spatial[0], int):
+        return Decline("it may be a LayerNormalization, which runtimes find in any opset")
+    gain, bias = (_filled(at, _fixed(x.shape[1:2]), value) for value in (1, 0))
+    return at.make.InstanceNormalization(x, gain, bias, epsilon=_epsilon(parts))
 
 
 @rule(_with_and_without_gain(_over_root(_CENTRED)), changes_rounding=True)
@@ -71,20 +87,35 @@ def _normalized(at: Site, op_type: str, x: Node, parts: dict[str, Node]) -> Outc
     """The parts are those that the pattern has named."""
     if not at.make.has(op_type) or x.dtype not in HALF_OR_SINGLE:  # the ops keep their statistics in float32
         return Decline(f"there is no {op_type} for this opset and type")
-    epsilon = scalar_value(parts["epsilon"])
-    if epsilon is None or any(scalar_value(parts[name]) != _NUMBERS[name] for name in _NUMBERS.keys() & parts):
-        return Decline("a constant is not the one that it should be")
-    shape = x.shape[(axis := _first_axis(parts["spread"])) :]
-    given = [_parameter(parts[name], shape) for name in ("gain", "bias") if name in parts]
-    result: Node = getattr(at.make, op_type)(x, *given or [_ones(shape, x)], axis=axis, epsilon=float(epsilon))
+    shape = _fixed(x.shape[(axis := _first_axis(parts["spread"])) :])
+    given = [_parameter(parts[name], shape) for name in ("gain", "bias") if name in parts] or [_filled(at, shape, 1)]
+    result: Node = getattr(at.make, op_type)(x, *given, axis=axis, epsilon=_epsilon(parts))
     return result
 
 
-def _ones(shape: Shape, like: Node) -> Node:
-    extents = [each for each in shape if isinstance(each, int)]
-    if len(extents) < len(shape) or not 0 < math.prod(extents) <= _LONGEST_MADE_UP_GAIN:
-        raise ValueError("a gain of ones would be dynamic, or would make the file larger")
-    return constant(np.ones(extents, like.dtype))
+def _epsilon(parts: dict[str, Node]) -> float:
+    """If it is a scalar, and the other numbers of the formula are right too."""
+    epsilon = scalar_value(parts["epsilon"])
+    if epsilon is None or any(scalar_value(parts[name]) != _NUMBERS[name] for name in _NUMBERS.keys() & parts):
+        raise ValueError("a constant is not the one that it should be")
+    return float(epsilon)
+
+
+def _fixed(shape: Shape) -> tuple[int, ...]:
+    """The shape of a gain, which runtimes do not allow to be empty."""
+    extents = tuple(each for each in shape if isinstance(each, int) and each > 0)
+    if len(extents) < len(shape):
+        raise ValueError("the gain would be dynamic, or empty")
+    return extents
+
+
+def _filled(at: Site, extents: tuple[int, ...], value: int) -> Node:
+    """A long one is left to constant folding, which knows whether the file has room for it."""
+    if math.prod(extents) <= _LONGEST_WRITTEN_OUT:
+        return constant(np.full(extents, value, at.node.dtype))
+    if not at.make.has("ConstantOfShape"):
+        raise ValueError("the gain would make the file larger")
+    return at.make.ConstantOfShape(integers(extents), value=np.full(1, value, at.node.dtype))
 
 
 def _first_axis(mean: Node) -> int:
@@ -105,8 +136,8 @@ def _parameter(value: Node, shape: Shape) -> Node:
 
 
 @rule(
-    op.Add(once(named("norm", op.LayerNormalization(var.x, var.gain, ...))), var.value),
-    op.Mul(once(named("norm", op.LayerNormalization(var.x, const(var.gain)))), var.value),
+    any_of("Add", private("norm", "LayerNormalization", var.x, var.gain, ...), var.value),
+    any_of("Mul", private("norm", "LayerNormalization", var.x, const(var.gain)), var.value),
     changes_rounding=True,
 )
 def fold_into_layer_norm(at: Site, norm: Node, x: Node, gain: Node, value: Node) -> Outcome:

@@ -27,6 +27,8 @@ def fold_pad(at: Site, pad: Node, x: Node) -> Outcome:
         return Decline("the result would need a margin of its own")
     if not is_a(at.node, "AveragePool"):
         return op_of(at.node).on(x, *at.node.inputs[1:], pads=_pads(wider), auto_pad=None)
+    if any(any(margin) and not dims.is_nonnegative(n - 1) for n, margin in zip(x.shape, margins, strict=True)):
+        return Decline("an axis may be empty without its margin, and runtimes then refuse to pool")
     counts_own = at.op["count_include_pad"] or not any(_pads(slides))
     fits = all(dims.is_nonnegative(each.span - 1 - max(each.before, each.after)) for each in wider)
     if at.op["ceil_mode"] or not (counts_own and fits) or max(at.op["dilations"] or [1]) > 1:
@@ -42,12 +44,21 @@ def fold_crop(at: Site, layer: Node) -> Outcome:
         return Decline("the layer has a margin of another kind, or is quantized")
     if set(margins[:2]) != {(0, 0)} or min(map(min, margins)) < 0:
         return Decline("it does not only trim the spatial axes")
-    slides = [_widened(*each) for each in zip(op.slides(*layer.inputs), margins[2:], strict=True)]
-    for extent, span, stride, before, after in slides:
-        shortest = span + (stride * (extent - 1) if isinstance(extent, int) else 0)
-        if not dims.is_nonnegative(shortest - before - after - 1):
-            return Decline("nothing may be left, which a ConvTranspose cannot give")
-    return op.on(*layer.inputs, pads=_pads(slides), auto_pad=None)
+    slides = list(op.slides(*layer.inputs))
+    if not all(sum(margin) < _shortest_result(each) for each, margin in zip(slides, margins[2:], strict=True)):
+        return Decline("nothing may be left, which a ConvTranspose cannot give")
+    return op.on(*layer.inputs, pads=_pads(list(map(_widened, slides, margins[2:]))), auto_pad=None)
+
+
+def _shortest_result(slide: Slide) -> int:
+    """Of a ConvTranspose, at any size at which it runs."""
+    extent, span, stride, before, after = slide
+    if not isinstance(span, int):
+        raise ValueError("the kernel is dynamic")
+    if isinstance(extent, int):
+        return stride * (extent - 1) + span - before - after
+    when_empty = span - stride - before - after
+    return when_empty if when_empty > 0 else (when_empty - 1) % stride + 1
 
 
 def _trimmed(node: Node) -> list[tuple[int, int]]:

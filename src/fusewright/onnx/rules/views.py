@@ -144,10 +144,11 @@ def cancel_reshapes(at: Site, middle: Node) -> Outcome:
     view = chain[-1]
     if view is middle or not is_a(view, RESHAPES) or view.inputs[0].shape != at.node.shape:
         return Decline("it undoes no Reshape")
-    result = view.inputs[0]
+    if is_dequantized(result := view.inputs[0]):
+        return Decline("runtimes would find a quantized op")
     for old, node in itertools.pairwise(reversed(chain)):
         result = op_of(node).on(*(result if each is old else each for each in node.inputs))
-    return Decline("runtimes would find a quantized op") if is_dequantized(view.inputs[0]) else result
+    return result
 
 
 def _only_operand(node: Node) -> Node | None:
