@@ -21,6 +21,8 @@ UNKNOWN_DTYPE = NO_ARRAY.dtype
 BOOL, INT32, INT64 = map(np.dtype, (np.bool_, np.int32, np.int64))
 FLOATS = tuple(map(np.dtype, (np.float16, np.float32, np.float64)))
 MOST_CONTENTS = 128
+SMALL_CASES = 32
+"""What algebra shows for large values of a symbol is tried for this many small ones."""
 
 _LARGEST_EXPRESSION = 8  # terms, or divisions and clamps; each step on a larger one would take ever longer
 _NOT_NAMES = ("?", "None", "-1", "*")  # what some exporters write for any dynamic extent
@@ -90,6 +92,16 @@ def static_size(of: TensorType) -> int | None:
     return None if shape is None or dims.symbols(*shape) else math.prod(dims.evaluate_all(shape, {}))
 
 
+def bulk(of: TensorType) -> int:
+    """For judging work: the size, if empty and unknown axes had one element. NumPy walks the others all the same."""
+    return math.prod(max(x, 1) for x in shape_if_known(of) or () if isinstance(x, int))
+
+
+def is_float(dtype: DType) -> bool:
+    """Of any width. NumPy has no kind for the narrow ones."""
+    return "float" in dtype.name
+
+
 # Symbols. The name of one that a model declares is in brackets, since it may be any text, even `n + 1`.
 
 
@@ -119,6 +131,23 @@ def is_unwieldy(size: Dim) -> bool:
         return False
     degree = max(len(factors) for factors, _ in size.terms)
     return max(len(size.terms), len(dims.compounds(size)), degree) > _LARGEST_EXPRESSION
+
+
+def is_never_negative(size: Dim, extents: Shape) -> bool:
+    """Given that these are the extents of some tensor. `n - 2` might be negative, but not beside an extent `n - 3`."""
+    rest = size
+    for extent in extents:
+        if not isinstance(extent, int) and not isinstance(rest, int):
+            rest = dims.exact_quotient(rest, extent) or rest
+    if dims.is_nonnegative(size) or dims.is_nonnegative(rest):
+        return True
+    if len(names := dims.symbols(rest)) != 1:
+        return False
+    (name,), related = names, [extent for extent in extents if dims.symbols(extent) == names]
+    return bool(dims.is_nonnegative(dims.substitute(rest, {name: dims.symbol(name) + SMALL_CASES}))) and all(
+        dims.evaluate(rest, {name: n}) >= 0 or min(dims.evaluate_all(related, {name: n}), default=0) < 0
+        for n in range(SMALL_CASES)
+    )
 
 
 class _Joined(str):

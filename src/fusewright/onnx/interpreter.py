@@ -23,7 +23,7 @@ def evaluate(node: Node, operands: Sequence[Any], **options: Any) -> Any:
     try:
         with np.errstate(all="ignore"):
             return _as_type(node.op.evaluate(*operands, **options), node.type)
-    except (NotKnown, IndexError, TypeError, ArithmeticError) as error:
+    except (NotKnown, IndexError, TypeError, ArithmeticError, MemoryError) as error:
         raise ValueError(f"{node.op.name} failed: {error}") from error
 
 

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TypeProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from fusewright.algebra.dims import Dim
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, TensorType
-from fusewright.onnx.facts import MOST_CONTENTS, SizeTensor, Unranked, fresh, static_size
-from fusewright.onnx.protos import proto_from, type_from
+from fusewright.onnx.facts import MOST_CONTENTS, SizeTensor, fresh, static_size
+from fusewright.onnx.protos import code_for, dtype_for, proto_from, type_from
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
+
+_DEPEND_ON_WIDTH = ("BitCast", "Cast", "CastLike", "DequantizeLinear", "DequantizePacked", "QuantizeLinear", "Range")
 
 
 @functools.cache
@@ -36,37 +38,70 @@ def defaults_for(op_type: str, opset: int) -> dict[str, Any]:
 
 def inferred(node: NodeProto, opset: int, inputs: Sequence[Node]) -> list[TensorType]:
     """Sizes pass through under made-up names."""
-    extents: dict[str, Dim] = {}
+    names: dict[Dim, str] = {}
 
     def name_of(extent: Dim) -> str:
-        extents[name := f"size{hash(extent)}"] = extent
-        return name
+        return names.setdefault(extent, f"size{len(names)}")
 
     given = {name: each for name, each in zip(node.input, inputs, strict=True) if name}
     types = {name: proto_from(each.type, name_of) for name, each in given.items()}
     data = {name: numpy_helper.from_array(x) for name, each in given.items() if (x := _small_value(each)) is not None}
-    try:
-        schema = onnx.defs.get_schema(node.op_type, opset)
-        imports = [helper.make_opsetid("", opset)]
-        found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
-    except Exception:  # it raises whatever its C++ happens to
-        return [Unranked()] * len(node.output)
-    return [type_from(found.get(name, TypeProto()), lambda name: extents.get(name) or fresh()) for name in node.output]
+    found, extents = _result_types(node, opset, types, data), {name: extent for extent, name in names.items()}
+    return [type_from(each, lambda name: extents.get(name) or fresh()) for each in found]
 
 
 def evaluated(node: NodeProto, opset: int, values: Sequence[Any]) -> list[Any]:
     """Raises ValueError for whatever the reference cannot do. An absent output is None."""
-    from onnx.reference import ReferenceEvaluator  # slow to import, and most models need none of it
-
     given = {name: value for name, value in zip(node.input, values, strict=True) if name}
-    inputs, outputs = ([onnx.ValueInfoProto(name=x) for x in names if x] for names in (node.input, node.output))
     try:
-        with warnings.catch_warnings(action="ignore"):
-            graph = helper.make_graph([node], "node", inputs, outputs)
-            results = iter(ReferenceEvaluator(graph, opsets={"": opset}).run(None, given))
-        return [next(results) if name else None for name in node.output]
+        if node.op_type not in _DEPEND_ON_WIDTH and any(map(_is_half, values)):
+            return _in_float32(node, opset, given)
+        return _run(node, opset, given)
     except Exception as error:
         raise ValueError(f"the reference of {node.op_type} failed: {error}") from error
+
+
+def _in_float32(node: NodeProto, opset: int, given: Mapping[str, Any]) -> list[Any]:
+    """Runtimes round a 16-bit result once. The references would round, and overflow, at every step."""
+    types = _result_types(node, opset, {name: _type_of(each) for name, each in given.items()}, {})
+    if not all(of.tensor_type.elem_type for of, name in zip(types, node.output, strict=True) if name):
+        return _run(node, opset, given)
+    results = _run(node, opset, {name: x.astype(np.float32) if _is_half(x) else x for name, x in given.items()})
+    return [
+        None if each is None else np.asarray(each).astype(dtype_for(of.tensor_type.elem_type))
+        for each, of in zip(results, types, strict=True)
+    ]
+
+
+def _run(node: NodeProto, opset: int, given: Mapping[str, Any]) -> list[Any]:
+    from onnx.reference import ReferenceEvaluator  # slow to import, and most models need none of it
+
+    inputs = [helper.make_value_info(name, _type_of(each)) for name, each in given.items()]
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    with warnings.catch_warnings(action="ignore"):
+        graph = helper.make_graph([node], "node", inputs, outputs)
+        results = iter(ReferenceEvaluator(graph, opsets={"": opset}).run(None, dict(given)))
+    return [next(results) if name else None for name in node.output]
+
+
+def _result_types(
+    node: NodeProto, opset: int, types: dict[str, TypeProto], data: dict[str, TensorProto]
+) -> list[TypeProto]:
+    try:
+        schema, imports = onnx.defs.get_schema(node.op_type, opset), [helper.make_opsetid("", opset)]
+        found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
+    except Exception:  # it raises whatever its C++ happens to
+        found = {}
+    return [found.get(name, TypeProto()) for name in node.output]
+
+
+def _type_of(value: Any) -> TypeProto:
+    is_tensor = isinstance(value, np.ndarray)
+    return helper.make_tensor_type_proto(code_for(value.dtype), value.shape) if is_tensor else TypeProto()
+
+
+def _is_half(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.name in ("float16", "bfloat16")
 
 
 def _small_value(node: Node) -> Array | None:

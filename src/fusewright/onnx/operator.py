@@ -24,6 +24,9 @@ T = TypeVar("T", bound="type[Operator]")
 DOES_NOT_FIT = (NotKnown, ValueError, IndexError, ZeroDivisionError)
 """What an op's own rules raise. A branch that is never taken may well hold nodes that make no sense."""
 
+IN_PYTHON = 1 << 14
+"""The effort of one element, for a reference that loops in Python."""
+
 OPERATORS: dict[str, type[Operator]] = {}
 
 
@@ -115,6 +118,8 @@ class Operator(Op):
     """Whether two of them stay two, even on the same inputs."""
     is_quick: ClassVar[bool] = False
     """Whether its reference takes time in proportion to its operands and result, at NumPy's speed."""
+    only_moves: ClassVar[bool] = False
+    """Whether it does no arithmetic on floats, so that NaN and infinity are values like any other."""
 
     @property
     def name(self) -> str:
@@ -144,9 +149,15 @@ class Operator(Op):
 
     def on(self, *inputs: Node, **attributes: Any) -> Node:
         """A node of this op, with some attributes changed. None removes one."""
+        return Node(replace(self, given=self._changed(attributes)) if attributes else self, *trimmed(inputs))
+
+    def in_opset(self, opset: int, op_type: str, **attributes: Any) -> Operator:
+        """A later op whose reference serves for this one, with some attributes changed."""
+        return Operator(Dialect(opset), op_type, self._changed(attributes), self.outputs)
+
+    def _changed(self, attributes: Mapping[str, Any]) -> dict[str, ir.Attr]:
         given = {name: each for name, each in self.given.items() if name not in attributes}
-        given |= {name: _attribute(name, value) for name, value in attributes.items() if value is not None}
-        return Node(replace(self, given=given) if attributes else self, *trimmed(inputs))
+        return given | {name: _attribute(name, value) for name, value in attributes.items() if value is not None}
 
     # Equality
 
@@ -175,13 +186,12 @@ class Operator(Op):
                 raise ValueError("a negative extent")
         except DOES_NOT_FIT:
             types = self.weaker_types(*inputs)
-        if len(self.outputs) > 1:
-            return facts.several(types)
-        size = facts.static_size(only := types[0])
-        if only.dtype in (facts.INT64, facts.INT32, facts.BOOL) and size is not None and size <= facts.MOST_CONTENTS:
+        if all(map(_may_hold_sizes, types)):
             with contextlib.suppress(*DOES_NOT_FIT):
-                return facts.with_contents(only, np.asarray(self.contents(*inputs), object).reshape(only.shape))
-        return only
+                contents = self.contents(*inputs)
+                pairs = zip(types, contents if len(types) > 1 else [contents], strict=True)
+                types = [facts.with_contents(of, np.asarray(each, object).reshape(of.shape)) for of, each in pairs]
+        return facts.several(types) if len(types) > 1 else types[0]
 
     def types(self, *inputs: Node) -> list[TensorType]:
         if len(self.outputs) > 1:
@@ -198,7 +208,7 @@ class Operator(Op):
         raise NotKnown
 
     def contents(self, *inputs: Node) -> Any:
-        """Of a small result, as `facts.contents` has them."""
+        """Of a small result, as `facts.contents` has them. A tuple, if it has several outputs."""
         raise NotKnown
 
     def equalities(self, *inputs: Node) -> Iterable[tuple[Dim, Dim]]:
@@ -213,7 +223,16 @@ class Operator(Op):
         return results[0] if len(results) == 1 else tuple(results)
 
     def may_fold(self, *inputs: Node) -> bool:
+        """Whether it should become a constant if its inputs do."""
         return not (self.is_distinct or self.is_kept)
+
+    def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
+        """Whether runtimes agree on these results. The standard seldom says what comes of NaN and infinity."""
+        return self.only_moves or all(np.isfinite(each).all() for each in floats_in(*operands, *results))
+
+    def effort(self, node: Node) -> int:
+        """A bound on the time of its reference, in about nanoseconds."""
+        return sum(map(facts.bulk, types_around(node))) * (1 if self.is_quick else IN_PYTHON)
 
     def _proto(self, present: Sequence[bool]) -> NodeProto:
         return NodeProto(
@@ -266,6 +285,24 @@ def axis_in(axis: int, rank: int) -> int:
 def known_dtype(*values: Node) -> DType:
     """Of values that all have the same one."""
     return next((each.dtype for each in values if each.dtype != UNKNOWN_DTYPE), UNKNOWN_DTYPE)
+
+
+def types_around(node: Node) -> list[TensorType]:
+    """Of its operands and of its results."""
+    return [each.type for each in node.inputs] + list(getattr(node.type, "parts", [node.type]))
+
+
+def floats_in(*values: Any) -> list[Array]:
+    return [each for each in values if isinstance(each, np.ndarray) and facts.is_float(each.dtype)]
+
+
+def has_nan(*values: Any) -> bool:
+    return any(np.isnan(each).any() for each in floats_in(*values))
+
+
+def _may_hold_sizes(of: TensorType) -> bool:
+    is_static = of.dtype in (facts.INT64, facts.INT32, facts.BOOL) and facts.static_size(of) is not None
+    return is_static and facts.bulk(of) <= facts.MOST_CONTENTS
 
 
 def _attribute(name: str, value: Any) -> ir.Attr:

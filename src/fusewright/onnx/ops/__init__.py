@@ -1,5 +1,15 @@
 """The standard ops of which we know more than the onnx package does, a file per family. Importing one registers it."""
 
-from fusewright.onnx.ops import control, creation, elementwise, moving, products, reductions, special, views, windows
-
-__all__ = ["control", "creation", "elementwise", "moving", "products", "reductions", "special", "views", "windows"]
+from fusewright.onnx.ops import (  # noqa: F401
+    control,
+    creation,
+    elementwise,
+    indexing,
+    moving,
+    products,
+    reductions,
+    resizing,
+    special,
+    views,
+    windows,
+)

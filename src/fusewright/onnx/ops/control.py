@@ -20,6 +20,8 @@ RunBody: TypeAlias = Callable[[Graph, Sequence[Any]], list[Any]]
 
 
 class Control(Operator):
+    is_quick = only_moves = True  # the nodes of its bodies answer for themselves
+
     def run(self, run_body: RunBody, operands: Sequence[Any], captured: Sequence[Any]) -> list[Any]:
         raise NotImplementedError
 

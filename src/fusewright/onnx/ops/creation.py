@@ -18,7 +18,7 @@ from fusewright.onnx.ops.views import extents_in
 
 @defines("Shape")
 class ShapeOf(Operator):
-    is_quick = True
+    is_quick = only_moves = True
 
     def dtype(self, *inputs: Node) -> DType:
         return INT64
@@ -44,7 +44,7 @@ class Size(ShapeOf):
 
 @defines("ConstantOfShape")
 class ConstantOfShape(Operator):
-    is_quick = True
+    is_quick = only_moves = True
 
     def filling(self) -> Array:
         return np.zeros((), np.float32) if self["value"] is None else self["value"].numpy().reshape(())
@@ -67,7 +67,7 @@ class Range(Operator):
     is_quick = True
 
     def shape(self, *inputs: Node) -> Shape:
-        if all(each.is_constant for each in inputs) and inputs[0].dtype in facts.FLOATS:
+        if all(each.is_constant for each in inputs) and facts.is_float(inputs[0].dtype):
             start, limit, step = (float(each.op.evaluate().item()) for each in inputs)
             count = (limit - start) / step
             is_clear = np.isfinite(count) and (count.is_integer() or 1e-3 < count % 1 < 1 - 1e-3)  # or rounding decides

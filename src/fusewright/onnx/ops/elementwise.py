@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import BOOL, INT32, INT64, NotKnown, Unranked
-from fusewright.onnx.operator import ABSENT, Operator, defines, known_dtype
+from fusewright.onnx.operator import ABSENT, Operator, defines, has_nan, known_dtype
 from fusewright.onnx.protos import dtype_for
 from fusewright.onnx.weights import stored_bytes
 
@@ -63,14 +63,14 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "Where": np.where,
     "Min": lambda *arrays: functools.reduce(np.minimum, arrays),
     "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
-    "Mean": lambda *arrays: sum(arrays) / len(arrays),
+    "Mean": lambda *arrays: np.mean(np.broadcast_arrays(*arrays), 0, float).astype(arrays[0].dtype),
     "Erf": lambda x: np.vectorize(math.erf, [float])(x).astype(x.dtype),
 }
 
 
-@defines("""Abs Acos Acosh Add Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Celu Cos
+@defines("""Abs Acos Acosh Add Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos
     Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid HardSwish LeakyRelu Log Log1p Max Mean Min Mish Mul Neg Reciprocal
-    Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu""")
+    Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu""")
 class Pointwise(Operator):
     is_quick = True
 
@@ -92,6 +92,12 @@ class Pointwise(Operator):
     def evaluate(self, *arrays: Any) -> Any:
         return _IN_NUMPY[self.op_type](*arrays) if self.op_type in _IN_NUMPY else super().evaluate(*arrays)
 
+    def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
+        return True  # by IEEE 754
+
+    def effort(self, node: Node) -> int:
+        return super().effort(node) * (256 if self.op_type in ("Erf", "Gelu") else 1)  # NumPy has no erf
+
 
 @defines("And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor")
 class Predicate(Pointwise):
@@ -112,13 +118,31 @@ class Division(Pointwise):
         return (a - np.fmod(a, b)) // b
 
 
-@defines("Pow PRelu Clip")
-class LikeTheFirst(Pointwise):
+@defines("Pow")
+class Pow(Pointwise):
+    def dtype(self, *inputs: Node) -> DType:
+        return inputs[0].dtype
+
+    def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
+        """Runtimes raise integers by way of float64."""
+        base, exponent = operands
+        if facts.is_float(base.dtype):
+            return True
+        power = np.power(base.astype(float), exponent.astype(float))
+        return _fits(power, base.dtype) and bool((abs(power) < 2**53).all())
+
+
+@defines("Celu Clip PRelu Shrink")
+class Piecewise(Pointwise):
     def dtype(self, *inputs: Node) -> DType:
         return inputs[0].dtype
 
     def shape(self, *inputs: Node) -> Shape:
-        return super().shape(*inputs) if self.op_type == "Pow" else inputs[0].shape
+        return inputs[0].shape
+
+    def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
+        """Which piece a NaN falls in is up to each runtime, and so is how integers meet the floats of Shrink."""
+        return not has_nan(*operands, *results) and (self.op_type != "Shrink" or facts.is_float(operands[0].dtype))
 
 
 @defines("Where")
@@ -172,4 +196,5 @@ class CastLike(Operator):
 
 
 def _fits(x: Array, to: DType) -> bool:
-    return bool(((x > np.iinfo(to).min - 1.0) & (x < np.iinfo(to).max + 1.0)).all())
+    limits = np.iinfo(to)
+    return bool(((x > limits.min - 1.0) & (x < limits.max + 1.0)).all())

@@ -1,4 +1,4 @@
-"""Ops that select, join or repeat elements."""
+"""Ops that cut, join, repeat or pad tensors."""
 
 from __future__ import annotations
 
@@ -13,14 +13,12 @@ from fusewright.algebra.dims import Dim, Shape
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType
 from fusewright.onnx import facts
-from fusewright.onnx.facts import NotKnown
+from fusewright.onnx.facts import SMALL_CASES, NotKnown
 from fusewright.onnx.operator import Operator, axis_in, defines, known_dtype, optional
 from fusewright.onnx.ops.views import Movement
 
 FAR = 2**31 - 1
 """A bound this large means the end of the axis."""
-
-_MOST_SMALL_CASES = 32
 
 
 class Cut(NamedTuple):
@@ -61,12 +59,12 @@ class Cut(NamedTuple):
         if len(names := dims.symbols(extent, self.start, self.end)) != 1:
             return None
         (name,), sizes = names, (extent, self.start, self.end)
-        shifted, *bounds = (dims.substitute(x, {name: dims.symbol(name) + _MOST_SMALL_CASES}) for x in sizes)
+        shifted, *bounds = (dims.substitute(x, {name: dims.symbol(name) + SMALL_CASES}) for x in sizes)
         large = Cut(bounds[0], bounds[1], self.step)._general_length(shifted)
         if large is None or dims.compounds(large):
             return None
-        length = dims.substitute(large, {name: dims.symbol(name) - _MOST_SMALL_CASES})
-        for value in range(_MOST_SMALL_CASES):
+        length = dims.substitute(large, {name: dims.symbol(name) - SMALL_CASES})
+        for value in range(SMALL_CASES):
             own, start, end, wanted = dims.evaluate_all((*sizes, length), {name: value})
             if own >= 0 and Cut(start, end, self.step).length(own) != wanted:
                 return None
@@ -119,17 +117,6 @@ class Slice(Movement):
         return x[tuple(cuts[n].as_slice(extent) if n in cuts else slice(None) for n, extent in enumerate(x.shape))]
 
 
-@defines("Gather")
-class Gather(Movement):
-    def shape(self, *inputs: Node) -> Shape:
-        own = inputs[0].shape
-        axis = axis_in(self["axis"], len(own))
-        return *own[:axis], *inputs[1].shape, *own[axis + 1 :]
-
-    def evaluate(self, *arrays: Any) -> Any:
-        return np.asarray(np.take(arrays[0], arrays[1], self["axis"]), arrays[0].dtype)
-
-
 @defines("Concat")
 class Concat(Movement):
     def moved(self, inputs: tuple[Node, ...]) -> int:
@@ -153,8 +140,11 @@ class Concat(Movement):
 
 
 @defines("Split")
-class Split(Operator):
-    is_quick = True
+class Split(Movement):
+    def contents(self, *inputs: Node) -> Any:
+        if self.is_kept:  # its parts do not know that, and would be replaced
+            raise NotKnown
+        return super().contents(*inputs)
 
     def lengths(self, *inputs: Any) -> Sequence[Any]:
         extent, count = inputs[0].shape[self["axis"]], len(self.outputs)
@@ -192,7 +182,7 @@ class Tile(Movement):
 
 @defines("Pad")
 class Pad(Operator):
-    is_quick = True
+    is_quick = only_moves = True
 
     def margins(self, *inputs: Any) -> list[tuple[Any, Any]]:
         """Before and after, for every axis. One that is not known is None."""
@@ -216,6 +206,8 @@ class Pad(Operator):
 
     def evaluate(self, *arrays: Any) -> Any:
         x, margins, mode = arrays[0], self.margins(*arrays), self["mode"]
+        if any(max(-a, 0) + max(-b, 0) > n for n, (a, b) in zip(x.shape, margins, strict=True)):
+            raise ValueError("more is cropped than there is")
         x = x[tuple(slice(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, margins, strict=True))]
         widths = [(max(a, 0), max(b, 0)) for a, b in margins]
         if mode != "constant":
@@ -224,23 +216,6 @@ class Pad(Operator):
         return np.pad(x, widths, constant_values=np.reshape(value, ()))
 
 
-@defines("GatherElements")
-class GatherElements(Operator):
-    is_quick = True
-
-    def shape(self, *inputs: Node) -> Shape:
-        return inputs[1].shape
-
-    def evaluate(self, *arrays: Any) -> Any:
-        index = list(np.indices(arrays[1].shape, sparse=True))
-        index[self["axis"]] = arrays[1]
-        return arrays[0][tuple(index)]
-
-
-@defines("GatherND")
-class GatherND(Operator):
-    def shape(self, *inputs: Node) -> Shape:
-        *outer, depth = inputs[1].shape
-        if not isinstance(depth, int):
-            raise NotKnown
-        return *outer, *inputs[0].shape[(self["batch_dims"] or 0) + depth :]
+@defines("DepthToSpace SpaceToDepth Trilu")
+class Rearrangement(Operator):
+    is_quick = only_moves = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from fusewright.algebra.dims import Shape
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
 from fusewright.onnx.facts import NotKnown
-from fusewright.onnx.operator import Operator, axis_in, defines
+from fusewright.onnx.operator import Operator, axis_in, defines, has_nan
 
 
 @defines("""ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
@@ -38,11 +39,17 @@ class Reduction(Operator):
         return (dims.product if self.op_type == "ReduceProd" else sum)(facts.sizes_in(inputs[0]))
 
     def evaluate(self, *arrays: Any) -> Any:
-        """The library's reference adds float16 in float16."""
         x = arrays[0]
-        return np.asarray(super().evaluate(x.astype(float) if x.dtype in facts.FLOATS else x, *arrays[1:])).astype(
-            x.dtype
-        )
+        wide = x.astype(float) if x.dtype in facts.FLOATS else x  # a long sum in float32 drifts
+        return np.asarray(super().evaluate(wide, *arrays[1:])).astype(x.dtype)
+
+    def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
+        x = operands[0]
+        if x.size == 0:
+            return self.op_type != "ReduceMean"
+        if x.dtype.kind in "iu" and self.op_type not in ("ReduceMax", "ReduceMin"):  # some wrap, and some saturate
+            return bool((abs(super().evaluate(x.astype(float), *operands[1:]) - results[0]) < 1).all())
+        return not has_nan(x, *results)
 
 
 @defines("Softmax LogSoftmax Hardmax")
@@ -64,10 +71,20 @@ class Softmax(Operator):
             result = shifted - np.log1p((np.exp(shifted) - result).sum(axis, keepdims=True))
         return (np.exp(result) if self.op_type == "Softmax" else result).reshape(x.shape).astype(x.dtype)
 
+    def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
+        return not has_nan(*operands, *results)  # a mask of minus infinity is fine
 
-@defines("""CumSum InstanceNormalization LayerNormalization GroupNormalization LpNormalization LRN ScatterElements
-    ScatterND Trilu""")
+
+@defines("ArgMax ArgMin GlobalAveragePool GlobalMaxPool")
+class Summary(Operator):
+    is_quick = True
+
+
+@defines("""CumSum GroupNormalization InstanceNormalization LayerNormalization LpNormalization MeanVarianceNormalization
+    RMSNormalization""")
 class SameShape(Operator):
+    is_quick = True
+
     def shape(self, *inputs: Node) -> Shape:
         return inputs[0].shape
 
@@ -80,6 +97,8 @@ class BatchNormalization(SameShape):
 
     def evaluate(self, *arrays: Any) -> Any:
         if not self.is_for_inference:
+            if self.opset < 14:
+                raise ValueError("the library's reference ignores `spatial`, and guesses the mode from `momentum`")
             return super().evaluate(*arrays)
         x = arrays[0]
         gain, bias, mean, variance = (each.astype(float).reshape(-1, *[1] * (x.ndim - 2)) for each in arrays[1:])

@@ -1,8 +1,14 @@
-"""Ops that must be neither merged nor folded."""
+"""Ops that must not be merged or folded, or only in some cases."""
 
 from __future__ import annotations
 
-from fusewright.onnx.operator import Operator, defines
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fusewright.ir.node import Node
+from fusewright.onnx import facts
+from fusewright.onnx.operator import IN_PYTHON, Operator, defines, optional, types_around
 
 
 @defines("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
@@ -15,3 +21,72 @@ class Quantization(Operator):
     """Runtimes read these as marks of where to compute in integers, and want one for each reader."""
 
     is_distinct = True
+
+
+@defines("ImageDecoder RegexFullMatch")
+class Unbounded(Operator):
+    """Its values decide how long it takes, and its results depend on the libraries of each runtime."""
+
+    def may_fold(self, *inputs: Node) -> bool:
+        return False
+
+
+@defines("Attention ConvInteger GroupedMatMul LinearAttention QLinearConv QLinearMatMul")
+class Pairwise(Operator):
+    """Its reference may visit each pair of elements of two tensors."""
+
+    effort_of_pair = 128
+
+    def effort(self, node: Node) -> int:
+        return super().effort(node) + self.effort_of_pair * math.prod(sorted(map(facts.bulk, types_around(node)))[-2:])
+
+
+@defines("DeformConv NonMaxSuppression")
+class PairwiseInPython(Pairwise):
+    effort_of_pair = IN_PYTHON // 8
+
+
+@defines("GridSample")
+class GridSample(Operator):
+    def effort(self, node: Node) -> int:
+        return super().effort(node) * 16  # for the neighbours of each point
+
+
+@defines("RoiAlign")
+class RoiAlign(Operator):
+    def may_fold(self, *inputs: Node) -> bool:
+        """Runtimes differ on `max`, the library is wrong before opset 16, and only a ratio bounds the work."""
+        return super().may_fold(*inputs) and self.opset >= 16 and self["mode"] == "avg" and self["sampling_ratio"] > 0
+
+    def effort(self, node: Node) -> int:
+        return int(super().effort(node) * self["sampling_ratio"] ** 2)
+
+
+@defines("GRU LSTM RNN")
+class Recurrent(Operator):
+    def evaluate(self, *arrays: Any) -> Any:
+        lengths = optional(arrays, 4)
+        is_ragged = lengths is not None and (lengths != arrays[0].shape[self["layout"] or 0]).any()
+        if is_ragged or self["input_forget"] or {"activations", "clip"} & self.given.keys():
+            raise ValueError("the library's reference ignores lengths, activations, clip and input_forget")
+        return super().evaluate(*arrays)
+
+
+@defines("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
+class Loss(Operator):
+    def evaluate(self, *arrays: Any) -> Any:
+        """In float64, since the library takes the logarithm of a softmax, which underflows."""
+        scores, labels, *weights = arrays
+        results = super().evaluate(scores.astype(float), labels, *(each.astype(float) for each in weights))
+        return tuple(x.astype(scores.dtype) for x in results) if len(self.outputs) > 1 else results.astype(scores.dtype)
+
+    def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
+        labels = operands[1]
+        return ((labels >= 0) | (labels == self["ignore_index"])).all() and super().is_settled(operands, results)
+
+
+@defines("StringSplit")
+class StringSplit(Operator):
+    def may_fold(self, *inputs: Node) -> bool:
+        """Runtimes differ on the spaces at the end of what is left."""
+        return super().may_fold(*inputs) and bool(self["delimiter"] or self["maxsplit"] is None)

@@ -18,7 +18,7 @@ from fusewright.onnx.operator import ABSENT, Operator, axis_in, defines
 class Movement(Operator):
     """It only moves elements, so its reference works on size expressions too."""
 
-    is_quick = True
+    is_quick = only_moves = True
 
     def moved(self, inputs: tuple[Node, ...]) -> int:
         """How many of the first inputs give the elements. The others say where they go."""
@@ -45,7 +45,7 @@ class Regrouping(Movement):
 
 @defines("Identity")
 class Identity(Operator):
-    is_quick = True
+    is_quick = only_moves = True
 
     def types(self, *inputs: Node) -> list[TensorType]:
         return [inputs[0].type]
@@ -61,7 +61,7 @@ class Reshape(Regrouping):
         own = x.shape if isinstance(x, np.ndarray) else facts.shape_if_known(x.type)
         total = None if own is None else dims.product(own)
         wanted = facts.contents(target).ravel().tolist()
-        found = [self._extent(size, own and own[axis : axis + 1], total) for axis, size in enumerate(wanted)]
+        found = [self._extent(size, axis, own) for axis, size in enumerate(wanted)]
         rest = dims.product(extent for extent in found if extent is not None)
         for axis in (axis for axis, extent in enumerate(found) if extent is None):
             is_the_remainder = wanted[axis] == -1 or (isinstance(rest, int) and rest > 0)
@@ -75,16 +75,18 @@ class Reshape(Regrouping):
             for axis, x in enumerate(found)
         )
 
-    def _extent(self, size: Dim | None, copied: Shape | None, total: Dim | None) -> Dim | None:
+    def _extent(self, size: Dim | None, axis: int, own: Shape | None) -> Dim | None:
         """None where the target's entry may mean something other than itself."""
         if size is None or size == -1:
             return None
         if size == 0 and not self["allowzero"]:
-            return None if copied is None else copied[0]
-        if isinstance(size, int) or (size,) == copied or dims.is_nonnegative(size - (not self["allowzero"])):
+            return None if own is None else own[axis]
+        if isinstance(size, int) or dims.is_nonnegative(size - (not self["allowzero"])):
             return size
+        if own is None or not facts.is_never_negative(size, own):
+            return None
         # Were this size zero, the input would be empty. What a zero then copies is taken to be zero too.
-        return size if total is not None and dims.exact_quotient(total, size) is not None else None
+        return size if self["allowzero"] or dims.exact_quotient(dims.product(own), size) is not None else None
 
 
 @defines("Flatten")
