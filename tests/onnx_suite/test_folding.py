@@ -205,6 +205,11 @@ def test_it_stays_where_runtimes_differ(nodes, opset, weights):
     tile_of_nothing=("y = Tile(a, n)", 18, {"a": [[1, 2], [3, 4]], "n": [10**11, 0]}),
     expand=("y = Expand(a, n)", 18, {"a": (2,), "n": [10**12, 2]}),
     long_text=("y = Expand(a, n)", 18, {"a": np.array(["a" * 10**5], object), "n": [10**6]}),
+    joined_text=(
+        "y = StringConcat(a, b)",
+        20,
+        {"a": np.array(["a" * 10**6], object), "b": np.full(50_000, "", object)},
+    ),
     one_hot_of_nothing=("y = OneHot(a, n, v)", 18, {"a": np.int64([]), "n": 10**10, "v": [0.0, 1.0]}),
     einsum=('y = Einsum<equation="ab,cd,ef,ac,be,df->">(a, a, a, a, a, a)', 18, {"a": (90, 90)}),
     outer_product=("y = MatMul(a, b)", 18, {"a": (10**5, 1), "b": (1, 10**5)}),

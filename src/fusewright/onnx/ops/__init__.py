@@ -6,6 +6,7 @@ from fusewright.onnx.ops import (  # noqa: F401
     elementwise,
     indexing,
     moving,
+    pooling,
     products,
     reductions,
     resizing,

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
 from fusewright.ir.node import Node
-from fusewright.ir.types import Array, TensorType
+from fusewright.ir.types import TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import NotKnown
 from fusewright.onnx.operator import DOES_NOT_FIT, IN_PYTHON, Operator, defines, types_around
@@ -76,6 +72,11 @@ class Conv(Windowed):
     def equalities(self, *inputs: Node) -> list[tuple[Dim, Dim]]:
         return [(inputs[0].shape[1], inputs[1].shape[1] * self["group"])]
 
+    def effort(self, node: Node) -> int:
+        """Its reference may loop over the groups of each image."""
+        batch = TensorType(node.dtype, (facts.shape_if_known(node.type) or ())[:1])
+        return int(super().effort(node) + IN_PYTHON * facts.bulk(batch) * self["group"])
+
 
 @defines("ConvTranspose")
 class ConvTranspose(Windowed):
@@ -94,80 +95,3 @@ class ConvTranspose(Windowed):
         x, filters = (each.type for each in node.inputs[:2])
         taps = TensorType(filters.dtype, (facts.shape_if_known(filters) or ())[1:])
         return (facts.bulk(x) * facts.bulk(taps) + facts.bulk(node.type)) * IN_PYTHON
-
-
-@defines("MaxPool AveragePool LpPool")
-class Pool(Windowed):
-    def types(self, *inputs: Node) -> list[TensorType]:
-        shape = *inputs[0].shape[:2], *(facts.tamed(self._extent(each)) for each in self.slides(*inputs))
-        return [TensorType(dtype, shape) for dtype in (inputs[0].dtype, facts.INT64)[: len(self.outputs)]]
-
-    def _extent(self, slide: Slide) -> Dim:
-        if self.pads_to_fit and max(self["dilations"] or [1]) == 1:
-            return dims.ceil_divide(slide.extent, slide.stride)
-        travel = slide.extent + slide.before + slide.after - slide.span
-        # Where not even one window fits, some runtimes round toward zero and so find one.
-        may_not_fit = not dims.is_nonnegative(travel) and (slide.stride > 1 or isinstance(travel, int))
-        if not self.pads_to_fit and not (self["ceil_mode"] and slide.stride > 1):
-            return facts.some_function_of("pool", travel, slide.stride) if may_not_fit else slide.positions()
-        # Before opset 22 the standard kept a last window that starts beyond the input, and runtimes did not.
-        count = dims.ceil_divide(travel, slide.stride) + 1
-        starts_inside = dims.is_nonnegative(slide.extent + slide.before - (count - 1) * slide.stride - 1)
-        if self["auto_pad"] == "NOTSET" and not may_not_fit and (starts_inside or self.opset >= 22):
-            return count if starts_inside else self._count(slide)
-        return facts.some_function_of(self.op_type, self["auto_pad"], self["ceil_mode"], slide)
-
-    def evaluate(self, *arrays: Any) -> Any:
-        """The library's references are slow, skip NaN, and misplace windows in several ways."""
-        x = arrays[0].astype(float)
-        present = self._windows(np.ones((1, 1, *x.shape[2:])), 0)
-        if not present.any(-1).all():
-            raise ValueError("a window holds nothing but padding")
-        if self.op_type == "AveragePool":
-            counted = self._windows(np.ones((1, 1, *x.shape[2:])), 0, 1) if self["count_include_pad"] else present
-            result = self._windows(x, 0).sum(-1) / counted.sum(-1)
-        elif self.op_type == "LpPool":
-            result = self._windows(abs(x) ** self["p"], 0).sum(-1) ** (1 / self["p"])
-        else:
-            result = (windows := self._windows(x, -np.inf)).max(-1)
-            if len(self.outputs) > 1:
-                return result.astype(arrays[0].dtype), self._indices(x.shape, windows.argmax(-1, keepdims=True))
-        return result.astype(arrays[0].dtype)
-
-    def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
-        """The standard's own tests count what a window covers beyond the pads, and runtimes do not."""
-        is_clear = not self["count_include_pad"] or self._windows(np.ones((1, 1, *operands[0].shape[2:])), 0, 1).all()
-        return bool(is_clear) and super().is_settled(operands, results)
-
-    def _indices(self, shape: tuple[int, ...], chosen: Array) -> Array:
-        places = np.arange(math.prod(shape)).reshape(shape)
-        if self["storage_order"]:
-            places = places.reshape(*shape[:2], *shape[:1:-1]).transpose(0, 1, *range(len(shape) - 1, 1, -1))
-        return np.take_along_axis(self._windows(places, 0), chosen, -1)[..., 0]
-
-    def _windows(self, x: Array, outside: float, in_pads: float | None = None) -> Array:
-        """Each along a last axis. With `ceil_mode` one may reach beyond the pads."""
-        slides: list[Any] = [self._with_pads(each) for each in self.slides(x)]  # type: ignore[arg-type]
-        counts = [self._count(each) for each in slides]
-        pads = [(each.before, each.after) for each in slides]
-        x = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=outside if in_pads is None else in_pads)
-        x = np.pad(x, [(0, 0), (0, 0), *((0, each.stride - 1) for each in slides)], constant_values=outside)
-        starts = (slice(0, count * each.stride, each.stride) for count, each in zip(counts, slides, strict=True))
-        taps = (slice(None, None, step) for step in self["dilations"] or [1] * len(slides))
-        view = sliding_window_view(x, [each.span for each in slides], tuple(range(2, x.ndim)))[:, :, *starts, *taps]
-        return np.reshape(view, (*x.shape[:2], *counts, math.prod(self["kernel_shape"])))
-
-    def _with_pads(self, slide: Any) -> Any:
-        if not self.pads_to_fit:
-            return slide
-        total = (dims.ceil_divide(slide.extent, slide.stride) - 1) * slide.stride + slide.span - slide.extent
-        if total < 0:
-            raise ValueError("runtimes differ on where windows start if they would need a negative pad")
-        before = (total + (self["auto_pad"] == "SAME_LOWER")) // 2
-        return slide._replace(before=before, after=total - before)
-
-    def _count(self, slide: Any) -> Any:
-        if not self["ceil_mode"] or slide.stride == 1 or self["auto_pad"] != "NOTSET":
-            return slide.positions()
-        count = slide._replace(after=slide.after + slide.stride - 1).positions()
-        return dims.minimum(count, dims.ceil_divide(slide.extent + slide.before, slide.stride))

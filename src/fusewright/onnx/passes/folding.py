@@ -75,11 +75,8 @@ class OnnxFolder(Folder):
                 self._given_up.add(source)
             return None
         results = value if isinstance(value, tuple) else (value,)
-        present = list(itertools.compress(results, op_of(node).outputs))
-        if not all(isinstance(each, np.ndarray) for each in present):
-            return None  # a sequence cannot be a constant
-        text = sum(len(string) for each in present if each.dtype.kind == "O" for string in each.flat)
-        return results if text <= MOST_BYTES else None
+        present = itertools.compress(results, op_of(node).outputs)
+        return results if all(isinstance(each, np.ndarray) for each in present) else None  # a sequence is no constant
 
 
 class _Work:
@@ -94,6 +91,8 @@ class _Work:
         self._effort += op.effort(node)
         if self._effort > MOST_EFFORT or self._bytes > MOST_BYTES or not _is_affordable(node):
             raise ValueError("too large to fold")
+        if _longest_text(operands) * sum(map(facts.bulk, types_around(node))) > MOST_BYTES // 4:
+            raise ValueError("too much text to fold")  # NumPy gives each string the room of the longest, in UTF-32
         value = evaluate(node, operands, **{"run_body": self._run} if op.bodies else {})
         with np.errstate(all="ignore"):
             if not op.is_settled(operands, value if isinstance(value, tuple) else [value]):
@@ -120,6 +119,11 @@ def _bytes(node: Node) -> int | None:
         return stored_bytes(node.type)
     sizes = [stored_bytes(each) for each in itertools.compress(node.type.parts, op_of(node).outputs)]
     return None if None in sizes else sum(filter(None, sizes))
+
+
+def _longest_text(values: Sequence[Any]) -> int:
+    texts = (each for each in values if isinstance(each, np.ndarray) and each.dtype.kind == "O")
+    return max((len(string) for each in texts for string in each.flat), default=0)
 
 
 def _is_affordable(node: Node) -> bool:
