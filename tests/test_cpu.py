@@ -243,6 +243,27 @@ print("done")
     assert run_python(source) == "done\n"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_can_compile_after_a_fork_in_the_middle_of_the_first_import():
+    source = """
+import signal, sys, threading
+is_importing = threading.Event()
+class Slow:
+    def find_spec(self, name, *where):
+        if name == "fusewright.jitted":
+            is_importing.set()
+            time.sleep(0.3)
+sys.meta_path.insert(0, Slow())
+threading.Thread(target=lambda: fw.jit).start()
+is_importing.wait()
+if (child := os.fork()) == 0:
+    signal.alarm(30)
+    os._exit(int(fw.jit(lambda x: x + 1)(np.ones(20)).sum()))
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+    assert run_python(source) == "40\n"
+
+
 @fw.jit
 def doubled(x):
     return 2 * x

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fusewright.errors import Error, FallbackWarning, MismatchError, ModelError, NotCheckedWarning, UnsupportedError
+from fusewright.support.locks import IMPORTING as _IMPORTING
 
 __version__ = "0.1.0"
 
@@ -32,7 +33,8 @@ else:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals().setdefault(name, getattr(importlib.import_module("fusewright.api"), name))
+        with _IMPORTING:
+            return globals().setdefault(name, getattr(importlib.import_module("fusewright.api"), name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

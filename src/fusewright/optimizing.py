@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fusewright.errors import NotCheckedWarning
+from fusewright.support.locks import IMPORTING
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -37,7 +38,8 @@ def optimize(
     difference beyond the `tolerance` (one for all float types, or one by name for each) raises `MismatchError`. If the
     original cannot be run, there is a `NotCheckedWarning`. A bad model or option raises `ModelError`.
     """
-    from fusewright.onnx import job
+    with IMPORTING:
+        from fusewright.onnx import job
 
     options = job.Options(
         input_shapes=input_shapes or {},

@@ -17,6 +17,7 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import Array, TensorType
 from fusewright.onnx.facts import MOST_CONTENTS, SizeTensor, fresh, static_size
 from fusewright.onnx.protos import code_for, dtype_for, proto_from, type_from
+from fusewright.support.locks import IMPORTING
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 
@@ -74,7 +75,8 @@ def _in_float32(node: NodeProto, opset: int, given: Mapping[str, Any]) -> list[A
 
 
 def _run(node: NodeProto, opset: int, given: Mapping[str, Any]) -> list[Any]:
-    from onnx.reference import ReferenceEvaluator  # slow to import, and most models need none of it
+    with IMPORTING:
+        from onnx.reference import ReferenceEvaluator  # slow to import, and most models need none of it
 
     inputs = [helper.make_value_info(name, _type_of(each)) for name, each in given.items()]
     outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]

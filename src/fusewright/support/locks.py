@@ -1,4 +1,4 @@
-"""The process's two locks. A fork waits for both, so that a child never inherits one that nobody will release."""
+"""The process's locks. A fork waits for them all, so that a child never inherits one that nobody will release."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ import threading
 from contextlib import AbstractContextManager
 from typing import Any
 
+IMPORTING = threading.RLock()
+"""Held during an import that was put off until first use. A child could neither finish nor repeat half an import."""
+
 COMPILING = threading.RLock()
 """Held while machine code is made. LLVM is entered by one thread at a time in any case."""
 
 BOOKKEEPING = threading.RLock()
 """Held for a moment, to change a table that threads share. Nothing waits for `COMPILING` while it holds this."""
 
-HELD_ACROSS_FORK: list[AbstractContextManager[Any]] = [COMPILING, BOOKKEEPING]
+HELD_ACROSS_FORK: list[AbstractContextManager[Any]] = [IMPORTING, COMPILING, BOOKKEEPING]
 """In the order in which they are taken."""
 
 
