@@ -8,6 +8,7 @@ from onnx_oracle import normal, parse
 
 import fusewright as fw
 from fusewright.onnx import job, pipeline
+from fusewright.onnx.check import runners
 from fusewright.onnx.check.tolerance import DEFAULTS, difference
 from fusewright.onnx.rules.declaring import OnnxRule, op, var
 from fusewright.onnx.weights import constant
@@ -84,6 +85,51 @@ def test_a_result_that_does_not_run(break_sin):
 def test_a_model_that_amplifies_last_bits_is_compared_step_by_step():
     found = verdict(chaotic("Neg"))
     assert found.status == "checked" and "amplifies" in found.detail
+
+
+STEPS = "m = MatMul(x, w)  s = Mul(m, k)  a = Abs(s)  phase = Mul(a, huge)  z = Cos(phase)"
+
+
+def test_an_amplifier_in_a_function():
+    text = f"""g (float[N,16] x) => (float[N,16] y) {{ y = lab.F(x, w, k, huge) }}
+        <domain: "lab", opset_import: ["" : 18]> F(x, w, k, huge) => (z) {{ {STEPS} }}"""
+    assert "amplifies" in verdict(parse(text, domains=["lab"], w=(16, 16), k=(16,), huge=1e7)).detail
+
+
+def test_an_amplifier_in_a_branch_rules_out_changes_of_rounding():
+    text = f"""g (float[N,16] x, bool p) => (float[N,16] y) {{ y = If(p) <
+        then_branch = t () => (float[N,16] z) {{ {STEPS} }}, else_branch = f () => (float[N,16] e) {{ e = Neg(x) }}
+    > }}"""
+    outcome = job.run(parse(text, w=(16, 16), k=(16,), huge=1e7), job.Options())
+    assert outcome.verdict.detail.startswith("the outputs agree") and "rounding" in outcome.notes[0]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "s = Sin(x)  l = Log(x)  a = Add(l, s)  y = ReduceSum(a)",
+        "p = RandomNormalLike(x)  q = RandomNormalLike(x)  d = Sub(p, q)  s = Sin(x)  m = Mul(d, s)  y = ReduceSum(m)",
+        "f = Cast<to=1>(n)  s = Sin(f)  b = Sign(s)  y = ReduceSum(b)",
+    ],
+    ids=["behind NaN", "behind two draws", "on integers beyond 0 and 1"],
+)
+def test_a_fault_that_careless_inputs_would_hide(break_sin, steps):
+    break_sin(lambda at, x: at.make.Abs(x))
+    with pytest.raises(fw.MismatchError):
+        fw.optimize(parse(f"g (float[8,8] x, int64[8,8] n) => (float[1,1] y) {{ {steps} }}"))
+
+
+def test_a_loop_that_never_ends(monkeypatch):
+    monkeypatch.setattr(runners, "MOST_SECONDS", 0.1)
+    text = """g (float[1] x) => (float[1] y) { y = Loop(most, yes, x) <
+        body = step (int64 i, bool more, float[1] a) => (bool again, float[1] b) { again = Identity(more) b = Sin(a) }
+    > }"""
+    assert "took more than" in verdict(parse(text, most=2**62, yes=True)).detail
+
+
+def test_the_interpreter_takes_what_onnx_runtime_does_not():
+    found = verdict(parse("g (float[N] x) => (bfloat16[N] y) { y = Cast<to=16>(x) }"))
+    assert found.detail == "the outputs agree under fusewright's interpreter"
 
 
 def test_a_fault_after_the_amplifier_is_still_caught(break_sin):

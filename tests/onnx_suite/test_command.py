@@ -150,6 +150,21 @@ def test_the_originals_data_is_spared():
     assert_close(run("in.onnx", FEEDS), run(MODEL, FEEDS))
 
 
+def test_the_target_is_not_the_originals_data(capsys):
+    save_with_data()
+    assert_refused(capsys, "holds the weights of in.onnx", "in.onnx", "weights.bin")
+
+
+def test_sparse_weights_stay_in_the_model():
+    model = parse("g (float[900] x) => (float[900] y) { y = Add(x, s) }")
+    parts = onnx.numpy_helper.from_array(np.ones(800, "f"), "s"), onnx.numpy_helper.from_array(np.arange(800))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [900]))
+    onnx.save(model, "in.onnx")
+    assert optimize("in.onnx", "out.onnx", "--save-as-external-data") == 0
+    assert onnx.load("out.onnx").graph.sparse_initializer == model.graph.sparse_initializer
+    assert sorted(files()) == ["in.onnx", "out.onnx"]
+
+
 def test_a_model_and_data_that_are_links_into_a_cache():
     os.makedirs("blobs")
     os.makedirs("snapshot")
@@ -227,7 +242,7 @@ def nested(depth):
         (parse("g (float[1] x) => (float[1] y) { y = Add(x, lost) }"), "reads 'lost'"),
         (parse("g (float[1] x) => (float[1] y) { a = Neg(x) }"), "reads 'y'"),
         (parse("g (float[1] x) => (float[1] y) { y = Neg(x) y = Abs(x) }"), "'y'"),
-        (parse("g (float[1] x) => (float[1] y) { y = Neg(x) }", opset=6), "--opset 7"),
+        (parse("g (float[1] x) => (float[1] y) { y = Neg(x) }", opset=6), "with --opset"),
         (parse(f"g (float[{','.join('1' * 65)}] x) => (float[1] y) {{ y = Neg(x) }}"), "more than 64 axes"),
         (nested(25), "nested more than 24 deep"),
     ],
@@ -242,7 +257,7 @@ def test_a_tensor_with_too_little_data(capsys):
     model = onnx.load("in.onnx")
     model.graph.initializer[0].dims[0] = 65
     onnx.save(model, "in.onnx")
-    assert_refused(capsys, "'u' has 16,384 bytes")
+    assert_refused(capsys, "'u' does not fit its type")
 
 
 def test_a_missing_or_short_data_file(capsys):
@@ -271,6 +286,7 @@ def test_data_outside_the_folder(capsys, location):
         (". out.onnx", "cannot read .", 1),
         ("in.onnx .", "it is a folder", 1),
         ("in.onnx out.onnx/inner.onnx", "cannot write", 1),
+        ("in.onnx new/", "not of a folder", 1),
         ("in.onnx", "OUT is needed", 2),
         ("in.onnx out.onnx --max-growth lots", "not a size", 2),
         ("in.onnx out.onnx --input-shape x:1,2.5", "not a shape", 2),

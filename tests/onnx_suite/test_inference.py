@@ -19,7 +19,7 @@ def model_of(inputs, nodes, output="float[?] y", opset=18, **weights):
 
 
 def type_of(*arguments, **options):
-    return read(load(model_of(*arguments, **options)), inline=False).graph.outputs[0].type
+    return read(load(model_of(*arguments, **options))).graph.outputs[0].type
 
 
 def left_of(model, sizes=((2, 5), (1, 1), (3, 0), (0, 4))):

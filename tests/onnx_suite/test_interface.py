@@ -127,6 +127,25 @@ def test_sparse_tensors():
     assert_close(run(result, feeds_for(model)), run(model, feeds_for(model)))
 
 
+def test_a_classifier_with_maps_and_keys_that_are_not_utf8():
+    model = parse("g (float[N,2] x) => (float[N,2] y) { a = Identity(x) y = Softmax(a) }", domains=["ai.onnx.ml"])
+    model.graph.node.append(
+        helper.make_node("ZipMap", ["y"], ["m"], domain="ai.onnx.ml", classlabels_strings=["a", "b"])
+    )
+    maps = helper.make_map_type_proto(TensorProto.STRING, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
+    model.graph.output.append(helper.make_value_info("m", helper.make_sequence_type_proto(maps)))
+    result = fw.optimize(model)
+    assert (result.graph.output, ops_in(result)) == (model.graph.output, {"Softmax": 1, "ZipMap": 1})
+    model.graph.node[-1].attribute[0].strings[0] = b"caf\xe9"
+    assert fw.optimize(model, check=False).graph.node[-1] == model.graph.node[-1]
+
+
+def test_a_weights_metadata_stays_as_it_is():
+    model = parse("g (float[2] x) => (float[2] y) { y = Add(x, k) }", k=(2,))
+    helper.set_metadata_props(model.graph.initializer[0], {"unit": "metres"})
+    assert optimized(model).graph.initializer == model.graph.initializer
+
+
 def test_the_tensors_that_an_annotation_names_stay():
     model = parse("g (float[N] x) => (float[N] y) { y = Exp(x) }", step=0.5, unused=0.25)
     model.graph.quantization_annotation.add(tensor_name="y").quant_parameter_tensor_names.add(
@@ -249,6 +268,30 @@ def test_a_fixed_extent_can_be_changed_or_made_dynamic():
     for extent in (5, "batch"):
         onnx.checker.check_model(result := fw.optimize(model, input_shapes={"x": [extent, 4]}), full_check=True)
         assert extents(result.graph.output[0]) == [4, extent]
+
+
+def test_an_extent_that_is_fixed_in_one_input_is_fixed_in_all():
+    model = parse("g (float[n,3] x, float[n,m] z) => (float[n,3] y) { y = Add(x, z) }")
+    assert extents(fw.optimize(model, input_shapes={"x": [4, 3]}).graph.input[1]) == [4, "m"]
+    with pytest.raises(fw.ModelError, match="not at the shapes that were given"):
+        fw.optimize(
+            parse("g (float[1,6] x) => (float[2,3] y) { y = Reshape(x, s) }", s=[2, 3]), input_shapes={"x": [2, 6]}
+        )
+
+
+@pytest.mark.filterwarnings("error")
+def test_outputs_cut_off_what_cannot_be_run():
+    text = "g (float[N] x) => (float[N] y) <float[N,1,1] a> { a = Exp(x) b = Sin(x) c = lab.Op(a) y = Neg(c) }"
+    model = parse(text, domains=["lab"])
+    assert list(map(extents, fw.optimize(model, outputs=["a,b"]).graph.output)) == [["N"], ["N"]]
+    with pytest.raises(fw.ModelError, match="'c' cannot be an output"):
+        fw.optimize(model, outputs=["c"])
+
+
+@pytest.mark.parametrize("options", [{"input_shapes": (1, 3)}, {"input_shapes": {"x": "1,3"}}, {"max_growth": "1MB"}])
+def test_an_option_of_the_wrong_type(options):
+    with pytest.raises(TypeError, match=next(iter(options))):
+        fw.optimize(convolution(), **options)
 
 
 def test_skip():

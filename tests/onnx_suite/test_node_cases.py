@@ -96,7 +96,7 @@ def test_inferred_types(name):
     model = (
         fw.optimize(model, check=False, opset=7, skip="fold_constants") if 0 < (load(model).opset or 0) < 7 else model
     )
-    for node, value in zip(read(load(model), inline=False).graph.outputs, want, strict=True):
+    for node, value in zip(read(load(model)).graph.outputs, want, strict=True):
         if (shape := facts.shape_if_known(node.type)) is not None:
             assert node.dtype in (value.dtype, facts.UNKNOWN_DTYPE) or value.dtype.kind == "U"
             assert all(a == b or not isinstance(a, int) for a, b in zip(shape, value.shape, strict=True))

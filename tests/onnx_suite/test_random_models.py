@@ -43,7 +43,7 @@ def test_random_model(number, opsets):
 
     names = [name for node in model.graph.node for name in node.output] or ["x"]
     watched = case.with_outputs([onnx.ValueInfoProto(name=name) for name in names])
-    types = [each.type for each in read(load(watched), inline=False).graph.outputs]
+    types = [each.type for each in read(load(watched)).graph.outputs]
     original, optimized = session(watched), session(result)
     weights = {each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer}
     at_probe = None

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from onnx_oracle import feeds_for, normal, ops_in, optimized, parse
+from onnx_oracle import feeds_for, normal, ops_in, optimized, parse, run
 
 import fusewright as fw
 
@@ -154,3 +154,28 @@ def test_functions_that_would_expand_without_end_stay():
         f"g (float[N] x) => (float[N] y) {{ y = lab.F0(x) }} {' '.join(levels)} {header} F40(a) => (c) {{ c = Sin(a) }}"
     )
     assert ops_in(fw.optimize(parse(text, domains=["lab"]), check=False)) == {"F0": 1}
+
+
+def test_defaults_absent_values_and_inputs_that_are_given_back():
+    header = '<domain: "lab", opset_import: ["" : 18]>'
+    text = f"""g (float[4] x) => (float[4] y) {{
+        a = lab.Leak(x)  b = lab.Leak<slope=0.5>(x)  c = lab.Same(b)  d = lab.Limit(c)  y = Sum(a, c, d)
+    }}
+    {header} Leak<slope: float = 0.25>(u) => (v) {{ v = LeakyRelu<alpha: float = @slope>(u) }}
+    {header} Same(u) => (u) {{ }}
+    {header} Limit(u, low) => (v, negated) {{ negated = Neg(u) v = Clip(negated, low) }}"""
+    result = fw.optimize(parse(text, domains=["lab"]), check=False)
+    assert run(result, {"x": np.float32([-4, -8, 1, 2])})[0].tolist() == [-1, -2, 1, 2]
+
+
+def test_a_foreign_node_in_a_branch_stays_though_nothing_reads_it():
+    text = """g (float[3] x, bool p) => (float[3] y) {
+        same = Identity(x)
+        y = If(p) <
+            then_branch = t () => (float[3] a) { shown = lab.Print(same) a = Exp(same) },
+            else_branch = f () => (float[3] b) { b = Neg(same) }
+        >
+    }"""
+    result = fw.optimize(parse(text, domains=["lab"]), check=False)
+    onnx.checker.check_model(result)
+    assert ops_in(result) == {"If": 1, "Print": 1, "Exp": 1, "Neg": 1}

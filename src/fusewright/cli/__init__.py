@@ -9,6 +9,7 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -42,20 +43,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         given.run(given, lambda: interrupt(0, None) if signals else None)
-        sys.stdout.flush()
-        return 0
+        message, status = "", 0
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILED
+        message, status = "", 0
     except (Exception, KeyboardInterrupt) as error:
         # An extension module turns an interruption into an error of its own.
         message, status = ("interrupted", INTERRUPTED) if signals else _described(error)
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    print(f"error: {printable(message)}", file=sys.stderr)
-    if given.json:
-        print(json.dumps({"error": message}))
+    if status:
+        print(f"error: {printable(message)}", file=sys.stderr)
+    try:
+        print(json.dumps({"error": message}) + "\n" if status and given.json else "", end="", flush=True)
+    except OSError:  # Python would try again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status
 
 
@@ -63,7 +65,7 @@ def _described(error: BaseException) -> tuple[str, int]:
     if isinstance(error, Error):
         return str(error), MISMATCH if isinstance(error, MismatchError) else FAILED
     if isinstance(error, OSError):
-        return f"{error.strerror or error}: {error.filename or 'in the folder for temporary files'}", FAILED
+        return f"{error.strerror or error}: {error.filename or tempfile.gettempdir()}", FAILED
     if isinstance(error, MemoryError | KeyboardInterrupt):
         return ("out of memory", FAILED) if isinstance(error, MemoryError) else ("interrupted", INTERRUPTED)
     if os.environ.get("FUSEWRIGHT_DEBUG"):

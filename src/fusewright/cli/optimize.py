@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from fusewright.cli.text import parse_shape, parse_size, parse_tolerance
+from fusewright.errors import ModelError
 
 
 def add_to(commands: Any) -> None:
@@ -40,7 +41,12 @@ def add_to(commands: Any) -> None:
     add("--no-fold-shared", action="store_true", help="fold no node that reads a constant which has other readers")
     add("--skip", metavar="RULE", help="do not apply this rule", **several)
     add("--list-rules", action="store_true", help="list the rules, and do nothing else")
-    add("--max-growth", type=parse_size, metavar="SIZE", help="how much folding may add to the file (default: 2KB)")
+    add(
+        "--max-growth",
+        type=parse_size,
+        metavar="SIZE",
+        help="how much folding may add to the file (default: next to none)",
+    )
 
     add = parser.add_argument_group("check").add_argument
     add("--no-check", action="store_true", help="do not run and compare the two models")
@@ -82,9 +88,13 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace, stop_if_int
         check_inputs=given.check_inputs,
         tolerance={name: x for dtype, x in sorted(given.tolerance) for name in ([dtype] if dtype else DEFAULTS)},
     )
+    if given.target.endswith(("/", os.sep)):
+        raise ModelError(f"cannot write {given.target}: OUT is the name of a file, not of a folder")
     saving.check_target(target := Path(given.target))
     with _progress() as tell:
         outcome = job.run(given.source, options, tell)
+        if os.path.realpath(target) in outcome.original.data_files:
+            raise ModelError(f"cannot write {target}: it holds the weights of {given.source}")
         sources = {os.path.realpath(given.source), *outcome.original.data_files}
         before = report.describe(outcome.original, sources)
         stop_if_interrupted()
@@ -92,8 +102,11 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace, stop_if_int
         is_in_place = os.path.realpath(target) == os.path.realpath(given.source) and not target.is_symlink()
         external = given.save_as_external_data or bool(outcome.original.data_files)
         files = saving.save(outcome.result, target, external, spared=() if is_in_place else sources)
-    summary = report.summarize(outcome, before, files, time.perf_counter() - started)
-    print(json.dumps(summary)) if given.json else report.show(summary)
+    with contextlib.suppress(OSError, KeyboardInterrupt):  # the work is done, whether or not it can be told
+        summary = report.summarize(outcome, before, files, time.perf_counter() - started)
+        if is_in_place and (left := sorted(sources - set(map(os.path.realpath, files)))):
+            summary["notes"].append(f"The model no longer uses {left[0]}{' and others' * (len(left) > 1)}.")
+        print(json.dumps(summary)) if given.json else report.show(summary)
 
 
 def _find_paths(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:
@@ -105,6 +118,8 @@ def _find_paths(parser: argparse.ArgumentParser, given: argparse.Namespace) -> N
             given.source, given.target = filter(None, (given.source, *values[-missing:]))
             del values[-missing:]
             return
+    if lists:
+        parser.error("put IN and OUT before the options that take several values")
     if missing:
         parser.error("both IN and OUT are needed" if missing == 2 else "OUT is needed; it may be the same as IN")
 

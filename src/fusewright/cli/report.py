@@ -25,7 +25,7 @@ def describe(model: Model, files: Iterable[str | Path]) -> dict[str, Any]:
     return {
         "nodes": ops.total(),
         "ops": dict(sorted(ops.items())),
-        "parameters": sum(math.prod(each.dims) for each in model.tensors()),
+        "parameters": sum(math.prod(each.dims) for each in (*model.tensors(), *model.sparse_parts())),
         "bytes": sum(map(os.path.getsize, filter(os.path.isfile, files))),
     }
 
@@ -35,6 +35,7 @@ def summarize(outcome: Outcome, before: dict[str, Any], files: Sequence[Path], s
         "before": before,
         "after": describe(outcome.result, files),
         "rules": dict(outcome.fired.most_common()),
+        "notes": list(outcome.notes),
         "check": dataclasses.asdict(outcome.verdict),
         "files": list(map(str, reversed(files))),
         "seconds": round(seconds, 2),
@@ -71,6 +72,8 @@ def show(summary: dict[str, Any]) -> None:
         "skipped": "Not checked: --no-check was given.",
     }
     print(f"\n{printable(lines[check['status']])}")
+    for note in summary["notes"]:
+        print(printable(note))
     print(printable(f"Wrote {' and '.join(summary['files'])} in {summary['seconds']:.1f} s."))
 
 

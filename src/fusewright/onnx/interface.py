@@ -1,18 +1,16 @@
-"""The changes that a user may ask for in a model's inputs, outputs and opset. Each gives a new model."""
+"""The changes that a user may ask for in a model's inputs and outputs. Each gives a new model."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
-import onnx_ir as ir
-from onnx import TensorShapeProto, ValueInfoProto, helper, version_converter
+from onnx import NodeProto, TensorShapeProto, ValueInfoProto
 
 from fusewright.errors import ModelError
-from fusewright.onnx import sparse
-from fusewright.onnx.files.model import STANDARD_DOMAINS, Model
-from fusewright.onnx.functions import can_inline
-from fusewright.onnx.library import NEWEST_OPSET
-from fusewright.onnx.reader import OLDEST_OPSET, deserialized
+from fusewright.onnx.facts import extent_named, name_of_extent
+from fusewright.onnx.files.model import Model, bodies_of
+from fusewright.support.dag import postorder
 
 Extent = int | str | None
 """A number, the name of a dynamic extent, or None for one without a name."""
@@ -24,11 +22,21 @@ def required_inputs(model: Model) -> list[ValueInfoProto]:
     return [each for each in graph.input if each.name not in defaults]
 
 
+def is_a_name(text: str) -> bool:
+    return bool(text and name_of_extent(extent_named(text)))
+
+
+def value_names(model: Model) -> set[str]:
+    graph = model.proto.graph
+    return {name for node in graph.node for name in node.output} | {x.name for x in (*graph.input, *graph.initializer)}
+
+
 def with_input_shapes(model: Model, shapes: Mapping[str, Sequence[Extent]]) -> Model:
-    """The name "" is the model's only input."""
+    """The name "" is the model's only input. A named extent that is fixed in one input is fixed in the others too."""
     model = model.copy()
     graph, required = model.proto.graph, required_inputs(model)
     inputs = {each.name: each for each in graph.input} | ({"": required[0]} if len(required) == 1 else {})
+    fixed: dict[str, set[int | None]] = defaultdict(set)
     for name, shape in shapes.items():
         if name not in inputs:
             fault = f"there is no input named {name!r}" if name else "a shape needs the name of its input"
@@ -43,7 +51,13 @@ def with_input_shapes(model: Model, shapes: Mapping[str, Sequence[Extent]]) -> M
             for a, b in zip(old, new, strict=False)
         ):
             _forget_fixed_extents(model)
+        for a, b in zip(old, new, strict=False):
+            fixed[a.dim_param].add(b.dim_value if b.HasField("dim_value") else None)
         tensor.shape.CopyFrom(TensorShapeProto(dim=new))
+    given = {inputs[name].name for name in shapes}
+    for dimension in (x for each in graph.input if each.name not in given for x in each.type.tensor_type.shape.dim):
+        if is_a_name(dimension.dim_param) and len(values := fixed[dimension.dim_param]) == 1 and None not in values:
+            (dimension.dim_value,) = values
     return model
 
 
@@ -71,14 +85,26 @@ def _forget_fixed_extents(model: Model) -> None:
 def with_outputs(model: Model, names: Sequence[str]) -> Model:
     model = model.copy()
     graph = model.proto.graph
-    known = {name for node in graph.node for name in node.output} | {x.name for x in (*graph.input, *graph.initializer)}
+    known = value_names(model)
     if missing := [name for name in names if not name or name not in known]:
         raise ModelError(f"there is no value named {missing[0]!r} in the main graph")
     declared = {each.name: each for each in (*map(_without_extents, graph.value_info), *graph.input, *graph.output)}
     outputs = [declared.get(name, ValueInfoProto(name=name)).SerializeToString() for name in dict.fromkeys(names)]
     graph.ClearField("output")
     graph.output.extend(map(ValueInfoProto.FromString, outputs))
+    producers = {name: node for node in graph.node for name in node.output if name}
+    needed = set(postorder(names, lambda name: _reads(producers[name]) if name in producers else ())) - {""}
+    nodes = [node.SerializeToString() for node in graph.node if needed.intersection(node.output)]
+    graph.ClearField("node")
+    graph.node.extend(map(NodeProto.FromString, nodes))
     return model
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    yield from node.input
+    for body in bodies_of(node):
+        yield from (each.name for each in body.output)
+        yield from (name for inner in body.node for name in _reads(inner))
 
 
 def _without_extents(value: ValueInfoProto) -> ValueInfoProto:
@@ -87,40 +113,3 @@ def _without_extents(value: ValueInfoProto) -> ValueInfoProto:
     for dimension in copy.type.tensor_type.shape.dim:
         dimension.Clear()
     return copy
-
-
-def with_opset(model: Model, opset: int) -> Model:
-    if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
-        raise ModelError(f"the opset must be from {OLDEST_OPSET} to {NEWEST_OPSET}, not {opset}")
-    if opset == model.opset:
-        return model
-    if model.proto.functions and not can_inline(model):
-        raise ModelError("the opset cannot be changed, since the model's local functions cannot be inlined")
-    source = deserialized(model, inline=True)
-    notes = {node.name: node.metadata_props for node in source.graph if node.name and node.metadata_props}
-    try:
-        converted = version_converter.convert_version(ir.serde.serialize_model(source), opset)
-    except Exception as error:  # it raises whatever its C++ happens to
-        reason = str(error).rpartition("failed: ")[2].strip()
-        raise ModelError(f"cannot convert the model from opset {model.opset} to {opset}: {reason}") from None
-    result = model.copy()  # the converter drops metadata, and infers shapes for the outputs
-    proto, graph = result.proto, result.proto.graph
-    for name in ("node", "initializer"):
-        graph.ClearField(name)
-        getattr(graph, name).extend(getattr(converted.graph, name))
-    graph.ClearField("sparse_initializer")
-    for node in graph.node:
-        if not node.metadata_props:
-            helper.set_metadata_props(node, notes.get(node.name, {}))
-    proto.ClearField("functions")
-    proto.ClearField("opset_import")
-    proto.opset_import.extend(each for each in converted.opset_import if each.domain not in STANDARD_DOMAINS)
-    proto.opset_import.append(helper.make_opsetid("", opset))
-    version = max(proto.ir_version, helper.find_min_ir_version_for(proto.opset_import[-1:], ignore_unknown=True))
-    if proto.ir_version < 4 <= version:  # from then on, a weight that is listed as an input is only a default
-        inputs = [each.SerializeToString() for each in required_inputs(result)]
-        graph.ClearField("input")
-        graph.input.extend(map(ValueInfoProto.FromString, inputs))
-    proto.ir_version = version
-    sparse.unwrap(result)
-    return result

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import numbers
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,22 +14,15 @@ from fusewright.errors import ModelError
 from fusewright.ir.graph import Graph
 from fusewright.onnx import interface
 from fusewright.onnx.check import feeds
-from fusewright.onnx.check.comparison import Verdict, compare
+from fusewright.onnx.check.comparison import Verdict, can_run, compare
+from fusewright.onnx.check.steps import MismatchInBody, Pair
 from fusewright.onnx.check.tolerance import tolerances
 from fusewright.onnx.files.loading import Source, load
 from fusewright.onnx.files.model import Model
-from fusewright.onnx.files.saving import size_in_one_file
-from fusewright.onnx.functions import can_inline
-from fusewright.onnx.passes.folding import FOLDING
-from fusewright.onnx.pipeline import STEPS, Settings, could_fold_more, optimize
-from fusewright.onnx.reader import read
-from fusewright.onnx.writer import write
-
-DEFAULT_GROWTH = 2048
-
-_SHARE_TO_SPEND = 0.005  # of the file: so much of what was saved may go to folding masks and tables
-_SLACK = 2048  # for the names of new nodes and constants
-_MAY_COPY_WEIGHTS = (FOLDING, "fold_batch_norm", "fold_scale", "fold_bias", "fold_scale_of_input", "cancel_transposes")
+from fusewright.onnx.functions import inlined
+from fusewright.onnx.opsets import with_opset
+from fusewright.onnx.pipeline import ROUNDING, STEPS, Settings
+from fusewright.onnx.sizing import DEFAULT_GROWTH, optimize_within_size
 
 
 @dataclass(frozen=True)
@@ -44,6 +38,19 @@ class Options:
     check_inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None
     tolerance: float | Mapping[str, float] | None = None
 
+    def __post_init__(self) -> None:
+        shapes = self.input_shapes
+        if not isinstance(shapes, Mapping) or any(isinstance(each, str | int) for each in shapes.values()):
+            raise TypeError("input_shapes has a sequence for each name, as in {'x': (1, 3, 'height', None)}")
+        for name in ("max_growth", "opset"):
+            if not isinstance(getattr(self, name), numbers.Integral | None):
+                raise TypeError(f"{name} must be an int, not {getattr(self, name)!r}")
+        if self.max_growth is not None and self.max_growth < 0:
+            raise ModelError("the growth that is allowed cannot be negative")
+        for name in set(self.skip) - STEPS.keys():
+            hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, STEPS, 1))
+            raise ModelError(f"there is no rule named {name!r}{hint}")
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -51,53 +58,55 @@ class Outcome:
     result: Model
     fired: Counter[str]
     verdict: Verdict
+    notes: Sequence[str]
+    """What it had to do without."""
 
 
 def run(source: Source, options: Options, tell: Callable[[str], None] = lambda text: None) -> Outcome:
-    for name in set(options.skip) - STEPS.keys():
-        hint = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, STEPS, 1))
-        raise ModelError(f"there is no rule named {name!r}{hint}")
-    if options.max_growth is not None and options.max_growth < 0:
-        raise ModelError("the growth that is allowed cannot be negative")
-    allowed = tolerances(options.tolerance)
     tell("Reading")
-    wanted = original = load(source)
+    original = load(source)
+    try:
+        return _optimized_and_checked(original, options, tell)
+    except MismatchInBody:
+        # The check cannot look inside a body, to tell a fault there from a change of rounding that is amplified.
+        if set(ROUNDING) <= set(options.skip):
+            raise
+    outcome = _optimized_and_checked(original, replace(options, skip={*options.skip, *ROUNDING}), tell)
+    note = "Rules that change rounding were left out, since they changed the result of a subgraph too much."
+    return replace(outcome, notes=[*outcome.notes, note])
+
+
+def _optimized_and_checked(original: Model, options: Options, tell: Callable[[str], None]) -> Outcome:
+    allowed, wanted = tolerances(options.tolerance), original
     if options.input_shapes:
         wanted = interface.with_input_shapes(wanted, options.input_shapes)
     if options.outputs:
-        wanted = interface.with_outputs(wanted, options.outputs)
+        wanted = interface.with_outputs(wanted, _value_names(original, options.outputs))
     given = {} if options.check_inputs is None else feeds.from_user(wanted, options.check_inputs)
-    converted = wanted if options.opset is None else interface.with_opset(wanted, options.opset)
-    as_declared = set() if options.input_shapes else {each.name for each in original.proto.graph.output}
-    result, history = _smallest(converted, options, {x.name for x in wanted.proto.graph.output} - as_declared, tell)
+    converted = wanted if options.opset is None else with_opset(wanted, int(options.opset))
 
-    rules: dict[str, list[str]] = defaultdict(list)
+    as_declared = set() if options.input_shapes else {each.name for each in original.proto.graph.output}
+    retyped = {each.name for each in wanted.proto.graph.output} - as_declared
+    budget = DEFAULT_GROWTH if options.max_growth is None else options.max_growth
+    settings, keep = Settings(budget, options.fold_shared, options.skip), _value_names(original, options.keep)
+    made = optimize_within_size(converted, settings, options.max_growth is None, keep, retyped, tell)
+
+    history, rules = _history(made.graph), defaultdict(list)
     for name, rule in history:
         rules[name].append(rule)
-    verdict = compare(wanted, result, rules, given, allowed, tell) if options.check else Verdict("skipped")
-    return Outcome(original, result, Counter(rule for _, rule in history), verdict)
+    verdict = Verdict("skipped")
+    if options.check:
+        flat = inlined(wanted) if made.is_inlined or converted is not wanted else wanted
+        verdict = compare(Pair(wanted, flat, converted, made.model, rules, allowed), given, tell)
+    if verdict.status == "not checked" and options.input_shapes and not given and can_run(original):
+        raise ModelError(f"the model runs as it is, but not at the shapes that were given: {verdict.detail}")
+    return Outcome(original, made.model, Counter(rule for _, rule in history), verdict, made.notes)
 
 
-def _smallest(
-    model: Model, options: Options, retyped: Collection[str], tell: Callable[[str], None]
-) -> tuple[Model, list[tuple[str, str]]]:
-    """Inlining, and many small copies of shared weights, may outgrow the file. If so, it does without them."""
-    budget = DEFAULT_GROWTH if options.max_growth is None else options.max_growth
-    size = size_in_one_file(model)
-    inlinings = (True, False) if can_inline(model) else (False,)
-    attempts = [(inline, skip) for skip in ((), _MAY_COPY_WEIGHTS) for inline in inlinings]
-    for inline, skip in [*attempts, (False, tuple(STEPS))]:
-        imported = read(model, inline, options.keep)
-        settings = Settings(budget, options.fold_shared, {*options.skip, *skip})
-        graph = optimize(imported, settings, tell)
-        new_size = size_in_one_file(result := write(imported, graph, retyped))
-        spare = min(size - new_size, int(new_size * _SHARE_TO_SPEND)) if options.max_growth is None else 0
-        if spare > budget and could_fold_more(imported, graph):
-            graph = optimize(replace(imported, graph=graph), replace(settings, budget=spare), tell)
-            new_size = size_in_one_file(result := write(imported, graph, retyped))
-        if new_size <= size + budget + _SLACK:
-            break
-    return result, _history(graph)
+def _value_names(model: Model, given: Iterable[str]) -> list[str]:
+    """Several may be joined by commas, though a name may have commas of its own."""
+    known = interface.value_names(model)
+    return [name for each in given for name in ([each] if each in known else each.split(","))]
 
 
 def _history(graph: Graph, owner: str | None = None) -> list[tuple[str, str]]:

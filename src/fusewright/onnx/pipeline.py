@@ -33,6 +33,8 @@ STEPS = {
 } | {rule.name: (rule.replace.__doc__ or "").partition("\n")[0] for rule in RULES}
 """What each rule and pass that can be skipped does."""
 
+ROUNDING = tuple(dict.fromkeys(rule.name for rule in RULES if rule.changes_rounding))
+
 _MOST_ROUNDS = 12
 
 

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx import TypeProto
-from onnx_ir.passes.common import InlinePass
 
 import fusewright.onnx.ops  # noqa: F401 (registers them)
 from fusewright.errors import ModelError
 from fusewright.ir.graph import Graph, Origin
-from fusewright.ir.node import Constant, Node, Op
+from fusewright.ir.node import Constant, Node
 from fusewright.ir.types import TensorType
-from fusewright.onnx import facts, library, sparse
+from fusewright.onnx import awkward, facts, library
 from fusewright.onnx.facts import Unranked
 from fusewright.onnx.files.loading import MOST_AXES
 from fusewright.onnx.files.model import LARGEST_INLINE, STANDARD_DOMAINS, Model
 from fusewright.onnx.operator import ABSENT, OPERATORS, Body, Dialect, Foreign, Operator, Part, Placeholder, trimmed
 from fusewright.onnx.protos import dtype_for, type_from
-from fusewright.onnx.weights import Weight
-
-OLDEST_OPSET = 7
-_NEWEST_STUDIED = 29  # an op that a later opset changes is foreign to us
+from fusewright.onnx.schemas import OLDEST_OPSET, fits_its_schema, is_unread_and_foreign
+from fusewright.onnx.weights import KeptWeight, Weight
 
 _CONSTANT_DTYPES = {
     "value_float": np.float32,
@@ -43,7 +40,7 @@ class Imported:
     dialect: Dialect
     graph: Graph
     names: tuple[str | None, ...]
-    """Of the graph's outputs: the model's, those that the user keeps, and None for foreign nodes that nothing reads."""
+    """Of the graph's outputs: the model's, None for foreign nodes that nothing reads, and those that the user keeps."""
 
     @functools.cached_property
     def places(self) -> dict[Any, int]:
@@ -51,22 +48,11 @@ class Imported:
         return {node: place for place, node in enumerate(self.source.graph.all_nodes())}
 
 
-@dataclass(frozen=True, eq=False)
-class KeptWeight(Op):
-    """An initializer that the user keeps. It is not a constant, so nothing is folded into it."""
-
-    weight: Constant
-    has_reference = False
-
-    def infer(self, *inputs: Node) -> TensorType:
-        return self.weight.infer()
-
-
-def read(model: Model, inline: bool, keep: Collection[str] = ()) -> Imported:
+def read(model: Model, keep: Collection[str] = ()) -> Imported:
     opset = model.opset or library.NEWEST_OPSET
     if opset < OLDEST_OPSET:
         raise ModelError(
-            f"the model has opset {opset}, and the oldest that can be read is 7: convert it with --opset 7"
+            f"the model has opset {opset}, and the oldest that can be read is {OLDEST_OPSET}: convert it with --opset"
         )
     if opset > library.NEWEST_OPSET:
         raise ModelError(f"the model has opset {opset}, and the onnx package knows {library.NEWEST_OPSET}: upgrade it")
@@ -76,7 +62,7 @@ def read(model: Model, inline: bool, keep: Collection[str] = ()) -> Imported:
         x.value for each in model.proto.graph.quantization_annotation for x in each.quant_parameter_tensor_names
     )
     keep = [*keep, *sorted({each.name for each in model.proto.graph.initializer}.intersection(annotated))]
-    source = deserialized(model, inline)
+    source = _deserialized(model)
     scope = _Scope(model, dialect := Dialect(opset), frozenset(keep))
     is_weight = {each: model.proto.ir_version < 4 and each.is_initializer() for each in source.graph.inputs}
     declared = {each.name: each.type for each in model.proto.graph.input}
@@ -90,17 +76,15 @@ def read(model: Model, inline: bool, keep: Collection[str] = ()) -> Imported:
         raise ModelError(f"there is no value named {missing[0]!r} in the main graph")
     names = [each.name for each in source.graph.outputs]
     kept = [name for name in dict.fromkeys(keep) if name not in names and named[name] not in graph.inputs]
-    outputs = (*graph.outputs, *(named[name] for name in kept), *scope.unread)
-    graph = Graph(graph.inputs, outputs, origins=graph.origins)
-    return Imported(model, source, dialect, graph, (*names, *kept, *[None] * len(scope.unread)))
+    unread = [None] * (len(graph.outputs) - len(names))
+    graph = replace(graph, outputs=(*graph.outputs, *(named[name] for name in kept)))
+    return Imported(model, source, dialect, graph, (*names, *unread, *kept))
 
 
-def deserialized(model: Model, inline: bool) -> ir.Model:
-    sparse.wrap(model := model.copy())
+def _deserialized(model: Model) -> ir.Model:
+    awkward.wrap(model := model.copy())
     try:
         source = ir.serde.deserialize_model(model.proto)
-        if inline:
-            InlinePass()(source)
     except Exception as error:  # it wraps the cause in errors of its own
         while isinstance(error.__cause__, Exception):
             error = error.__cause__
@@ -113,15 +97,25 @@ def deserialized(model: Model, inline: bool) -> ir.Model:
 
 
 class _Scope:
-    def __init__(self, model: Model, dialect: Dialect, keep: frozenset[str], outer: _Scope | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        dialect: Dialect,
+        keep: frozenset[str],
+        outer: _Scope | None = None,
+        is_foreign: bool = False,
+    ) -> None:
+        """In the body of a foreign op every node is foreign, so that it is written back as it was."""
+        self._is_foreign = is_foreign
         self._model, self._dialect, self._keep, self._outer = model, dialect, keep, outer
         self._origins: dict[Node, Origin] = {}
         self.nodes: dict[ir.Value, Node] = {}
         self.captured: dict[Node, Node] = {}
         """For each value of the outer scope that is read, what stands for it here."""
-        self.unread: list[Node] = []
+        self._unread: list[Node] = []
 
     def read(self, graph: ir.Graph, inputs: dict[ir.Value, TensorType]) -> Graph:
+        """Its last outputs are the foreign nodes that nothing reads."""
         if any(len(facts.shape_if_known(each) or ()) > MOST_AXES for each in inputs.values()):
             raise ModelError(f"an input has more than {MOST_AXES} axes")
         for value, of in inputs.items():
@@ -132,7 +126,8 @@ class _Scope:
         for node in graph:
             self._take(node)
         formals = tuple(self.nodes[value] for value in inputs)
-        return Graph(formals, tuple(map(self._node_for, graph.outputs)), origins=self._origins)
+        outputs, self._unread = (*map(self._node_for, graph.outputs), *self._unread), []
+        return Graph(formals, outputs, origins=self._origins)
 
     def _define(self, value: ir.Value, node: Node) -> None:
         self.nodes[value] = node
@@ -165,13 +160,13 @@ class _Scope:
         values = list(source.outputs)
         while values and not values[-1].name and source.domain in STANDARD_DOMAINS:
             values.pop()
-        is_standard = _fits_its_schema(source, self._dialect.opset)
+        is_standard = self._is_standard(source)
         if is_standard and source.op_type == "Constant" and (tensor := _tensor_of_constant(source)) is not None:
             values[0].const_value = tensor
             self._define_constant(values[0])
             return
         operands = [self._node_for(each) for each in source.inputs]
-        bodies, captured = self._read_bodies(source, operands)
+        bodies, captured = self._read_bodies(source, operands, is_foreign=not is_standard)
         settings: dict[str, Any] = {
             "given": {name: each for name, each in source.attributes.items() if not _graphs_in(each)},
             "outputs": tuple(bool(each.name) for each in values),
@@ -190,15 +185,23 @@ class _Scope:
         for place, value in enumerate(values):
             self._define(value, node if len(values) == 1 else Node(Part(place), node))
         if not is_standard and not any(each.uses() or each.is_graph_output() for each in values):
-            self.unread.append(node)  # it may be there for its effects
+            self._unread.append(node)  # it may be there for its effects
 
-    def _read_bodies(self, source: ir.Node, operands: Sequence[Node]) -> tuple[tuple[Body, ...], list[Node]]:
+    def _is_standard(self, source: ir.Node) -> bool:
+        """A standard body has no place for a foreign node that nothing reads, so its owner counts as foreign."""
+        opset, bodies = self._dialect.opset, (body for each in source.attributes.values() for body in _graphs_in(each))
+        has_effects = any(is_unread_and_foreign(node, opset) for body in bodies for node in body.all_nodes())
+        return not (self._is_foreign or has_effects) and fits_its_schema(source, opset)
+
+    def _read_bodies(
+        self, source: ir.Node, operands: Sequence[Node], is_foreign: bool
+    ) -> tuple[tuple[Body, ...], list[Node]]:
         found = [(name, graph) for name, each in source.attributes.items() for graph in _graphs_in(each)]
         if not found:
             return (), []
-        scope = _Scope(self._model, self._dialect, frozenset(), outer=self)
+        scope = _Scope(self._model, self._dialect, frozenset(), self, is_foreign)
         graphs = [scope.read(graph, _formal_types(source, graph, operands)) for _, graph in found]
-        whole = (Graph((*each.inputs, *scope.captured.values()), each.outputs, origins=each.origins) for each in graphs)
+        whole = (replace(each, inputs=(*each.inputs, *scope.captured.values())) for each in graphs)
         return tuple(Body(name, new, old) for (name, old), new in zip(found, whole, strict=True)), list(scope.captured)
 
 
@@ -238,30 +241,3 @@ def _tensor_of_constant(source: ir.Node) -> Any:
     if name in _CONSTANT_DTYPES:
         return ir.tensor(np.array(attribute.value, _CONSTANT_DTYPES[name]))
     return attribute.value if name == "value" else None
-
-
-def _fits_its_schema(source: ir.Node, opset: int) -> bool:
-    """A node that does not is treated as a foreign one, so that no rule has to doubt its inputs and attributes."""
-    if source.domain not in STANDARD_DOMAINS or (schema := library.schema_for(source.op_type, opset)) is None:
-        return False
-    types, required, optional_inputs = _signature(source.op_type, opset)
-    return (
-        schema.since_version <= _NEWEST_STUDIED
-        and schema.min_input <= len(source.inputs) <= schema.max_input
-        and schema.min_output <= sum(bool(each.name) for each in source.outputs)
-        and 0 < len(source.outputs) <= schema.max_output
-        and all(each is not None or place in optional_inputs for place, each in enumerate(source.inputs))
-        and required <= source.attributes.keys()
-        and all(types.get(name) == each.type and not each.is_ref() for name, each in source.attributes.items())
-    )
-
-
-@functools.cache
-def _signature(op_type: str, opset: int) -> tuple[dict[str, int], set[str], set[int]]:
-    schema = library.schema_for(op_type, opset)
-    assert schema
-    return (
-        {name: int(each.type) for name, each in schema.attributes.items()},  # type: ignore[call-overload]
-        {name for name, each in schema.attributes.items() if each.required},
-        {place for place, each in enumerate(schema.inputs) if each.option == schema.FormalParameterOption.Optional},
-    )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from onnx import TensorProto, numpy_helper
 
-from fusewright.ir.node import Constant, Node
+from fusewright.ir.node import Constant, Node, Op
 from fusewright.ir.types import Array, TensorType
 from fusewright.onnx.facts import UNKNOWN_DTYPE, static_size
 from fusewright.onnx.files.blobs import Blob, Computed, Scratch
@@ -70,6 +71,17 @@ class Scaled(Weight):
 
         header = TensorProto(dims=weight.shape, data_type=code_for(weight.dtype))  # type: ignore[arg-type]
         super().__init__(header, Computed(stored_bytes(weight.type) or 0, product))
+
+
+@dataclass(frozen=True, eq=False)
+class KeptWeight(Op):
+    """An initializer that the user keeps. It is not a constant, so nothing is folded into it."""
+
+    weight: Constant
+    has_reference = False
+
+    def infer(self, *inputs: Node) -> TensorType:
+        return self.weight.infer()
 
 
 def constant(value: Any, dtype: Any = None, scratch: Scratch | None = None) -> Node:

@@ -9,15 +9,16 @@ from typing import Any
 import onnx_ir as ir
 from onnx import GraphProto, TensorProto, ValueInfoProto, helper
 
+from fusewright.errors import ModelError
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
-from fusewright.onnx import facts, sparse
+from fusewright.onnx import awkward, facts
 from fusewright.onnx.files.model import Model
 from fusewright.onnx.naming import Names
 from fusewright.onnx.operator import ABSENT, Body, Foreign, Operator, Part, op_of
 from fusewright.onnx.protos import proto_from
-from fusewright.onnx.reader import Imported, KeptWeight
-from fusewright.onnx.weights import Weight, stored_bytes
+from fusewright.onnx.reader import Imported
+from fusewright.onnx.weights import KeptWeight, Weight, stored_bytes
 from fusewright.support.dag import postorder
 
 _LARGEST_LOCAL = 128
@@ -52,8 +53,7 @@ def write(imported: Imported, graph: Graph, retyped: Collection[str] = ()) -> Mo
         if output.name in retyped:
             _retype(output, node)
     _drop_stale_annotations(result, names)
-    sparse.unwrap(model := model.copy())
-    _settle_functions(model, imported.source)
+    awkward.unwrap(model := model.copy())
     return model
 
 
@@ -166,7 +166,7 @@ class _Scope:
         own = [scope.value(node) for node in graph.nodes if _stays_in_body(node, op, version)]
         for value, tensor in zip(own, weights, strict=True):
             value.const_value = ir.serde.deserialize_tensor(tensor)
-        for node, value in zip(graph.outputs, outputs, strict=True):
+        for node, value in zip(graph.outputs, outputs, strict=False):
             if node.is_constant or scope.values.setdefault(node, value) is not value:
                 scope._copies.append((node, value))
         nodes = scope.nodes()
@@ -210,8 +210,12 @@ def _like(source: ir.Value | None, name: str) -> ir.Value:
 
 def _retype(output: ValueInfoProto, node: Node) -> None:
     inferred, declared = proto_from(node.type, facts.name_of_extent), output.type.tensor_type.shape.dim
-    if not output.HasField("type") or (inferred.tensor_type.HasField("shape") and not declared):
+    is_ranked = inferred.tensor_type.HasField("shape") and inferred.tensor_type.elem_type
+    if not output.HasField("type") or (is_ranked and (not declared or len(declared) != node.type.rank)):
         output.type.CopyFrom(inferred)
+    if not output.type.WhichOneof("value"):
+        raise ModelError(f"{output.name!r} cannot be an output, since neither the file nor inference gives its type")
+    declared = output.type.tensor_type.shape.dim
     for new, old in zip(inferred.tensor_type.shape.dim, declared, strict=False):
         if new.HasField("dim_value"):
             old.dim_value = new.dim_value
@@ -223,15 +227,3 @@ def _drop_stale_annotations(graph: GraphProto, names: Names) -> None:
     for place, annotation in reversed(list(enumerate(graph.quantization_annotation))):
         if annotation.tensor_name not in names:
             del graph.quantization_annotation[place]
-
-
-def _settle_functions(model: Model, source: ir.Model) -> None:
-    """Those that were inlined go, and the opsets that their bodies needed come."""
-    proto = model.proto
-    if proto.functions and not source.functions:
-        local = {each.domain for each in proto.functions} - {""}
-        imports = {**source.opset_imports, **{each.domain: each.version for each in proto.opset_import}}
-        proto.ClearField("functions")
-        proto.ClearField("opset_import")
-        unused = local - {node.domain for node in model.nodes()}
-        proto.opset_import.extend(helper.make_opsetid(*each) for each in imports.items() if each[0] not in unused)

@@ -1,31 +1,26 @@
-"""Compares two models' outputs and, if they differ, finds out whose fault that is.
-
-A model may amplify a change in a last bit, as one that rounds or takes a phase does. So the original is then run
-with the optimized model's value in place of each of its own. Every step is thus compared on equal inputs.
-"""
+"""Runs two models on the same inputs, and gives a verdict."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-from onnx import ValueInfoProto, helper
+from onnx import NodeProto, helper
 
 from fusewright.errors import MismatchError
-from fusewright.onnx.check import feeds as inputs
-from fusewright.onnx.check.runners import CannotRun, Runner, Values, best_runner
-from fusewright.onnx.check.tolerance import difference
+from fusewright.onnx.check.feeds import made_up
+from fusewright.onnx.check.runners import CannotLoad, CannotRun, Runner, TookTooLong, Values, runners
+from fusewright.onnx.check.steps import Pair, compare_steps
 from fusewright.onnx.files.model import STANDARD_DOMAINS, Model
 from fusewright.onnx.operator import OPERATORS
 from fusewright.onnx.ops.special import Random
-from fusewright.onnx.protos import code_for
 
 _SETS = 2
-_RECOMPUTED = "/recomputed by the check"
 
 
 @dataclass(frozen=True)
@@ -36,52 +31,69 @@ class Verdict:
     """Of the inputs of each run."""
 
 
-def compare(
-    original: Model,
-    result: Model,
-    rules: Mapping[str, Sequence[str]],
-    given: Values,
-    allowed: Mapping[str, float],
-    tell: Callable[[str], None],
-) -> Verdict:
-    """`rules` are those that changed or removed each value, by its name. Raises `MismatchError`."""
-    (original, is_random), (result, _) = _seeded(original), _seeded(result)
-    with best_runner() as runner:
-        tell("Checking: running the original")
-        try:
-            cases = _expected(runner, original, given, is_random)
-        except CannotRun as error:
-            return Verdict("not checked", f"{runner.name} cannot run the original: {error}")
-        tell("Checking: running the result")
-        detail = f"the outputs agree under {runner.name}"
-        try:
-            session = None if is_random else runner.load(result)
-            outputs = [(session or runner.load(result))(feeds) for feeds, _ in cases]
-            del session
-            for (feeds, want), got in zip(cases, outputs, strict=True):
-                if fault := _first_difference(want, got, want, allowed):
-                    tell("Checking: comparing step by step")
-                    _Steps(runner, original, result, rules, feeds, allowed).compare()
-                    detail = (
-                        f"every step agrees under {runner.name}, on equal inputs; the original itself amplifies "
-                        f"last-bit changes, so {fault[0]!r} as a whole has {fault[1]}"
-                    )
-        except CannotRun as error:
-            raise MismatchError(f"{runner.name} runs the original, but not the result: {error}") from None
-    shapes = [{name: getattr(value, "shape", ()) for name, value in feeds.items()} for feeds, _ in cases]
-    return Verdict("checked", detail, shapes)
+def compare(pair: Pair, given: Values, tell: Callable[[str], None]) -> Verdict:
+    """Raises `MismatchError`. The interpreter takes a model that ONNX Runtime does not."""
+    pair, reasons = _seeded(pair), []
+    with runners() as available:
+        for runner in available:
+            tell("Checking: running the original")
+            try:
+                if pair.converted is not pair.original:
+                    runner.load(pair.converted)
+                cases = _expected(runner, pair.original, given)
+            except CannotRun as error:
+                reasons.append(f"{runner.name} cannot run the original: {error}")
+                if isinstance(error, CannotLoad):
+                    continue
+                break
+            try:
+                return _verdict(pair, runner, cases, tell)
+            except CannotRun as error:
+                raise MismatchError(f"{runner.name} runs the original, but not the result: {error}") from None
+    return Verdict("not checked", reasons[0])
 
 
-def _expected(runner: Runner, model: Model, given: Values, is_random: bool) -> list[tuple[Values, Values]]:
-    """Inputs that the original takes, with its outputs: the user's first. Every run has a session's first draws."""
-    session, failures = runner.load(model), list[str]()
+def can_run(model: Model) -> bool:
+    with runners() as available, contextlib.suppress(CannotRun):
+        return bool(_expected(available[0], model, {}))
+    return False
+
+
+def _verdict(pair: Pair, runner: Runner, cases: list[tuple[Values, Values]], tell: Callable[[str], None]) -> Verdict:
+    tell("Checking: running the result")
+    detail = f"the outputs agree under {runner.name}"
+    outputs = list(map(_repeatable(runner, pair.result), (feeds for feeds, _ in cases)))
+    for (feeds, want), got in zip(cases, outputs, strict=True):
+        if fault := pair.first_difference(want, got, want):
+            tell("Checking: comparing step by step")
+            compare_steps(pair, runner, feeds, want)
+            detail = (
+                f"every step agrees under {runner.name}, on equal inputs; the original itself amplifies "
+                f"last-bit changes, so {fault[0]!r} as a whole has {fault[1]}"
+            )
+    return Verdict(
+        "checked", detail, [{name: getattr(x, "shape", ()) for name, x in each.items()} for each, _ in cases]
+    )
+
+
+def _expected(runner: Runner, model: Model, given: Values) -> list[tuple[Values, Values]]:
+    """Inputs that the original takes, with its outputs: the user's first."""
+    run, failures = _repeatable(runner, model), list[str]()
 
     def taken(fixed: Values) -> Iterator[tuple[Values, Values]]:
-        for feeds in inputs.made_up(model, fixed):
-            try:
-                yield feeds, (runner.load(model) if is_random else session)(feeds)
-            except CannotRun as error:
-                failures.append(str(error))
+        for choices in made_up(model, fixed):
+            for feeds in choices:
+                try:
+                    outputs = run(feeds)
+                except TookTooLong:
+                    raise
+                except CannotRun as error:
+                    failures.append(str(error))
+                    continue
+                if not any(map(_is_all_nan, outputs.values())) or (feeds is choices[-1] and _tells_something(outputs)):
+                    yield feeds, outputs
+                    break
+                failures.append("its outputs are all NaN")
 
     if not (cases := list(itertools.islice(taken(given), 1 if given else _SETS))):
         reason = failures[0] if failures else "its inputs are too large to make up"
@@ -91,78 +103,35 @@ def _expected(runner: Runner, model: Model, given: Values, is_random: bool) -> l
     return cases
 
 
-def _seeded(model: Model) -> tuple[Model, bool]:
-    model, is_random = model.copy(), False
+def _is_all_nan(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > 0 and bool(np.isnan(value).all())
+
+
+def _tells_something(outputs: Values) -> bool:
+    return not all(map(_is_all_nan, outputs.values()))
+
+
+def _repeatable(runner: Runner, model: Model) -> Callable[[Values], Values]:
+    """Every run has the first draws of a new session."""
+    session = runner.load(model)
+    return (lambda feeds: runner.load(model)(feeds)) if any(_random_nodes(model)) else session
+
+
+def _random_nodes(model: Model) -> Iterator[NodeProto]:
     for node in model.nodes():
-        has_seed = node.op_type != "Dropout" or len(node.input) > 2
-        if OPERATORS.get(node.op_type) is Random and node.domain in STANDARD_DOMAINS and has_seed:
-            is_random = True
-            if all(each.name != "seed" for each in node.attribute):
-                node.attribute.append(helper.make_attribute("seed", 1 if node.op_type == "Dropout" else 1.0))
-    return model, is_random
+        is_random = OPERATORS.get(node.op_type) is Random and node.domain in STANDARD_DOMAINS
+        if is_random and node.output and (node.op_type != "Dropout" or len(node.input) > 2):
+            yield node
 
 
-def _first_difference(
-    names: Iterable[str], got: Values, want: Values, allowed: Mapping[str, float]
-) -> tuple[str, str] | None:
-    return next(((name, fault) for name in names if (fault := difference(got[name], want[name], allowed))), None)
-
-
-@dataclass(frozen=True)
-class _Steps:
-    runner: Runner
-    original: Model
-    result: Model
-    rules: Mapping[str, Sequence[str]]
-    feeds: Values
-    allowed: Mapping[str, float]
-
-    def compare(self) -> None:
-        """Raises `MismatchError` if some step is wrong."""
-        own = {name for node in self.original.proto.graph.node for name in node.output}
-        graph = self.result.proto.graph
-        outputs = [each.name for each in graph.output]
-        common = [name for node in graph.node for name in node.output if name and name in own]
-        # Most values come from untouched nodes, and keeping them all may take much memory.
-        for names in [name for name in common if name in self.rules or name in outputs], common:
-            names = list(dict.fromkeys((*names, *outputs)))
-            got = self.runner.load(_exposing(self.result, names))(self.feeds)
-            cuts = {name: x for name, x in got.items() if name in own and isinstance(x, np.ndarray)}
-            try:
-                want = self.runner.load(_cut(_exposing(self.original, names), cuts))({**self.feeds, **cuts})
-            except CannotRun:  # the optimized model's values do not even fit
-                want = self.runner.load(_exposing(self.original, names))(self.feeds)
-            want = {name.removesuffix(_RECOMPUTED): value for name, value in want.items()}
-            if not (wrong := _first_difference(names, got, want, self.allowed)):
-                return
-        assert wrong
-        rules = self._rules_behind(wrong[0], set(common))
-        cause = f"made by {', '.join(rules)}; try --skip {rules[0]}" if rules else "no rule touched it"
-        raise MismatchError(f"the result differs from the original, first at {wrong[0]!r}: {wrong[1]} ({cause})")
-
-    def _rules_behind(self, name: str, surviving: Collection[str]) -> list[str]:
-        """Those that made it, or that removed or folded a value from which it came."""
-        operands = {output: node.input for node in self.original.proto.graph.node for output in node.output}
-        behind = [name]
-        for each in behind:
-            behind += [x for x in operands.pop(each, ()) if x not in surviving]
-        return list(dict.fromkeys(rule for each in behind for rule in self.rules.get(each, ())))
-
-
-def _exposing(model: Model, names: Iterable[str]) -> Model:
-    model = model.copy()
-    outputs = {each.name for each in model.proto.graph.output}
-    model.proto.graph.output.extend(ValueInfoProto(name=name) for name in names if name not in outputs)
-    return model
-
-
-def _cut(model: Model, values: Mapping[str, Any]) -> Model:
-    """Each of these becomes an input, and what the model computes in its place an output."""
-    graph = model.proto.graph
-    for node in graph.node:
-        node.output[:] = [name + _RECOMPUTED if name in values else name for name in node.output]
-    for output in graph.output:
-        output.name += _RECOMPUTED if output.name in values else ""
-    graph.ClearField("value_info")
-    graph.input.extend(helper.make_tensor_value_info(name, code_for(x.dtype), x.shape) for name, x in values.items())
-    return model
+def _seeded(pair: Pair) -> Pair:
+    """Each node gets a seed of its own if it can be told in both models, so that two draws cannot cancel."""
+    first, second = ({node.output[0] for node in _random_nodes(each)} for each in (pair.original, pair.result))
+    if not first:
+        return pair
+    known, copies = first & second, {id(x): x.copy() for x in (pair.original, pair.flat, pair.converted, pair.result)}
+    for node in (node for model in copies.values() for node in _random_nodes(model)):
+        if all(each.name != "seed" for each in node.attribute):
+            seed = 1 + (zlib.crc32(node.output[0].encode()) >> 12 if node.output[0] in known else 0)
+            node.attribute.append(helper.make_attribute("seed", seed if node.op_type == "Dropout" else float(seed)))
+    return replace(pair, **{name: copies[id(x)] for name, x in vars(pair).items() if isinstance(x, Model)})  # type: ignore[arg-type]

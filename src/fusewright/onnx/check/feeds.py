@@ -17,7 +17,7 @@ from fusewright.errors import ModelError
 from fusewright.ir.types import Array
 from fusewright.onnx.check.runners import CannotRun, Values
 from fusewright.onnx.files.model import Model
-from fusewright.onnx.interface import required_inputs
+from fusewright.onnx.interface import is_a_name, required_inputs
 from fusewright.onnx.protos import dtype_for
 
 MOST_ELEMENTS = 1 << 26
@@ -30,40 +30,40 @@ _SIZES = [
     *[(3, 3, 0), (8, 8, 0), (1, 8, 0), (2, 64, 0), (1, 224, 0), (1, 256, 0), (1, 1, 0), (2, 1, 0)],
     *[(1, 4000, 0), (2, 6400, 0), (1, 7680, 0)],  # sound
 ]
+_SMALL_INTEGERS = (-2, -1, 1, 2, 3, 5, 8)  # not zero, which may be a divisor
 _FEW = 4  # so few floats are mostly settings, such as a speed or a temperature, which must be positive
 
 
-def made_up(model: Model, given: Values) -> Iterator[dict[str, Any]]:
-    """Each at other sizes, or with other values where the sizes are fixed. Inputs that are `given` stay as they are."""
+def made_up(model: Model, given: Values) -> Iterator[list[dict[str, Any]]]:
+    """For one size after another: varied values, and tame ones in case those fail. What is `given` stays as it is."""
     inputs = required_inputs(model)
     if all(each.name in given for each in inputs):
-        yield dict(given)
+        yield [dict(given)]
         return
     fixed = {
         dimension.dim_param: extent
         for each in inputs
         for dimension, extent in zip(each.type.tensor_type.shape.dim, np.shape(given.get(each.name, 0)), strict=False)
-        if dimension.dim_param
+        if is_a_name(dimension.dim_param)
     }
     tables = _table_sizes(model)
-    for seed, (first, other, step) in enumerate(_SIZES):
-        maker = _Maker(np.random.default_rng(seed), first, itertools.count(other, step), dict(fixed), seed % 2 == 0)
+    missing = [each for each in inputs if each.name not in given]
+    for seed, sizes in enumerate(_SIZES):
+        makers = (_Maker(seed, sizes, dict(fixed), is_tame) for is_tame in (False, True))
         try:
-            made = {x.name: maker.value(x.name, x.type, tables.get(x.name, 2)) for x in inputs if x.name not in given}
+            made = [{x.name: maker.value(x.name, x.type, tables.get(x.name)) for x in missing} for maker in makers]
         except OverflowError:
             continue
-        yield {**made, **given}
+        yield [{**each, **given} for each in made]
 
 
 class _Maker:
-    def __init__(
-        self, rng: np.random.Generator, first: int, others: Iterator[int], named: dict[str, int], flag: bool
-    ) -> None:
-        self._rng, self._first, self._others, self._named, self._flag = rng, first, others, named, flag
-        self._shortest = next(others)
-        self._others = itertools.chain([self._shortest], others)
+    def __init__(self, seed: int, sizes: tuple[int, int, int], named: dict[str, int], is_tame: bool) -> None:
+        self._rng, self._flag, self._named, self._is_tame = np.random.default_rng(seed), seed % 2 == 0, named, is_tame
+        self._first, self._shortest, step = sizes
+        self._others = itertools.count(self._shortest, step)
 
-    def value(self, name: str, of: TypeProto, bound: int) -> Any:
+    def value(self, name: str, of: TypeProto, bound: int | None) -> Any:
         kind = of.WhichOneof("value")
         if kind in ("sequence_type", "optional_type"):
             item = self.value(name, getattr(of, kind).elem_type, bound)
@@ -80,12 +80,12 @@ class _Maker:
     def _extent(self, dimension: Any, axis: int) -> int:
         if dimension.HasField("dim_value") and dimension.dim_value >= 0:
             return int(dimension.dim_value)
-        name = dimension.dim_param or f"axis {axis}"
+        name = dimension.dim_param if is_a_name(dimension.dim_param) else f"axis {axis}"
         if name not in self._named:
             self._named[name] = next(self._others) if axis else self._first
         return self._named[name]
 
-    def _elements(self, name: str, kind: str, shape: tuple[int, ...], bound: int) -> Any:
+    def _elements(self, name: str, kind: str, shape: tuple[int, ...], bound: int | None) -> Any:
         rng = self._rng
         if kind == "O":
             return rng.choice(["a", "b", "The end"], shape)
@@ -96,8 +96,10 @@ class _Maker:
         if kind in "iu":
             if len(shape) <= 1 and "len" in name:
                 return np.full(shape, self._shortest)
-            return rng.integers(0, 128 if bound == 2 and len(shape) > 2 else bound, shape)
-        return rng.uniform(0.5, 1, shape) if math.prod(shape) <= _FEW else rng.standard_normal(shape)
+            if bound or self._is_tame:
+                return rng.integers(0, bound or 2, shape)
+            return rng.integers(1, 128, shape) if len(shape) > 2 or kind == "u" else rng.choice(_SMALL_INTEGERS, shape)
+        return rng.uniform(0.5, 1, shape) if self._is_tame or math.prod(shape) <= _FEW else rng.standard_normal(shape)
 
 
 def _table_sizes(model: Model) -> dict[str, int]:

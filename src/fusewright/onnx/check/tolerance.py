@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ def tolerances(given: float | Mapping[str, float] | None) -> dict[str, float]:
     chosen = dict(given) if isinstance(given, Mapping) else {} if given is None else dict.fromkeys(DEFAULTS, given)
     if unknown := chosen.keys() - DEFAULTS.keys():
         raise ModelError(f"there is no tolerance for {min(unknown)!r}, only for {', '.join(DEFAULTS)}")
-    if not all(0 <= each < np.inf for each in chosen.values()):
+    if not all(isinstance(each, numbers.Real) and 0 <= float(each) < np.inf for each in chosen.values()):
         raise ModelError("a tolerance must be a finite number, and not negative")
     return DEFAULTS | chosen
 

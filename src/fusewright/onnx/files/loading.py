@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeAlias
 
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, TensorProto, helper
 
 from fusewright.errors import ModelError
 from fusewright.onnx.files import wire
@@ -101,18 +101,29 @@ def _validated(model: Model, name: str, path: Path | None) -> Model:
     if max(depth for _, depth in model.scopes()) > MOST_NESTED:
         raise ModelError(f"{name} has subgraphs nested more than {MOST_NESTED} deep")
     data_files = set()
-    for tensor in model.tensors():
+    if any(
+        isinstance(x, bytes) for node in model.nodes() for x in (node.name, node.op_type, *node.input, *node.output)
+    ):
+        raise ModelError(f"{name} has names that are not UTF-8")
+    for tensor, may_refer in (*((x, True) for x in model.tensors()), *((x, False) for x in model.sparse_parts())):
         size = _size_of(tensor)
         if tensor.data_location == TensorProto.EXTERNAL and not model.blobs.of(tensor):
             data_files.add((blob := _external(tensor, size or 0, path)).path)
-            if blob.size > LARGEST_INLINE:
+            if may_refer and blob.size > LARGEST_INLINE:
                 model.blobs.refer(tensor, blob)
             else:
                 without_data(tensor).raw_data = b"".join(blob.pieces())
         held = found.size if (found := model.blobs.of(tensor)) else len(tensor.raw_data)
-        if held and held != size:
-            raise ModelError(f"the tensor {tensor.name!r} has {held:,} bytes, which does not fit its type and shape")
+        if held != size if held else not _lists_its_elements(tensor):
+            raise ModelError(f"the data of the tensor {tensor.name!r} does not fit its type and shape")
     return replace(model, data_files=frozenset(data_files))
+
+
+def _lists_its_elements(tensor: TensorProto) -> bool:
+    listed, count = len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))), math.prod(tensor.dims)
+    if tensor.data_type != TensorProto.STRING and ir.DataType(tensor.data_type).bitwidth < 8:  # several to a number
+        return bool(listed) == bool(count)
+    return listed == count * (2 if tensor.data_type in (TensorProto.COMPLEX64, TensorProto.COMPLEX128) else 1)
 
 
 def _size_of(tensor: TensorProto) -> int | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from fusewright.ir.node import LARGEST_CONSTANT_COMPARED
 from fusewright.onnx.files.blobs import Blob, Scratch
@@ -67,13 +67,20 @@ class Model:
             pending += [(body, depth + 1) for node in scope.node for body in bodies_of(node)]
 
     def tensors(self) -> Iterator[TensorProto]:
-        for scope, _ in self.scopes():
-            yield from getattr(scope, "initializer", ())
-            sparse = list(getattr(scope, "sparse_initializer", ()))
-            for attribute in (attribute for node in scope.node for attribute in node.attribute):
-                yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
-                sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
-            yield from (part for each in sparse for part in (each.values, each.indices))
+        """The dense ones."""
+        yield from (each for scope, _ in self.scopes() for each in getattr(scope, "initializer", ()))
+        yield from (each for x in self._attributes() for each in ([x.t] if x.HasField("t") else x.tensors))
+
+    def sparse_parts(self) -> Iterator[TensorProto]:
+        """They never refer to blobs, since runtimes and the checker expect their data in the message."""
+        sparse = [each for scope, _ in self.scopes() for each in getattr(scope, "sparse_initializer", ())]
+        for attribute in self._attributes():
+            sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
+        return (part for each in sparse for part in (each.values, each.indices))
+
+    def _attributes(self) -> Iterator[AttributeProto]:
+        yield from (attribute for node in self.nodes() for attribute in node.attribute)
+        yield from (default for function in self.proto.functions for default in function.attribute_proto)
 
     def whole(self) -> ModelProto:
         """With every tensor's data in it."""

@@ -75,7 +75,8 @@ def save(model: Model, path: Path, external: bool, spared: Iterable[str] = ()) -
     pieces, staged = serialized(model), {}
     try:
         with contextlib.ExitStack() as stack:
-            if external or wire.size_of(pieces) > _LARGEST_MESSAGE:
+            has_data = external and any(model.blobs.of(each) or _worth_moving(each) for each in model.tensors())
+            if has_data or wire.size_of(pieces) > _LARGEST_MESSAGE:
                 names = (path.with_name(f"{path.name}{f'.{n}' if n else ''}.data") for n in itertools.count())
                 data_path = next(name for name in names if os.path.realpath(name) not in spared)
                 staged[data_path] = stack.enter_context(_staging(data_path))

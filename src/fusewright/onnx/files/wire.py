@@ -13,7 +13,7 @@ RAW_DATA = 9
 # For each message that may hold tensors, the numbers of the fields that lead to them.
 _ROUTES = {
     "model": {7: "graph", 25: "function"},
-    "function": {7: "node"},
+    "function": {7: "node", 11: "attribute"},
     "graph": {1: "node", 5: "tensor"},
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},

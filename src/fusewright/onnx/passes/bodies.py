@@ -60,7 +60,7 @@ def optimize_bodies(graph: Graph, optimize: Callable[[Graph], Graph]) -> Graph:
         inside: dict[Node, Node] = {}
         for outer, old in zip(captured, stand_ins, strict=True):
             # A body would take a shared weight for its own, and might fold it into a second copy.
-            is_shared = isinstance(outer.op, Weight) and use_counts[outer] + readers[old] + captured.count(outer) > 3
+            is_shared = isinstance(outer.op, Weight) and max(use_counts[outer], readers[old], captured.count(outer)) > 1
             if outer not in inside:
                 is_passed = not outer.is_constant or is_shared
                 inside[outer] = Node(Placeholder(old.op.label, outer.type)) if is_passed else outer  # type: ignore[attr-defined]

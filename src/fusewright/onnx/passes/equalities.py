@@ -20,11 +20,12 @@ def unify_extents(graph: Graph) -> Graph:
         with contextlib.suppress(*DOES_NOT_FIT):
             for a, b in node.op.equalities(*node.inputs) if isinstance(node.op, Operator) else ():
                 if a != b and dims.symbols(a, b) <= given:
-                    _solve(dims.substitute(a, solved), dims.substitute(b, solved), solved)
+                    _solve(_resolved(a, solved), _resolved(b, solved), solved)
+    final = {name: _last(name, solved) for name in solved}
 
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
         is_input = isinstance(node.op, Placeholder)
-        return Node(Placeholder(node.op.label, node.type.substitute(solved))) if is_input else None  # type: ignore[attr-defined]
+        return Node(Placeholder(node.op.label, node.type.substitute(final))) if is_input else None  # type: ignore[attr-defined]
 
     return graph.rebuild(visit) if solved else graph
 
@@ -33,4 +34,17 @@ def _solve(a: Dim, b: Dim, solved: dict[str, Dim]) -> None:
     """A symbol gives way to a number, and one without a name to one that has."""
     gone, kept = sorted((a, b), key=lambda size: (isinstance(size, int), facts.name_of_extent(size) is not None))
     if (name := dims.symbol_name(gone)) and gone != kept and (isinstance(kept, int) or dims.symbol_name(kept)):
-        solved |= {other: kept for other, size in solved.items() if size == gone} | {name: kept}
+        solved[name] = kept
+
+
+def _resolved(size: Dim, solved: dict[str, Dim]) -> Dim:
+    return dims.substitute(size, {name: _last(name, solved) for name in dims.symbols(size) if name in solved})
+
+
+def _last(name: str, solved: dict[str, Dim]) -> Dim:
+    """What a symbol has given way to in the end. The path is shortened, so that many inputs cost linear time."""
+    path = [name]
+    while (following := dims.symbol_name(solved[path[-1]])) and following in solved:
+        path.append(following)
+    solved |= dict.fromkeys(path, solved[path[-1]])
+    return solved[name]
