@@ -3,7 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fusewright.errors import Error, FallbackWarning, MismatchError, ModelError, NotCheckedWarning, UnsupportedError
+from fusewright.errors import (
+    Error,
+    FallbackWarning,
+    InputError,
+    MismatchError,
+    ModelError,
+    NotCheckedWarning,
+    UnsupportedError,
+)
 from fusewright.support.locks import IMPORTING as _IMPORTING
 
 __version__ = "0.1.0"
@@ -12,6 +20,7 @@ __all__ = [
     "Decline",
     "Error",
     "FallbackWarning",
+    "InputError",
     "MismatchError",
     "ModelError",
     "NotCheckedWarning",
@@ -20,6 +29,7 @@ __all__ = [
     "const",
     "forward",
     "jit",
+    "load",
     "once",
     "op",
     "optimize",
@@ -27,7 +37,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from fusewright.api import Decline, composite, const, forward, jit, once, op, optimize, rule
+    from fusewright.api import Decline, composite, const, forward, jit, load, once, op, optimize, rule
 else:
     # The compiler is imported on first use, so that the command can answer --help and Ctrl-C at once.
     def __getattr__(name: str) -> Any:

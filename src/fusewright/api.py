@@ -1,10 +1,11 @@
 """The public functions."""
 
 from fusewright.jitted import jit
+from fusewright.loading import load
 from fusewright.ops.composite import composite
 from fusewright.ops.registry import forward, op
 from fusewright.optimizing import optimize
 from fusewright.rewrite.patterns import const, once
 from fusewright.rewrite.rules import Decline, rule
 
-__all__ = ["Decline", "composite", "const", "forward", "jit", "once", "op", "optimize", "rule"]
+__all__ = ["Decline", "composite", "const", "forward", "jit", "load", "once", "op", "optimize", "rule"]

@@ -50,6 +50,10 @@ class ModelError(Error):
     """A model that cannot be read, or an option that does not fit it."""
 
 
+class InputError(Error, ValueError):
+    """What was fed to a model does not fit it."""
+
+
 class MismatchError(Error):
     """An optimized model that gave other answers than the original."""
 

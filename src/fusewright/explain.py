@@ -13,7 +13,7 @@ from fusewright.errors import SourceLine, UnsupportedError
 from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.node import Node
 from fusewright.kernel.expr import Buffer, Load, Store, axes_in
-from fusewright.kernel.loops import Loop, Stage, access, offsets_of, statements
+from fusewright.kernel.loops import Loop, Stage, access, offsets_of, statements, tiles_in
 from fusewright.kernel.printer import format_stage
 from fusewright.ops import loops
 from fusewright.ops.calls import Call, Check
@@ -150,6 +150,8 @@ def _traffic(stage: Stage, sizes: Values, kind: type[Load | Store]) -> int:
         (x.buffer, x.index, offsets_of(each)) for each in statements(stage.body) if isinstance(x := access(each), kind)
     }
     reached: Counter[Buffer] = Counter()
+    for tile in tiles_in(stage.body) if kind is Load else ():
+        reached.update({each.buffer: dims.largest(each.buffer.length, sizes) for each in (tile.left, tile.right)})
     for buffer, index, offsets in touched:
         if buffer.kind != "row" and (kind is Store or buffer.length != 1):
             axes = axes_in(index).union(*(each.free for each in offsets))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fusewright.algebra import dims
 from fusewright.cpu.target import Target
 from fusewright.kernel.expr import Axis, Expr, Load, Number, Store, is_small, nonlinear_axes
-from fusewright.kernel.loops import Loop, Stage, Statement, access, accesses, offsets_of, statements
+from fusewright.kernel.loops import Loop, Stage, Statement, access, accesses, offsets_of, statements, tiles_in
 
 _TYPICAL_EXTENT = 256
 _HORIZONTAL_COST = 20  # merging the lanes of one accumulator
@@ -27,6 +27,10 @@ class Vectors(NamedTuple):
 
 
 def choose_vectors(stage: Stage, target: Target) -> dict[Loop, Vectors]:
+    for tile in tiles_in(stage.body):  # a row of it is one turn
+        loop = next(x for x in statements(stage.body) if isinstance(x, Loop) and x.axis == tile.columns)
+        lanes = min(_register_lanes(loop, target), tile.width)
+        return {loop: Vectors(lanes, tile.width // lanes)}
     return {loop: _vectors(loop, target) for loop in _cheapest(stage.body, target)[1]}
 
 

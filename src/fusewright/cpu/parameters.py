@@ -107,6 +107,9 @@ class Parameters:
         moved = self._f.advance(base, self.index((memory.index - fixed) * scale, axes), BYTE)
         return self._f.advance(moved, nearby, BYTE) if nearby else moved
 
+    def start_of(self, buffer: Buffer) -> Value:
+        return self._base(OffsetOf(buffer, 0))
+
     def _base(self, place: OffsetOf) -> Value:
         if place not in self._bases:
             f, array, offset = self._f, self.read(ArrayOf(place.buffer)), self.read(place)

@@ -13,6 +13,7 @@ from fusewright.cpu.accumulate import Accumulators, Turn
 from fusewright.cpu.lanes import LONGEST_INTERLEAVE, choose_vectors, element_stride
 from fusewright.cpu.llvm import BYTE, INT, POINTER, Function, Module
 from fusewright.cpu.parameters import Parameter, Parameters, TileOf
+from fusewright.cpu.tile import write_tile
 from fusewright.cpu.vector_memory import Lanes
 from fusewright.kernel.builder import State, Value, lesser, select
 from fusewright.kernel.expr import (
@@ -30,7 +31,7 @@ from fusewright.kernel.expr import (
     at_first_turn,
     nonlinear_axes,
 )
-from fusewright.kernel.loops import Loop, Reload, Stage, Statement, access, offsets_of, statements
+from fusewright.kernel.loops import Loop, Reload, Stage, Statement, Tile, access, offsets_of, statements
 
 SIGNATURE = (POINTER, POINTER, INT, INT)
 """The call's arrays, the stage's parameters, the task's number and the thread's."""
@@ -103,6 +104,8 @@ class _Writer:
                 self._record(statement, records[statement], lanes)
             elif isinstance(statement, Store):
                 self._store(statement, lanes)
+            elif isinstance(statement, Tile):
+                write_tile(self._f, self._parameters, statement, self._axes)
             elif isinstance(statement, Reload):
                 self._values[statement.expr] = self._load(statement.source, (), lanes)
             elif isinstance(statement.form, Combine):
@@ -254,7 +257,7 @@ class _Writer:
             masks = (vector_memory.in_range(self._f, active, value.dtype.itemsize) for value in state)
             return tuple(map(select, masks, following, state))
 
-        if not isinstance(known, int):
+        if not isinstance(known, int) or known % width > lanes:
             state = self._f.count(end_of_whole, stop, lanes, partial_turn, state)
         elif known % width:
             state = partial_turn(self._f.constant(known - known % width), state)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
+from fusewright.ops.products import TileShape
+
 
 @dataclass(frozen=True)
 class Target:
@@ -29,6 +31,12 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def tile(self) -> TileShape:
+        """Three quarters of the registers hold sums. The rest hold a row of the panel and a broadcast factor."""
+        vectors = 4 if self.vector_registers >= 32 else 2
+        return TileShape(6 if self.has_fma else 4, vectors * self.vector_bits // 8)
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"

@@ -86,11 +86,15 @@ def store_interleaved(f: Function, address: Value, fields: Sequence[Value], lane
 
 
 def prefetch_ahead(f: Function, address: Value, byte_count: int) -> None:
-    """Ask for the strip after the next. A prefetch never faults."""
-    to_read, second_level, as_data = (f.constant(code, np.int32) for code in (0, 2, 1))
+    """Ask for the strip after the next."""
     for offset in range(0, byte_count, _CACHE_LINE):
-        ahead = f.advance(address, 2 * max(byte_count, _CACHE_LINE) + offset, BYTE)
-        f.call_void("llvm.prefetch.p0", ahead, to_read, second_level, as_data)
+        prefetch(f, f.advance(address, 2 * max(byte_count, _CACHE_LINE) + offset, BYTE))
+
+
+def prefetch(f: Function, address: Value) -> None:
+    """It never faults, wherever it points."""
+    to_read, second_level, as_data = (f.constant(code, np.int32) for code in (0, 2, 1))
+    f.call_void("llvm.prefetch.p0", address, to_read, second_level, as_data)
 
 
 def _reversed(f: Function, vector: Value) -> Value:

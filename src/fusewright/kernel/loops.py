@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim
 from fusewright.kernel.expr import Axis, Buffer, Expr, Fold, Load, Running, Store, axes_in
 from fusewright.kernel.reducer import Reducer
@@ -50,7 +51,28 @@ class Loop:
         return sum(each.reducer.cost for each in self.accumulators)
 
 
-Statement: TypeAlias = Expr | Reload | Store | Loop
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """Fills `sums` with a block of a product: `left` times a run of `width` columns at `right`, summed over `depth`."""
+
+    sums: Buffer
+    depth: tuple[Axis, ...]
+    """Axes that the loads name but that are not listed stay at zero."""
+    left: Load
+    right: Load
+    rows: Axis
+    most_rows: int
+    columns: Axis
+    width: int
+    ahead: tuple[Dim, Dim] | None
+    """Where to start prefetching, from `right`, and how far to move on with each step."""
+
+    @property
+    def products(self) -> Dim:
+        return dims.product(axis.extent for axis in self.depth) * self.most_rows * self.width
+
+
+Statement: TypeAlias = Expr | Reload | Store | Tile | Loop
 """An expression as a statement is computed there, from operands that were computed before it."""
 
 
@@ -77,7 +99,12 @@ def offsets_of(access: Statement) -> tuple[Expr, ...]:
 
 
 def accesses(body: list[Statement]) -> list[Load | Store]:
-    return [found for statement in statements(body) if (found := access(statement))]
+    in_tiles = (load for each in tiles_in(body) for load in (each.left, each.right))
+    return [*in_tiles, *(found for statement in statements(body) if (found := access(statement)))]
+
+
+def tiles_in(body: list[Statement]) -> list[Tile]:
+    return [each for each in statements(body) if isinstance(each, Tile)]
 
 
 def overwrites_loads(touched: Sequence[Load | Store]) -> bool:
@@ -91,6 +118,8 @@ def work(body: list[Statement]) -> Dim:
     for statement in body:
         if isinstance(statement, Loop):
             total = total + statement.axis.extent * (work(statement.body) + statement.accumulating_cost)
+        elif isinstance(statement, Tile):
+            total = total + statement.products // 2
         else:
             total = total + (statement.own_cost if isinstance(statement, Expr) else 1)
     return total
@@ -109,8 +138,9 @@ class Stage:
         body = self.body
         # What lies between two such loops is done by each task, which a store must not be if it changes a load.
         is_in_place = overwrites_loads(accesses(body))
-        while len(inner := [each for each in body if isinstance(each, Loop)]) == 1:
+        while len(inner := [each for each in body if isinstance(each, Loop | Tile)]) == 1:
             (loop,) = inner
+            assert isinstance(loop, Loop)  # a tile has its epilogue beside it
             is_sequential = loop.accumulators or loop.scans or loop.scatters or axes_in(loop.axis.extent)
             if is_sequential or (is_in_place and any(isinstance(each, Store) for each in body)):
                 break

@@ -20,7 +20,7 @@ from fusewright.kernel.expr import (
     Store,
     axes_in,
 )
-from fusewright.kernel.loops import Loop, Reload, Stage, Statement, statements
+from fusewright.kernel.loops import Loop, Reload, Stage, Statement, Tile, statements
 
 
 def format_stage(stage: Stage) -> str:
@@ -55,6 +55,10 @@ class _Printer:
                         yield f"{indent}    {self._name(each.result)} {each.reducer.name}= {self._list(each.item)}"
                 case Store(buffer, _, index, value):
                     yield f"{indent}{self._element(buffer, index, statement.operands[1:])} = {self._name(value)}"
+                case Tile(sums, depth, left, right):
+                    factors = " * ".join(self._element(each.buffer, each.index, ()) for each in (left, right))
+                    ranges = ", ".join(f"{each.name} < {each.extent}" for each in depth)
+                    yield f"{indent}{sums.name} = sum({factors} for {ranges})"
                 case Reload(expr, source):
                     yield f"{indent}{self._name(expr)} = {source.buffer.name}[{source.index}]"
                 case Expr():

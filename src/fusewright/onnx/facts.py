@@ -105,8 +105,12 @@ def is_float(dtype: DType) -> bool:
 # Symbols. The name of one that a model declares is in brackets, since it may be any text, even `n + 1`.
 
 
+def is_a_name(text: str) -> bool:
+    return text not in _NOT_NAMES
+
+
 def extent_named(name: str) -> Dim:
-    return fresh() if name in _NOT_NAMES else dims.symbol(f"[{name}]")
+    return dims.symbol(f"[{name}]") if is_a_name(name) else fresh()
 
 
 def name_of_extent(extent: Dim) -> str | None:

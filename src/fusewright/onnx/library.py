@@ -51,6 +51,18 @@ def inferred(node: NodeProto, opset: int, inputs: Sequence[Node]) -> list[Tensor
     return [type_from(each, lambda name: extents.get(name) or fresh()) for each in found]
 
 
+@functools.cache
+def has_reference(op_type: str) -> bool:
+    with IMPORTING:
+        from onnx.reference.ops import load_op
+
+    schema: Any = schema_for(op_type, NEWEST_OPSET)
+    try:
+        return bool(schema.has_function or schema.has_context_dependent_function or load_op("", op_type))
+    except (NotImplementedError, RuntimeError):
+        return False
+
+
 def evaluated(node: NodeProto, opset: int, values: Sequence[Any]) -> list[Any]:
     """Raises ValueError for whatever the reference cannot do. An absent output is None."""
     given = {name: value for name, value in zip(node.input, values, strict=True) if name}

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -18,6 +18,8 @@ from fusewright.ir.node import Input, Node, Op
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.onnx import facts, library
 from fusewright.onnx.facts import UNKNOWN_DTYPE, NotKnown, Several, Unranked
+from fusewright.ops.products import TileShape
+from fusewright.ops.tensor import Tensor
 
 T = TypeVar("T", bound="type[Operator]")
 
@@ -120,6 +122,15 @@ class Operator(Op):
     """Whether its reference takes time in proportion to its operands and result, at NumPy's speed."""
     only_moves: ClassVar[bool] = False
     """Whether it does no arithmetic on floats, so that NaN and infinity are values like any other."""
+
+    sizes_at: ClassVar[tuple[int, ...]] = ()
+    """The inputs that `lower` takes as arrays of size expressions, or of floats."""
+    settings_at: ClassVar[tuple[int, ...]] = ()
+    """Those that it takes as plain arrays. Each other value of one is another trace."""
+    weights_at: ClassVar[int | None] = None
+    """The one that it takes as `Prepared`."""
+    takes_empty: ClassVar[bool] = False
+    """Whether it takes operands that have no elements."""
 
     @property
     def name(self) -> str:
@@ -233,6 +244,21 @@ class Operator(Op):
     def effort(self, node: Node) -> int:
         """A bound on the time of its reference, in about nanoseconds."""
         return sum(map(facts.bulk, types_around(node))) * (1 if self.is_quick else IN_PYTHON)
+
+    # Kernels
+
+    @property
+    def has_kernel(self) -> bool:
+        return hasattr(self, "lower")
+
+    if TYPE_CHECKING:
+        lower: ClassVar[Callable[..., Any]]
+        """`lower(staging, *inputs)`: its result, or a sequence of them, as primitives. An absent input is None, and
+        float16 arrives as float32 unless it `only_moves`. It may raise `NotLowered`."""
+
+    def prepare(self, weights: Tensor, tile: TileShape) -> Tensor:
+        """Its weights as its kernel reads them. For a constant, this is computed once, as the model is loaded."""
+        return weights
 
     def _proto(self, present: Sequence[bool]) -> NodeProto:
         return NodeProto(

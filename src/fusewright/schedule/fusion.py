@@ -99,7 +99,7 @@ class _Fuser:
                 node, use.index, tuple(broadcast_index((turn.index, *use.index), x.shape) for x in inputs), (turn,)
             )
         # The first input of these is not read at the site's own index.
-        read = inputs[1:] if isinstance(op, Gather | Update) else () if is_effect(node) else inputs
+        read = inputs[1:] if isinstance(op, Gather | Update) else () if taken_whole(node) or is_effect(node) else inputs
         return Site(node, use.index, tuple(broadcast_index(use.index, x.shape) for x in read), ())
 
     def _demand_inputs(self, site: Site, use: Use) -> None:
@@ -135,7 +135,9 @@ class _Fuser:
         index, nest = self._domain(
             first.op.index_map.shape, self._survey.write_order(first), () if scatters else facts.swept
         )
-        self.groups.append(Group(nest, facts, epoch, effects, is_ordered=scatters))
+        self.groups.append(
+            Group(nest, facts, epoch, effects, is_ordered=scatters or first in self._timeline.in_products)
+        )
         return Use(self.groups[-1], index, nest, None)
 
     def _store(self, node: Node, uses: list[Use], may_cover: bool = True) -> list[Use]:
@@ -161,10 +163,11 @@ class _Fuser:
         order = self._survey.output_order(node) or facts.order(node.type.rank)
         index, nest = self._domain(node.shape, order, [scan.axis] if scan else facts.swept)
         epoch = min([self._timeline.deadline(node), *(group.epoch for group in readers)])
-        siblings = () if scan else self._siblings(node, index, nest, epoch)
+        is_ordered = scan is not None or node in self._timeline.in_products
+        siblings = () if is_ordered else self._siblings(node, index, nest, epoch)
         group = next((each for each in siblings if each not in readers and _can_precede(each, readers)), None)
         if group is None:
-            self.groups.append(group := Group(nest, facts, epoch, is_ordered=scan is not None))
+            self.groups.append(group := Group(nest, facts, epoch, is_ordered=is_ordered))
         return Use(group, index, nest, None)
 
     def _siblings(self, node: Node, index: Index, nest: Nest, last_epoch: int) -> Iterator[Group]:

@@ -45,7 +45,7 @@ class Group:
     facts: Facts  # of the node that it was made for
     epoch: int
     effects: Sequence[Node] = ()  # if it has any, it is the last of its epoch
-    is_ordered: bool = False  # a scan or a scatter, whose loops must stay as they are
+    is_ordered: bool = False  # a scan, a scatter or a product, whose loops are its own
     sites: list[Site] = field(default_factory=list)  # readers come before what they read
     writes: list[Write] = field(default_factory=list)
     waits_for: dict[Group, None] = field(default_factory=dict)

@@ -13,6 +13,7 @@ from fusewright.ir.node import Node
 from fusewright.ops.calls import Call, Fence
 from fusewright.ops.loops import Iterate, Loop, Scan
 from fusewright.ops.memory import Gather, Update, is_memory, made_by
+from fusewright.ops.products import Product
 from fusewright.ops.reductions import Reduce
 from fusewright.ops.views import View
 
@@ -48,7 +49,7 @@ def operand_maps(node: Node) -> list[tuple[Node, IndexMap | None]]:
         return [(node.inputs[0], op.index_map)]
     if isinstance(op, Update):
         return [(x, None if op.axes else IndexMap.identity(x.shape)) for x in node.inputs[1:]]
-    if is_memory(node) or isinstance(op, Reduce | Scan):
+    if is_memory(node) or isinstance(op, Reduce | Scan | Product):
         return [(x, None) for x in node.inputs[op.bases :]]
 
     def where_read(place: int, x: Node) -> IndexMap | None:

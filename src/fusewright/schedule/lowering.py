@@ -43,9 +43,11 @@ class _Offset:
 _OFFSET = Apply(_Offset())
 
 
-def lower(group: Group, homes: Mapping[Node, Sequence[Home]], fastmath: bool) -> list[Store]:
-    """A node is loaded from its first home, and written to all of them."""
-    lowering = _Lowering(homes, fastmath)
+def lower(
+    group: Group, homes: Mapping[Node, Sequence[Home]], fastmath: bool = False, given: Mapping[Site, Expr] | None = None
+) -> list[Store]:
+    """A node is loaded from its first home, and written to all of them. What is `given` is computed elsewhere."""
+    lowering = _Lowering(homes, fastmath, given or {})
     for site in reversed(group.sites):
         lowering.compute(site)
     return [store for write in reversed(group.writes) for store in lowering.stores(write)]
@@ -60,8 +62,8 @@ def home_of(node: Node, homes: Mapping[Node, Sequence[Home]]) -> Home:
 
 
 class _Lowering:
-    def __init__(self, homes: Mapping[Node, Sequence[Home]], fastmath: bool) -> None:
-        self._homes, self._fastmath = homes, fastmath
+    def __init__(self, homes: Mapping[Node, Sequence[Home]], fastmath: bool, given: Mapping[Site, Expr]) -> None:
+        self._homes, self._fastmath, self._given = homes, fastmath, given
         self._values: dict[tuple[Node, Index], _Element] = {}
         self._written: dict[Node, list[_Element]] = {}  # an update's value and positions
 
@@ -90,6 +92,8 @@ class _Lowering:
 
     def _element(self, site: Site, operands: list[_Element]) -> _Element:
         op = site.node.op
+        if self._given and site in self._given:
+            return [self._given[site]]
         if isinstance(op, View):
             return operands[0]
         if isinstance(op, Pair):

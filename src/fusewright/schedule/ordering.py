@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from collections.abc import Container
 
 from fusewright.algebra.dims import Shape
 from fusewright.algebra.overlap import are_disjoint
@@ -21,16 +22,14 @@ MOST_STORES = 16  # in one kernel; more streams than this defeat the prefetcher
 _LOOKAHEAD = 48
 
 
-def order_effects(graph: Graph, hazards: Hazards, sizes: Sizes) -> list[list[Node]]:
-    return _Sequencer(graph, hazards, sizes).epochs()
-
-
-def _domain(node: Node) -> Shape | None:
-    return node.op.index_map.shape if isinstance(node.op, Update) and not node.op.axes else None
+def order_effects(graph: Graph, hazards: Hazards, sizes: Sizes, alone: Container[Node]) -> list[list[Node]]:
+    """An update that is in `alone` shares its kernel with no other."""
+    return _Sequencer(graph, hazards, sizes, alone).epochs()
 
 
 class _Sequencer:
-    def __init__(self, graph: Graph, hazards: Hazards, sizes: Sizes) -> None:
+    def __init__(self, graph: Graph, hazards: Hazards, sizes: Sizes, alone: Container[Node]) -> None:
+        self._alone = alone
         self._hazards, self._sizes, self._use_counts = hazards, sizes, graph.use_counts()
         self._pending = dict.fromkeys(filter(is_effect, graph.nodes))
         self._needs: dict[Node, frozenset[Node]] = {}
@@ -51,14 +50,18 @@ class _Sequencer:
                 del self._pending[node]
         return epochs
 
+    def _domain(self, node: Node) -> Shape | None:
+        is_plain = isinstance(node.op, Update) and not node.op.axes and node not in self._alone
+        return node.inputs[1].shape if is_plain else None
+
     def _waiting(self, node: Node) -> set[Node]:
         return {each for each in self._needs[node] if each in self._pending}
 
     def _batch(self, first: Node, window: list[Node]) -> list[Node]:
         """Effects like `first` that can run now without spoiling what another has yet to read."""
         batch = [first]
-        for node in window if _domain(first) is not None else ():
-            is_alike = node is not first and _domain(node) == _domain(first) and len(batch) < MOST_STORES
+        for node in window if self._domain(first) is not None else ():
+            is_alike = node is not first and self._domain(node) == self._domain(first) and len(batch) < MOST_STORES
             if is_alike and (not self._waiting(node) or self._continues(node, batch)):
                 batch.append(node)
         while blocked := next((node for node in reversed(batch) if not self._may_join(node, batch)), None):

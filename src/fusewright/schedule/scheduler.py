@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY, TensorType
 from fusewright.kernel.expr import Axis, Buffer, BufferKind, Store
+from fusewright.kernel.loops import Stage
 from fusewright.ops.calls import Call
 from fusewright.ops.complex_numbers import real_dtype
 from fusewright.ops.loops import Loop
 from fusewright.ops.memory import Result, is_memory, lineage
+from fusewright.ops.products import Product
 from fusewright.schedule.collapse import collapse
 from fusewright.schedule.cut import cut
 from fusewright.schedule.fusion import fuse
@@ -26,6 +28,7 @@ from fusewright.schedule.layout import Home, Layout
 from fusewright.schedule.lowering import home_of, lower
 from fusewright.schedule.nesting import nest
 from fusewright.schedule.plan import HostCall, Kernel, Output, Plan, Refusal, Repeat, Step
+from fusewright.schedule.products import tiled_stage
 from fusewright.schedule.split import split
 from fusewright.schedule.survey import Survey
 from fusewright.schedule.tile import tile
@@ -95,7 +98,8 @@ class _Scheduler:
 
         for group in fusion.groups:
             if group.writes:
-                yield self._kernel(group, lower(group, homes, self._fastmath), graph)
+                nodes = {site.node: graph.origin(site.node).line for site in reversed(group.sites)}
+                yield Kernel(tuple(self._stages(group, homes)), nodes)
             elif isinstance((node := group.effects[0]).op, Loop):
                 arrays = [x for x in node.inputs if x.type != NO_ARRAY]
                 held = [(home_of(x, homes), survey.seen(x).order(x.type.rank)) for x in arrays]
@@ -111,16 +115,18 @@ class _Scheduler:
             homes[x][0] if x in homes else self.house("temporary", x.type, Layout.dense(x.type)) for x in nodes
         )
 
-    def _kernel(self, group: Group, stores: list[Store], graph: Graph) -> Kernel:
+    def _stages(self, group: Group, homes: dict[Node, list[Home]]) -> Iterable[Stage]:
+        for site in group.sites:
+            if isinstance(site.node.op, Product):
+                return [tiled_stage(group, site, homes)]
+        stores = lower(group, homes, self._fastmath)
         if group.is_ordered:
-            stages = [nest_folds(stores)]
-        else:
-            stages = [unroll(stage) for piece in cut(stores, self._sizes) for stage in _stages(group, collapse(piece))]
-        nodes = dict.fromkeys(site.node for site in reversed(group.sites))
-        return Kernel(tuple(map(nest, stages)), {node: graph.origin(node).line for node in nodes})
+            return [nest(nest_folds(stores))]
+        return (nest(unroll(each)) for piece in cut(stores, self._sizes) for each in _shared(group, collapse(piece)))
 
 
-def _stages(group: Group, stores: list[Store]) -> list[list[Store]]:
+def _shared(group: Group, stores: list[Store]) -> list[list[Store]]:
+    """In stages whose loops threads can divide."""
     outer: tuple[Axis, ...] = min((store.axes for store in stores), key=len)
     shares_reductions = group.facts.spanning or all(axis.is_small for axis in outer)
     return [tile(stage) for stage in (split(stores, outer) if shares_reductions else [stores])]

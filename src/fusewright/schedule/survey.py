@@ -18,6 +18,7 @@ from fusewright.ops.complex_numbers import Component, Pair
 from fusewright.ops.elementwise import Pointwise
 from fusewright.ops.loops import Iterate, Scan
 from fusewright.ops.memory import Empty, Gather, Update, is_memory, is_whole_update, made_by
+from fusewright.ops.products import Product
 from fusewright.ops.reductions import Reduce
 from fusewright.ops.tensor import Extent
 from fusewright.ops.views import Coordinate, View
@@ -70,6 +71,8 @@ class Survey:
             self.roots[node] = self.roots[step[0].inputs[step[1]]] if step else node
             if is_whole_update(node) and isinstance(node.inputs[0].op, Empty) and node.inputs[0] not in given:
                 self.layouts[node.inputs[0]] = Layout.dense(node.type, self.seen(node.inputs[1]).order(node.type.rank))
+            if isinstance(node.op, Product):
+                self.layouts[node.inputs[1]] = Layout.dense(node.inputs[1].type)
             if (facts := self._facts_of(node)) is None:
                 raise UnsupportedError(f"no kernel computes {node.op.name}", graph.origin(node).line)
             self.facts[node] = facts
@@ -103,6 +106,8 @@ class Survey:
             return _through(op.index_map, inputs[0], self.seen(inputs[0]))
         if isinstance(op, Pointwise | Pair | Component):
             return self._broadcast(inputs, node.shape, op.cost if isinstance(op, Pointwise) else 0)
+        if isinstance(op, Product):
+            return Facts(frozenset([_footprint(node.shape, Layout.dense(node.type))]), cost=1)
         if isinstance(op, Gather):
             return self._broadcast(inputs[1:], node.shape, _GATHER_COST)
         if isinstance(op, Iterate):

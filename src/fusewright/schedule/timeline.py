@@ -13,7 +13,9 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY
 from fusewright.ops.loops import Scan
 from fusewright.ops.memory import Gather, Update, is_memory
+from fusewright.ops.products import Product
 from fusewright.ops.views import View
+from fusewright.schedule.epilogues import epilogues
 from fusewright.schedule.hazards import Hazards, chained, is_effect, operand_maps, reads_in_step
 from fusewright.schedule.layout import Layout
 from fusewright.schedule.ordering import order_effects
@@ -28,6 +30,8 @@ def taken_whole(node: Node) -> tuple[Node, ...]:
     """The inputs that it needs to find in memory."""
     if isinstance(node.op, Gather):
         return node.inputs[:1]
+    if isinstance(node.op, Product):
+        return node.inputs
     is_run_apart = is_effect(node) and not isinstance(node.op, Update)
     return tuple(x for x in node.inputs[node.op.bases :] if x.type != NO_ARRAY) if is_run_apart else ()
 
@@ -39,6 +43,10 @@ class Timeline:
         self._sizes = sizes
         self.stored: dict[Node, str] = {}
         """Values that need memory of their own, whatever fusion would prefer, and why."""
+        self.in_products: set[Node] = set()
+        """Products and their epilogues."""
+        for members in epilogues(graph):
+            self._set_apart(members)
         for node in graph.nodes:
             if isinstance(node.op, Scan):
                 self.stored[node] = "it is a scan"
@@ -47,7 +55,7 @@ class Timeline:
                 if not self._is_strided(operand, inputs) or (operand in graph.outputs and not is_memory(operand)):
                     self.stored[operand] = f"{node.op.name} reads it from memory"
         self.hazards = Hazards(graph, self.stored, sizes)
-        self.epochs = order_effects(graph, self.hazards, sizes)
+        self.epochs = order_effects(graph, self.hazards, sizes, self.in_products)
         self.epoch_of = {node: number for number, effects in enumerate(self.epochs) for node in effects}
         self.born: dict[Node, int] = {}
         """The last epoch whose effect each node needs."""
@@ -66,6 +74,22 @@ class Timeline:
     def memory_behind(self, node: Node) -> Node:
         """For a node that is taken whole."""
         return node if is_memory(node) or node in self.stored else node.inputs[0]
+
+    def _set_apart(self, members: list[Node]) -> None:
+        """A product's kernel computes its epilogue and nothing else."""
+        self.in_products.update(members)
+        source, panels = members[0].inputs
+        if not is_memory(panels):
+            self.stored[panels] = "it is packed for a product"
+        if not is_effect(members[-1]):
+            self.stored[members[-1]] = "a product's kernel ends with it"
+        others = [x for node in members[1:] for x in node.inputs[node.op.bases :] if x not in members]
+        if isinstance(source.op, View) and source.op.index_map.is_affine:
+            others.append(source)
+        for node in others:
+            behind = node.inputs[0] if isinstance(node.op, View) and node.op.index_map.is_affine else node
+            if behind.inputs and not is_memory(behind):
+                self.stored.setdefault(behind, "a product's kernel reads it")
 
     def _is_strided(self, node: Node, inputs: Mapping[Node, Layout]) -> bool:
         if not isinstance(node.op, View):

@@ -2,6 +2,7 @@
 
 from fusewright.onnx.ops import (  # noqa: F401
     control,
+    convolution,
     creation,
     elementwise,
     indexing,

@@ -14,6 +14,9 @@ from fusewright.onnx import facts
 from fusewright.onnx.facts import INT64, NotKnown
 from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.ops.views import extents_in
+from fusewright.onnx.staging import NotLowered, Staging
+from fusewright.ops.tensor import as_tensor
+from fusewright.ops.views import coordinate
 
 
 @defines("Shape")
@@ -32,6 +35,9 @@ class ShapeOf(Operator):
     def evaluate(self, *arrays: Any) -> Any:
         return np.array(self.contents(*arrays), INT64)
 
+    def lower(self, s: Staging, x: Any) -> Any:
+        raise NotLowered  # its contents are all that there is to it, and a trace has tried those
+
 
 @defines("Size")
 class Size(ShapeOf):
@@ -45,6 +51,7 @@ class Size(ShapeOf):
 @defines("ConstantOfShape")
 class ConstantOfShape(Operator):
     is_quick = only_moves = True
+    sizes_at = (0,)
 
     def filling(self) -> Array:
         return np.zeros((), np.float32) if self["value"] is None else self["value"].numpy().reshape(())
@@ -61,10 +68,14 @@ class ConstantOfShape(Operator):
     def evaluate(self, *arrays: Any) -> Any:
         return np.full(arrays[0].tolist(), self.filling())
 
+    def lower(self, s: Staging, shape: Any) -> Any:
+        return s.expand(as_tensor(self.filling()), tuple(facts.sizes_in(shape)))
+
 
 @defines("Range")
 class Range(Operator):
     is_quick = True
+    sizes_at, settings_at = (0, 1), (2,)
 
     def shape(self, *inputs: Node) -> Shape:
         if all(each.is_constant for each in inputs) and facts.is_float(inputs[0].dtype):
@@ -83,3 +94,10 @@ class Range(Operator):
         if not isinstance(length := self._length(*inputs), int):
             raise NotKnown
         return [start + step * place for place in range(length)]
+
+    def lower(self, s: Staging, start: Any, limit: Any, step: Any) -> Any:
+        if step.dtype.kind == "f":
+            raise NotLowered  # each other limit would be another trace
+        (first,), (last,), stride = facts.sizes_in(start), facts.sizes_in(limit), step.item()
+        length = dims.ceil_divide(s.greatest((last - first) * (1 if stride > 0 else -1), 0), abs(stride))
+        return coordinate((length,), lambda at: first + stride * at).astype(step.dtype)

@@ -14,10 +14,12 @@ from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType, TensorType
-from fusewright.onnx import facts
+from fusewright.onnx import facts, library
 from fusewright.onnx.facts import BOOL, INT32, INT64, NotKnown, Unranked
 from fusewright.onnx.operator import ABSENT, Operator, defines, has_nan, known_dtype
+from fusewright.onnx.ops.formulas import FORMULAS
 from fusewright.onnx.protos import dtype_for
+from fusewright.onnx.staging import Staging
 from fusewright.onnx.weights import stored_bytes
 
 _FEW_ELEMENTS = 64
@@ -98,6 +100,12 @@ class Pointwise(Operator):
     def effort(self, node: Node) -> int:
         return super().effort(node) * (256 if self.op_type in ("Erf", "Gelu") else 1)  # NumPy has no erf
 
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        if len({each.dtype for each in inputs}) > 1:
+            raise ValueError(f"its operands are {' and '.join(str(each.dtype) for each in inputs)}")
+        settings = library.defaults_for(self.op_type, self.opset) | self.attributes()
+        return FORMULAS[self.op_type](*s.broadcast(*inputs), **settings)
+
 
 @defines("And Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Not Or Xor")
 class Predicate(Pointwise):
@@ -131,6 +139,15 @@ class Pow(Pointwise):
         power = np.power(base.astype(float), exponent.astype(float))
         return _fits(power, base.dtype) and bool((abs(power) < 2**53).all())
 
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        base, exponent = s.broadcast(*inputs)
+        if base.dtype.kind == "f":
+            return base ** exponent.astype(base.dtype if exponent.dtype.itemsize <= base.dtype.itemsize else float)
+        if exponent.dtype.kind == "f":
+            return (base.astype(float) ** exponent).astype(base.dtype)
+        reciprocal = np.where(abs(base) == 1, np.where(exponent & 1, base, 1), 0)
+        return np.where(exponent < 0, reciprocal, base ** np.maximum(exponent, 0).astype(base.dtype))
+
 
 @defines("Celu Clip PRelu Shrink")
 class Piecewise(Pointwise):
@@ -144,6 +161,11 @@ class Piecewise(Pointwise):
         """Which piece a NaN falls in is up to each runtime, and so is how integers meet the floats of Shrink."""
         return not has_nan(*operands, *results) and (self.op_type != "Shrink" or facts.is_float(operands[0].dtype))
 
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        x, settings = inputs[0], library.defaults_for(self.op_type, self.opset) | self.attributes()
+        others = (each if each is None else s.toward(each, x.shape) for each in inputs[1:])
+        return FORMULAS[self.op_type](x, *others, **settings)
+
 
 @defines("Where")
 class Where(Pointwise):
@@ -153,6 +175,9 @@ class Where(Pointwise):
     def contents(self, *inputs: Node) -> Any:
         choose = np.frompyfunc(lambda test, a, b: a if test == 1 or a == b else b if test == 0 else None, 3, 1)
         return choose(*map(facts.contents, inputs))
+
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        return np.where(*s.broadcast(*inputs))
 
 
 @defines("Cast")
@@ -181,6 +206,9 @@ class Cast(Pointwise):
         if x.dtype.kind not in "biuO" and to.kind in "iu" and not _fits(x.astype(float), to):
             raise ValueError("a number is cast to an integer type that cannot hold it")
         return x.astype(to) if {x.dtype.char, to.char} <= set("?bBhHiIlLqQefd") else super().evaluate(*arrays)
+
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        return inputs[0].astype(dtype_for(self["to"]))
 
 
 @defines("CastLike")

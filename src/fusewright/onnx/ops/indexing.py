@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from fusewright.algebra.dims import Shape
+from fusewright.algebra.index_map import IndexMap
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType
 from fusewright.onnx.facts import INT64, NotKnown
 from fusewright.onnx.operator import Operator, axis_in, defines
 from fusewright.onnx.ops.views import Movement, extents_in
+from fusewright.onnx.staging import Staging
+from fusewright.ops.joining import take
+from fusewright.ops.views import compose_view
 
 
 @defines("Gather")
@@ -24,6 +28,14 @@ class Gather(Movement):
 
     def evaluate(self, *arrays: Any) -> Any:
         return np.asarray(np.take(arrays[0], arrays[1], self["axis"]), arrays[0].dtype)
+
+    def lower(self, s: Staging, x: Any, indices: Any) -> Any:
+        axis, known = axis_in(self["axis"], x.ndim), indices.constant
+        if known is not None and not known.ndim:
+            key = (*[slice(None)] * axis, known.item())
+            return compose_view(x, IndexMap.subscript(x.shape, key, s.sizes.is_nonnegative))
+        s.check_indices(indices, x.shape[axis])
+        return take(x, indices, axis=axis)
 
 
 @defines("GatherElements")

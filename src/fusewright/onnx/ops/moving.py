@@ -10,12 +10,16 @@ import numpy as np
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
+from fusewright.algebra.index_map import IndexMap
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import SMALL_CASES, NotKnown
 from fusewright.onnx.operator import Operator, axis_in, defines, known_dtype, optional
 from fusewright.onnx.ops.views import Movement
+from fusewright.onnx.staging import NotLowered, Staging
+from fusewright.ops.joining import concatenate
+from fusewright.ops.views import compose_view
 
 FAR = 2**31 - 1
 """A bound this large means the end of the axis."""
@@ -87,6 +91,8 @@ def _clamped(bound: Dim, extent: Dim) -> Dim | None:
 
 @defines("Slice")
 class Slice(Movement):
+    sizes_at, settings_at = (1, 2), (3, 4)
+
     def cuts(self, *inputs: Any) -> dict[int, Cut]:
         """By axis."""
         if self.opset < 10:
@@ -116,9 +122,21 @@ class Slice(Movement):
         x, cuts = arrays[0], self.cuts(*arrays)
         return x[tuple(cuts[n].as_slice(extent) if n in cuts else slice(None) for n, extent in enumerate(x.shape))]
 
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        x = inputs[0]
+        for axis, (start, end, step) in self.cuts(*inputs).items():
+            assert start is not None and end is not None
+            if step < 0 and not s.is_at_least(start, -x.shape[axis]):
+                start = 0
+            key = (*[slice(None)] * axis, slice(start, end, step))
+            x = compose_view(x, IndexMap.subscript(x.shape, key, s.sizes.is_nonnegative))
+        return x
+
 
 @defines("Concat")
 class Concat(Movement):
+    takes_empty = True
+
     def moved(self, inputs: tuple[Node, ...]) -> int:
         return len(inputs)
 
@@ -138,9 +156,19 @@ class Concat(Movement):
     def evaluate(self, *arrays: Any) -> Any:
         return np.concatenate(arrays, self["axis"])
 
+    def lower(self, s: Staging, *parts: Any) -> Any:
+        axis, full = axis_in(self["axis"], parts[0].ndim), [each for each in parts if 0 not in each.shape]
+        if not full:
+            raise NotLowered
+        shape = min((each.shape for each in full), key=lambda shape: len(dims.symbols(*shape)))
+        parts = tuple(s.conform(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :])) for x in parts)
+        return concatenate(*(each for each in parts if 0 not in each.shape), axis=axis)
+
 
 @defines("Split")
 class Split(Movement):
+    sizes_at = (1,)
+
     def contents(self, *inputs: Node) -> Any:
         if self.is_kept:  # its parts do not know that, and would be replaced
             raise NotKnown
@@ -168,6 +196,13 @@ class Split(Movement):
             raise ValueError("the lengths do not add up to the extent")
         parts = np.split(arrays[0], starts, self["axis"])
         return tuple(parts) if starts else parts[0]
+
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        x, lengths = inputs[0], self.lengths(*inputs)
+        axis, (*starts, end) = axis_in(self["axis"], x.ndim), itertools.accumulate(lengths, initial=0)
+        if not s.is_equal(end, x.shape[axis]):
+            raise ValueError(f"the lengths {s.shown(tuple(lengths))} do not add up to {s.shown(x.shape)[axis]}")
+        return [s.slice(x, axis, start, length) for start, length in zip(starts, lengths, strict=True)]
 
 
 @defines("Tile")

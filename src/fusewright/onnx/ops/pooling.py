@@ -15,7 +15,9 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import Array, TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.operator import defines
-from fusewright.onnx.ops.windows import Slide, Windowed
+from fusewright.onnx.ops.windows import Slide, Windowed, channels_first, channels_last, padded, windows
+from fusewright.onnx.staging import NotLowered, Staging
+from fusewright.ops.views import view
 
 
 @defines("MaxPool AveragePool LpPool")
@@ -61,6 +63,14 @@ class Pool(Windowed):
         is_clear = not self["count_include_pad"] or self._windows(np.ones((1, 1, *operands[0].shape[2:])), 0, 1).all()
         return bool(is_clear) and super().is_settled(operands, results)
 
+    def lower(self, s: Staging, x: Any) -> Any:
+        if self.op_type != "MaxPool" or self["ceil_mode"] or len(self.outputs) > 1 or x.dtype.kind != "f":
+            raise NotLowered
+        slides = self.padded_slides(s, x)
+        image = padded(s, channels_last(x), slides, -np.inf)
+        seen = view(image, windows(s, image, slides, self["kernel_shape"]))
+        return channels_first(seen.max(tuple(range(len(slides) + 1, seen.ndim - 1))))
+
     def _indices(self, shape: tuple[int, ...], chosen: Array) -> Array:
         places = np.arange(math.prod(shape)).reshape(shape)
         if self["storage_order"]:
@@ -69,7 +79,7 @@ class Pool(Windowed):
 
     def _windows(self, x: Array, outside: float, in_pads: float | None = None) -> Array:
         """Each along a last axis. With `ceil_mode` one may reach beyond the pads."""
-        slides: list[Any] = [self._with_pads(each) for each in self.slides(x)]  # type: ignore[arg-type]
+        slides: list[Any] = [self._with_pads(each) for each in self.slides(x)]
         counts = [self._count(each) for each in slides]
         pads = [(each.before, each.after) for each in slides]
         x = np.pad(x, [(0, 0), (0, 0), *pads], constant_values=outside if in_pads is None else in_pads)

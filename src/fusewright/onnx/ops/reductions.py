@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,44 @@ from fusewright.ir.node import Node
 from fusewright.onnx import facts
 from fusewright.onnx.facts import NotKnown
 from fusewright.onnx.operator import Operator, axis_in, defines, has_nan
+from fusewright.onnx.staging import NotLowered, Staging
+from fusewright.ops.tensor import as_tensor
+
+
+def total(x: Any, axes: tuple[int, ...]) -> Any:
+    return x.sum(axes, keepdims=True)
+
+
+def mean(x: Any, axes: tuple[int, ...]) -> Any:
+    count = as_tensor(dims.product(x.shape[axis] for axis in axes))
+    return total(x, axes) / count.astype(x.dtype if x.dtype.kind == "f" else float)
+
+
+def _log_sum_exp(x: Any, axes: tuple[int, ...]) -> Any:
+    largest = x.max(axes, keepdims=True)
+    shift = np.where(np.isfinite(largest), largest, 0)
+    return np.log(total(np.exp(x - shift), axes)) + shift
+
+
+_REDUCTIONS: dict[str, Callable[[Any, tuple[int, ...]], Any]] = {
+    "ReduceL1": lambda x, axes: total(abs(x), axes),
+    "ReduceL2": lambda x, axes: np.sqrt(total(x * x, axes)),
+    "ReduceLogSum": lambda x, axes: np.log(total(x, axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": lambda x, axes: x.max(axes, keepdims=True),
+    "ReduceMean": mean,
+    "ReduceMin": lambda x, axes: x.min(axes, keepdims=True),
+    "ReduceProd": lambda x, axes: x.prod(axes, keepdims=True),
+    "ReduceSum": total,
+    "ReduceSumSquare": lambda x, axes: total(x * x, axes),
+}
 
 
 @defines("""ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare""")
 class Reduction(Operator):
     is_quick = True
+    settings_at = (1,)
 
     @property
     def takes_axes_as_input(self) -> bool:
@@ -51,6 +83,11 @@ class Reduction(Operator):
             return bool((abs(super().evaluate(x.astype(float), *operands[1:]) - results[0]) < 1).all())
         return not has_nan(x, *results)
 
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        x, axes = inputs[0], tuple(self.axes(*inputs))
+        kept = _REDUCTIONS[self.op_type](x, axes).astype(x.dtype)
+        return s.reshape(kept, self.shape(*inputs))
+
 
 @defines("Softmax LogSoftmax Hardmax")
 class Softmax(Operator):
@@ -74,19 +111,44 @@ class Softmax(Operator):
     def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
         return not has_nan(*operands, *results)  # a mask of minus infinity is fine
 
+    def lower(self, s: Staging, x: Any) -> Any:
+        axis = axis_in(self["axis"], x.ndim)
+        if self.op_type == "Hardmax":
+            raise NotLowered
+        axes = tuple(range(axis, x.ndim)) if self.opset < 13 else (axis,)
+        shifted = x - x.max(axes, keepdims=True)
+        weights = total(powers := np.exp(shifted), axes)
+        return powers * (1 / weights) if self.op_type == "Softmax" else shifted - np.log(weights)
 
-@defines("ArgMax ArgMin GlobalAveragePool GlobalMaxPool")
+
+@defines("ArgMax ArgMin")
 class Summary(Operator):
     is_quick = True
 
 
-@defines("""CumSum GroupNormalization InstanceNormalization LayerNormalization LpNormalization MeanVarianceNormalization
+@defines("GlobalAveragePool GlobalMaxPool")
+class GlobalPool(Summary):
+    def lower(self, s: Staging, x: Any) -> Any:
+        return _REDUCTIONS["ReduceMax" if self.op_type == "GlobalMaxPool" else "ReduceMean"](x, tuple(range(2, x.ndim)))
+
+
+@defines("""CumSum GroupNormalization InstanceNormalization LpNormalization MeanVarianceNormalization
     RMSNormalization""")
 class SameShape(Operator):
     is_quick = True
 
     def shape(self, *inputs: Node) -> Shape:
         return inputs[0].shape
+
+
+@defines("LayerNormalization")
+class LayerNormalization(SameShape):
+    def lower(self, s: Staging, x: Any, gain: Any, bias: Any = None) -> Any:
+        axes = tuple(range(axis_in(self["axis"], x.ndim), x.ndim))
+        deviation = x - (centre := mean(x, axes))
+        scale = 1 / np.sqrt(mean(deviation * deviation, axes) + self["epsilon"])
+        result = deviation * scale * s.toward(gain, x.shape)
+        return result if bias is None else result + s.toward(bias, x.shape), centre, scale
 
 
 @defines("BatchNormalization")

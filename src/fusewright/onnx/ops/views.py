@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
+from fusewright.algebra.index_map import IndexMap
 from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import NotKnown, Unranked
 from fusewright.onnx.operator import ABSENT, Operator, axis_in, defines
+from fusewright.onnx.staging import Staging
+from fusewright.ops.views import compose_view
 
 
 class Movement(Operator):
@@ -36,11 +39,17 @@ class Movement(Operator):
 class Regrouping(Movement):
     """It keeps the elements in their order. Its `shape` takes arrays as well as nodes."""
 
+    takes_empty = True
+    settings_at: ClassVar[tuple[int, ...]] = (1,)
+
     def evaluate(self, *arrays: Any) -> Any:
         return arrays[0].reshape(self.shape(*arrays))
 
     def weaker_types(self, *inputs: Node) -> list[TensorType]:
         return [Unranked(inputs[0].dtype)]
+
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        return s.reshape(inputs[0], self.shape(*inputs))
 
 
 @defines("Identity")
@@ -53,9 +62,14 @@ class Identity(Operator):
     def evaluate(self, *arrays: Any) -> Any:
         return arrays[0]
 
+    def lower(self, s: Staging, x: Any) -> Any:
+        return x
+
 
 @defines("Reshape")
 class Reshape(Regrouping):
+    sizes_at, settings_at = (1,), ()
+
     def shape(self, *inputs: Any) -> Shape:
         x, target = inputs
         own = x.shape if isinstance(x, np.ndarray) else facts.shape_if_known(x.type)
@@ -88,6 +102,18 @@ class Reshape(Regrouping):
         # Were this size zero, the input would be empty. What a zero then copies is taken to be zero too.
         return size if self["allowzero"] or dims.exact_quotient(dims.product(own), size) is not None else None
 
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        x, wanted = inputs[0], facts.sizes_in(inputs[1])
+        sizes = [size if s.is_at_least(size, 1) else s.sizes.pin(size) for size in wanted]
+        shape = [x.shape[axis] if size == 0 and not self["allowzero"] else size for axis, size in enumerate(sizes)]
+        rest = dims.product(extent for extent in shape if extent != -1)
+        if shape.count(-1) == 1 and s.is_at_least(rest, 1):
+            total = dims.product(x.shape)
+            shape[shape.index(-1)] = dims.exact_quotient(total, rest) or total // rest
+        if not all(s.is_at_least(extent, 0) for extent in shape):
+            raise ValueError(f"the shape {s.shown(x.shape)} cannot become {s.shown(tuple(wanted))}")
+        return s.reshape(x, shape)
+
 
 @defines("Flatten")
 class Flatten(Regrouping):
@@ -115,6 +141,13 @@ class Squeeze(Regrouping):
 
     def equalities(self, *inputs: Node) -> list[tuple[Dim, Dim]]:
         return [(inputs[0].shape[axis], 1) for axis in self.axes(*inputs)]
+
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        x, given = inputs[0], self.setting("axes", inputs, 1)
+        axes = [axis_in(axis, x.ndim) for axis in given or (n for n in range(x.ndim) if s.is_equal(x.shape[n], 1))]
+        if not all(s.is_equal(x.shape[axis], 1) for axis in axes):
+            raise ValueError(f"the axes {axes} of the shape {s.shown(x.shape)} are not all 1")
+        return s.reshape(x, [extent for axis, extent in enumerate(x.shape) if axis not in axes])
 
 
 @defines("Unsqueeze")
@@ -147,14 +180,24 @@ class Transpose(Movement):
     def evaluate(self, *arrays: Any) -> Any:
         return arrays[0].transpose(self.order(arrays[0]))
 
+    def lower(self, s: Staging, x: Any) -> Any:
+        if len(order := self.order(x)) != x.ndim:
+            raise ValueError(f"perm has {len(order)} axes, and its input has {x.ndim}")
+        return compose_view(x, IndexMap.rearrange(x.shape, order))
+
 
 @defines("Expand")
 class Expand(Movement):
+    sizes_at = (1,)
+
     def shape(self, *inputs: Node) -> Shape:
         return facts.broadcast(inputs[0].shape, extents_in(inputs[1]))
 
     def evaluate(self, *arrays: Any) -> Any:
         return np.broadcast_to(arrays[0], np.broadcast_shapes(arrays[0].shape, tuple(arrays[1])))
+
+    def lower(self, s: Staging, x: Any, shape: Any) -> Any:
+        return s.expand(x, s.common_shape(x.shape, tuple(facts.sizes_in(shape))))
 
 
 def extents_in(vector: Node) -> Shape:

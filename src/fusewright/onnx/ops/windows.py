@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from fusewright.algebra import dims
-from fusewright.algebra.dims import Dim, Shape
+from fusewright.algebra.dims import Dim
+from fusewright.algebra.index_map import IndexMap, positions
 from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
 from fusewright.onnx import facts
-from fusewright.onnx.facts import NotKnown
-from fusewright.onnx.operator import DOES_NOT_FIT, IN_PYTHON, Operator, defines, types_around
+from fusewright.onnx.operator import DOES_NOT_FIT, Operator, types_around
+from fusewright.onnx.staging import Staging
+from fusewright.ops.memory import Empty, update
+from fusewright.ops.tensor import Tensor, as_tensor
+from fusewright.ops.views import compose_view
 
 
 class Slide(NamedTuple):
@@ -20,8 +24,10 @@ class Slide(NamedTuple):
     extent: Dim
     span: Dim
     stride: int
-    before: int
-    after: int
+    before: Any
+    after: Any
+    """Numbers, unless they stand for `auto_pad`."""
+    dilation: int = 1
 
     def positions(self) -> Dim:
         return (self.extent + self.before + self.after - self.span + self.stride) // self.stride
@@ -32,13 +38,28 @@ class Windowed(Operator):
     def pads_to_fit(self) -> bool:
         return self["auto_pad"] in ("SAME_UPPER", "SAME_LOWER")
 
-    def slides(self, *inputs: Node) -> Iterator[Slide]:
+    def slides(self, *inputs: Any) -> Iterator[Slide]:
         extents = inputs[0].shape[2:]
         rank, kernel = len(extents), self["kernel_shape"] or inputs[1].shape[2:]
         strides, dilations = self["strides"] or [1] * rank, self["dilations"] or [1] * rank
         pads = self["pads"] if self["pads"] and self["auto_pad"] == "NOTSET" else [0] * 2 * rank
         spans = [dilation * (size - 1) + 1 for dilation, size in zip(dilations, kernel, strict=True)]
-        return (Slide(*each) for each in zip(extents, spans, strides, pads[:rank], pads[rank:], strict=True))
+        return (Slide(*each) for each in zip(extents, spans, strides, pads[:rank], pads[rank:], dilations, strict=True))
+
+    def padded_slides(self, s: Staging, *inputs: Any) -> list[Slide]:
+        """With the pads that `auto_pad` stands for."""
+        slides = list(self.slides(*inputs))
+        if len(inputs) > 1 and tuple(self["kernel_shape"] or inputs[1].shape[2:]) != inputs[1].shape[2:]:
+            raise ValueError(f"kernel_shape does not fit filters of the shape {s.shown(inputs[1].shape)}")
+        if not slides or any(
+            min(x.stride, x.dilation) < 1 or not s.is_at_least(s.least(x.before, x.after), 0) for x in slides
+        ):
+            raise ValueError("it needs an axis to slide along, steps that are positive, and pads that are not negative")
+        for place, x in enumerate(slides if self.pads_to_fit else ()):
+            total = s.greatest((dims.ceil_divide(x.extent, x.stride) - 1) * x.stride + x.span - x.extent, 0)
+            before = (total + (self["auto_pad"] == "SAME_LOWER")) // 2
+            slides[place] = x._replace(before=before, after=total - before)
+        return slides
 
     def effort(self, node: Node) -> int:
         """Each window is copied out of a padded input."""
@@ -61,37 +82,41 @@ class Windowed(Operator):
         ]
 
 
-@defines("Conv")
-class Conv(Windowed):
-    def shape(self, *inputs: Node) -> Shape:
-        extents = (
-            dims.ceil_divide(x.extent, x.stride) if self.pads_to_fit else x.positions() for x in self.slides(*inputs)
-        )
-        return inputs[0].shape[0], inputs[1].shape[0], *extents
-
-    def equalities(self, *inputs: Node) -> list[tuple[Dim, Dim]]:
-        return [(inputs[0].shape[1], inputs[1].shape[1] * self["group"])]
-
-    def effort(self, node: Node) -> int:
-        """Its reference may loop over the groups of each image."""
-        batch = TensorType(node.dtype, (facts.shape_if_known(node.type) or ())[:1])
-        return int(super().effort(node) + IN_PYTHON * facts.bulk(batch) * self["group"])
+def channels_last(x: Tensor) -> Any:
+    return compose_view(x, IndexMap.rearrange(x.shape, [0, *range(2, x.ndim), 1]))
 
 
-@defines("ConvTranspose")
-class ConvTranspose(Windowed):
-    def shape(self, *inputs: Node) -> Shape:
-        if self.pads_to_fit or self["output_shape"]:
-            raise NotKnown
-        slides = list(self.slides(*inputs))
-        extents = (
-            x.stride * (x.extent - 1) + x.span - x.before - x.after + extra
-            for x, extra in zip(slides, self["output_padding"] or [0] * len(slides), strict=True)
-        )
-        return inputs[0].shape[0], inputs[1].shape[1] * self["group"], *extents
+def channels_first(x: Tensor) -> Any:
+    return compose_view(x, IndexMap.rearrange(x.shape, [0, x.ndim - 1, *range(1, x.ndim - 1)]))
 
-    def effort(self, node: Node) -> int:
-        """Its reference loops over each pair of an input element and an element of a filter."""
-        x, filters = (each.type for each in node.inputs[:2])
-        taps = TensorType(filters.dtype, (facts.shape_if_known(filters) or ())[1:])
-        return (facts.bulk(x) * facts.bulk(taps) + facts.bulk(node.type)) * IN_PYTHON
+
+def padded(s: Staging, image: Tensor, slides: Sequence[Slide], filling: Any) -> Tensor:
+    """In memory, where whatever computes the image can write it, so that no window has to test its taps.
+
+    The image has its channels last.
+    """
+    margins = [(x.before, x.after) for x in slides]
+    if not any(s.is_at_least(margin, 1) for pair in margins for margin in pair):
+        return image
+    shape = (image.shape[0], *(x.before + x.extent + x.after for x in slides), image.shape[-1])
+    result, inside = Tensor.of(Empty(TensorType(image.dtype, shape))), IndexMap.identity(shape)
+    for axis, slide in enumerate(slides, 1):
+        for start, length in (0, slide.before), (slide.before + slide.extent, slide.after):
+            if s.is_at_least(length, 1):
+                result = update(result, _part(inside, axis, start, length), as_tensor(image.dtype.type(filling)))
+        inside = _part(inside, axis, slide.before, slide.extent)
+    return update(result, inside, image)
+
+
+def _part(box: IndexMap, axis: int, start: Dim, length: Dim) -> IndexMap:
+    return box.then(IndexMap.along(box.shape, axis, length, lambda at: at + start))
+
+
+def windows(s: Staging, image: Tensor, slides: Sequence[Slide], kernel: Sequence[Dim]) -> IndexMap:
+    """From (batch, *positions, *taps, channels) to a padded image."""
+    if not all(s.is_at_least(each.positions(), 1) for each in slides):
+        raise ValueError(f"its window does not fit an image of the shape {s.shown(image.shape[1:-1])}")
+    shape = (image.shape[0], *(each.positions() for each in slides), *kernel, image.shape[-1])
+    batch, *at, channel = positions(shape)
+    pixel = (at[n] * x.stride + at[n + len(slides)] * x.dilation for n, x in enumerate(slides))
+    return IndexMap(shape, (batch, *pixel, channel))

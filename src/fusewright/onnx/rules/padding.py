@@ -6,8 +6,9 @@ from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim
 from fusewright.ir.node import Node
 from fusewright.onnx.operator import op_of
+from fusewright.onnx.ops.convolution import ConvTranspose
 from fusewright.onnx.ops.moving import FAR, Cut, Pad
-from fusewright.onnx.ops.windows import ConvTranspose, Slide
+from fusewright.onnx.ops.windows import Slide
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, private, rule, var
 from fusewright.onnx.rules.reading import cuts_of, is_dequantized, margins_of, op_as
 from fusewright.rewrite.rules import Decline
@@ -52,12 +53,12 @@ def fold_crop(at: Site, layer: Node) -> Outcome:
 
 def _shortest_result(slide: Slide) -> int:
     """Of a ConvTranspose, at any size at which it runs."""
-    extent, span, stride, before, after = slide
+    extent, span, stride, before, after, _ = slide
     if not isinstance(span, int):
         raise ValueError("the kernel is dynamic")
     if isinstance(extent, int):
-        return stride * (extent - 1) + span - before - after
-    when_empty = span - stride - before - after
+        return int(stride * (extent - 1) + span - before - after)
+    when_empty = int(span - stride - before - after)
     return when_empty if when_empty > 0 else (when_empty - 1) % stride + 1
 
 

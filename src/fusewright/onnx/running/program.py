@@ -1,0 +1,96 @@
+"""Runs a graph: stretches of it as kernels, and the steps between them in Python."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from fusewright.compiler import Compiler
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Node
+from fusewright.onnx.operator import Operator, Part
+from fusewright.onnx.running.host import CustomOps, run_on_host
+from fusewright.onnx.running.outline import Outline
+from fusewright.onnx.running.segments import Bound, Segment
+from fusewright.onnx.running.values import dense
+from fusewright.onnx.running.weights import Weights
+
+
+class Shared(NamedTuple):
+    """By a model's graph and all its bodies."""
+
+    compiler: Compiler
+    weights: Weights
+    custom_ops: CustomOps
+
+
+class Runner:
+    """Does the two kinds of work that a run consists of. Another one may also watch them."""
+
+    def kernels(self, outline: Outline, bound: Bound, arguments: Sequence[Any]) -> Sequence[Any]:
+        assert bound.launch
+        return bound.launch(arguments)
+
+    def on_host(self, outline: Outline, node: Node, compute: Callable[[], Any]) -> Any:
+        return compute()
+
+
+class Program:
+    def __init__(self, graph: Graph, shared: Shared, names: Mapping[Node, str]) -> None:
+        self._outline, self._shared = Outline(graph, shared.weights, names), shared
+        self._segments: dict[int, Segment] = {}
+        self._dying: dict[tuple[int, int], list[Node]] = {}
+        self._bodies = {
+            (node, body.graph): Program(_with_captured_constants(node, body.graph), shared, {})
+            for node in self._outline.steps
+            for body in getattr(node.op, "bodies", ())
+        }
+
+    def run(self, inputs: Sequence[Any], runner: Runner) -> list[Any]:
+        """The results may be the inputs themselves, or constants."""
+        outline, place = self._outline, 0
+        values: dict[Node, Any] = outline.constants | dict(zip(outline.graph.inputs, map(dense, inputs), strict=True))
+        while place < len(outline.steps):
+            if (start := place) not in self._segments:
+                self._segments[start] = Segment(outline, start, self._shared.compiler)
+            bound = self._segments[start].bound_to(values)
+            trace, place = bound.trace, bound.trace.end
+            values |= bound.known
+            if bound.launch:
+                arguments = [values[node] for node in trace.arguments]
+                values.update(zip(trace.results, runner.kernels(outline, bound, arguments), strict=False))
+            if trace.ends_on_host:
+                place = self._run_on_host(place, values, runner)
+            for node in self._dying_between(start, place):
+                values.pop(node, None)
+        return [values[node] for node in outline.graph.outputs]
+
+    def _run_on_host(self, place: int, values: dict[Node, Any], runner: Runner) -> int:
+        outline, steps = self._outline, self._outline.steps
+        node, op = steps[place], steps[place].op
+        assert isinstance(op, Operator)
+        # Weights that only kernels were expected to read are fetched again. Captured ones are in the body already.
+        operands = [
+            values[x] if x in values else outline.weights.plain(x) if x in op.operands(node.inputs) else None
+            for x in node.inputs
+        ]
+        options = {"run_body": lambda body, given: self._bodies[node, body].run(given, runner)} if op.bodies else {}
+        compute = functools.partial(run_on_host, node, operands, outline.label, self._shared.custom_ops, **options)
+        made = values[node] = dense(runner.on_host(outline, node, compute))
+        while (place := place + 1) < len(steps) and isinstance(part := steps[place].op, Part):
+            values[steps[place]] = dense(made[part.place])
+        return place
+
+    def _dying_between(self, start: int, end: int) -> list[Node]:
+        if (start, end) not in self._dying:
+            self._dying[start, end] = [node for node, last in self._outline.last_read.items() if start <= last < end]
+        return self._dying[start, end]
+
+
+def _with_captured_constants(owner: Node, body: Graph) -> Graph:
+    """So that the weights of an outer scope are packed once, like any others."""
+    pairs = zip(reversed(body.inputs), reversed(owner.inputs[len(owner.op.operands(owner.inputs)) :]), strict=False)
+    constants = {inner: outer for inner, outer in pairs if outer.is_constant}
+    return replace(body.rebuild(lambda node, _: constants.get(node)), inputs=body.inputs) if constants else body

@@ -1,0 +1,126 @@
+"""A model that is ready to run."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fusewright.compiler import Compiler
+from fusewright.cpu import target
+from fusewright.errors import InputError, ModelError, UnsupportedError
+from fusewright.onnx.files.loading import Source, load
+from fusewright.onnx.functions import inlined
+from fusewright.onnx.opsets import with_opset
+from fusewright.onnx.pipeline import Settings, optimize
+from fusewright.onnx.reader import read
+from fusewright.onnx.running.host import CustomOps, unsupported
+from fusewright.onnx.running.program import Program, Runner, Shared
+from fusewright.onnx.running.signature import Metadata, Signature, ValueInfo, hint
+from fusewright.onnx.running.weights import Weights
+from fusewright.onnx.schemas import OLDEST_OPSET
+from fusewright.pipeline import Options
+from fusewright.support.bounded import BoundedDict
+
+_FOLDING_BUDGET = 1 << 24
+_MOST_PROGRAMS = 4
+_PLAIN = Runner()
+
+
+class Session:
+    """What `fusewright.load` gives. Its methods are those of `onnxruntime.InferenceSession`."""
+
+    def __init__(self, source: Source, custom_ops: CustomOps) -> None:
+        model = inlined(load(source))
+        self._model = with_opset(model, OLDEST_OPSET) if (model.opset or OLDEST_OPSET) < OLDEST_OPSET else model
+        self._files = {
+            *model.data_files,
+            *([os.path.realpath(source)] if isinstance(source, str | os.PathLike) else []),
+        }
+        self._stamps = self._stamps_now()
+        graph, self._custom_ops, self._compiler = model.proto.graph, dict(custom_ops), Compiler(Options())
+        weights = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+        self._inputs = [each for each in graph.input if each.name not in weights or model.proto.ir_version >= 4]
+        self._overridable = frozenset(each.name for each in self._inputs if each.name in weights)
+        self._signature = Signature(self._inputs, self._overridable)
+        self._places = {each.name: place for place, each in enumerate(graph.output)}
+        self._outputs, self._metadata = list(graph.output), Metadata.of(model.proto)
+        self._programs: BoundedDict[frozenset[str], tuple[Program, list[str]]] = BoundedDict(_MOST_PROGRAMS)
+        self._program_for(frozenset())
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+        """The outputs that are named, or all of them. Several threads may call it at once."""
+        return self.run_with(_PLAIN, output_names, input_feed)
+
+    def get_inputs(self) -> list[ValueInfo]:
+        return [ValueInfo.of(each) for each in self._inputs if each.name not in self._overridable]
+
+    def get_overridable_initializers(self) -> list[ValueInfo]:
+        return [ValueInfo.of(each) for each in self._inputs if each.name in self._overridable]
+
+    def get_outputs(self) -> list[ValueInfo]:
+        return list(map(ValueInfo.of, self._outputs))
+
+    def get_modelmeta(self) -> Metadata:
+        return replace(self._metadata, custom_metadata_map=dict(self._metadata.custom_metadata_map))
+
+    @property
+    def compiles(self) -> int:
+        """How often the machine-code generator has run."""
+        return self._compiler.code.compiles
+
+    def run_with(self, runner: Runner, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+        """Internal: `run`, for one who watches it."""
+        if isinstance(output_names, str | Mapping):
+            raise TypeError("the first argument is a list of output names, or None for all")
+        for name in output_names or ():
+            if name not in self._places:
+                raise InputError(f"the model has no output {name!r}; {hint(name, list(self._places))}")
+        feeds = self._signature.checked(feeds)
+        program, names = self._program_for(self._overridable.intersection(feeds))
+        results = program.run([feeds.get(name) for name in names], runner)
+        wanted = (
+            [results[self._places[name]] for name in output_names] if output_names else results[: len(self._outputs)]
+        )
+        taken = set(map(id, feeds.values()))
+        return [_unshared(each, taken) for each in wanted]
+
+    def _program_for(self, overridden: frozenset[str]) -> tuple[Program, list[str]]:
+        """With the names of its inputs. Initializers that are not fed are constants, which can be packed and folded."""
+        if found := self._programs.get(overridden):
+            return found
+        if self._stamps_now() != self._stamps:
+            raise ModelError("the model's file has changed since it was loaded, so its weights are gone: load it again")
+        model = self._model.copy()
+        inputs = [each for each in model.proto.graph.input if each.name not in self._overridable - overridden]
+        model.proto.graph.ClearField("input")
+        model.proto.graph.input.extend(inputs)
+        imported = read(model)
+        graph = optimize(imported, Settings(_FOLDING_BUDGET), lambda text: None)
+        if missing := Counter(unsupported(graph, self._custom_ops)):
+            listed = ", ".join(f"{name!r}" + f" ({count} nodes)" * (count > 1) for name, count in missing.items())
+            raise UnsupportedError(f"the model has ops that cannot be run: {listed}; see load's custom_ops")
+        names = [node.op.label for node in graph.inputs]  # type: ignore[attr-defined]
+        shared = Shared(self._compiler, Weights(target.host().tile), self._custom_ops)
+        return self._programs.put(
+            overridden, (Program(graph, shared, dict(zip(graph.inputs, names, strict=True))), names)
+        )
+
+    def _stamps_now(self) -> list[tuple[int, int] | None]:
+        stats = (os.stat(path) if os.path.isfile(path) else None for path in self._files)
+        return [each and (each.st_size, each.st_mtime_ns) for each in stats]
+
+
+def _unshared(value: Any, taken: set[int]) -> Any:
+    """The caller may write to a result, so it must not be a feed, a weight or another result."""
+    if isinstance(value, list):
+        return [_unshared(each, set()).copy() for each in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    is_own = value.flags.owndata and value.flags.writeable and id(value) not in taken
+    taken.add(id(value))
+    return value if is_own else value.copy()

@@ -1,0 +1,43 @@
+"""The values of a run as kernels take them, and as a trace knows them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Values
+from fusewright.ir.types import Array, DType, is_compiled
+from fusewright.onnx.facts import SizeTensor
+from fusewright.onnx.staging import Staging
+from fusewright.ops.joining import concatenate
+from fusewright.ops.tensor import Tensor, as_tensor
+
+
+def kernels_hold(dtype: DType) -> bool:
+    return is_compiled(dtype) and dtype.kind != "c"
+
+
+def dense(value: Any) -> Any:
+    """An array in C order, or any other value as it is."""
+    is_ready = not isinstance(value, np.ndarray) or (value.flags.c_contiguous and value.flags.aligned)
+    return value if is_ready else np.array(value, order="C")
+
+
+def widened(x: Any) -> Any:
+    """Runtimes round a float16 result once, however many steps its op has."""
+    return x.astype(np.float32) if isinstance(x, Tensor) and x.dtype == np.float16 else x
+
+
+def as_array(known: SizeTensor, sizes: Values) -> Array:
+    elements = [dims.evaluate(each, sizes) for each in known.contents]  # type: ignore[arg-type]
+    return np.array(elements, np.int64).astype(known.dtype).reshape(dims.evaluate_all(known.shape, {}))
+
+
+def as_data(known: SizeTensor, staging: Staging) -> Tensor:
+    """For kernels to compute with."""
+    if not dims.symbols(*known.contents):  # type: ignore[arg-type]
+        return as_tensor(as_array(known, {}))
+    joined: Tensor = staging.reshape(concatenate(*(as_tensor(x)[None] for x in known.contents)), known.shape)
+    return as_tensor(joined.astype(known.dtype))

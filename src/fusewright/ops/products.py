@@ -1,0 +1,83 @@
+"""Matrix products and convolutions that run as generated tiles. Both are sums over a view, times packed columns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Dim, Shape
+from fusewright.algebra.index_map import IndexMap, broadcast_shapes, positions
+from fusewright.ir.node import Node
+from fusewright.ir.types import Array, DType, TensorType
+from fusewright.ops.tensor import Tensor
+from fusewright.ops.views import Mapped, View
+
+
+class TileShape(NamedTuple):
+    """The block of results that a processor keeps in its registers."""
+
+    rows: int
+    row_bytes: int
+
+    def width(self, dtype: DType) -> int:
+        return self.row_bytes // dtype.itemsize
+
+
+def is_tiled(dtype: DType) -> bool:
+    return dtype.kind in "fiu" and dtype.itemsize >= 4
+
+
+@dataclass(frozen=True)
+class Product(Mapped):
+    """Sums a view of its first input, times its second, over the view's last `depth` axes.
+
+    The view's other axes lead the result, and the columns follow. The second input is what `pack` gives.
+    """
+
+    depth: int
+    columns: Dim
+    tile_rows: int
+
+    @property
+    def leading(self) -> Shape:
+        return self.index_map.shape[: -self.depth]
+
+    def infer(self, *inputs: Node) -> TensorType:
+        source, panels = inputs
+        seen, (*leading, _) = View(self.index_map).infer(source), panels.shape[: -self.depth - 1]
+        fits = panels.shape[-self.depth - 1 : -1] == seen.shape[-self.depth :] and panels.dtype == seen.dtype
+        if not (fits and is_tiled(seen.dtype) and broadcast_shapes(self.leading, tuple(leading)) == self.leading):
+            raise ValueError(f"cannot multiply {seen} by the panels {panels.type}")
+        return TensorType(seen.dtype, (*self.leading, self.columns))
+
+    def evaluate(self, *arrays: Array) -> Any:
+        seen, panels = View(self.index_map).evaluate(arrays[0]), np.moveaxis(arrays[1], -self.depth - 2, -2)
+        rows = seen.reshape(*self.leading, 1, -1)  # type: ignore[arg-type]
+        columns = panels.reshape(*panels.shape[: -self.depth - 2], rows.shape[-1], -1)
+        return (rows @ columns)[..., 0, : self.columns]
+
+    def sizes(self) -> Shape:
+        return *super().sizes(), self.columns
+
+    def substitute(self, sizes: Mapping[str, Dim]) -> Product:
+        return replace(self, index_map=self.index_map.substitute(sizes), columns=dims.substitute(self.columns, sizes))
+
+
+def pack(matrix: Tensor, depth: int, tile: TileShape) -> Tensor:
+    """From (..., *summed, columns) to (..., panels, *summed, width). The last column fills up the last panel."""
+    width, (*others, columns) = tile.width(matrix.dtype), matrix.shape
+    place = len(others) - depth
+    shape = (*others[:place], dims.ceil_divide(columns, width), *others[place:], width)
+    *at, within = positions(shape)
+    column = at.pop(place) * width + within
+    column = column if dims.remainder(columns, width) == 0 else dims.minimum(column, columns - 1)
+    return Tensor.of(View(IndexMap(shape, (*at, column))), matrix)
+
+
+def product(source: Tensor, seen: IndexMap, panels: Tensor, depth: int, columns: Dim, tile: TileShape) -> Tensor:
+    """`seen` must be affine."""
+    return Tensor.of(Product(seen, depth, columns, tile.rows), source, panels)
