@@ -30,7 +30,8 @@ class Slide(NamedTuple):
     dilation: int = 1
 
     def positions(self) -> Dim:
-        return (self.extent + self.before + self.after - self.span + self.stride) // self.stride
+        reach: Dim = self.extent + self.before + self.after
+        return (reach - self.span + self.stride) // self.stride
 
 
 class Windowed(Operator):

@@ -54,7 +54,7 @@ def drop_empty_pad(at: Site, x: Node) -> Outcome:
 @rule(any_of("MaxPool AveragePool", var.x))
 def drop_unit_pool(at: Site, x: Node) -> Outcome:
     """A pool whose window is one element."""
-    is_unit = all(each[1:] == (1, 1, 0, 0) for each in at.op.slides(x))
+    is_unit = all((each.span, each.stride, each.before, each.after) == (1, 1, 0, 0) for each in at.op.slides(x))
     return x if is_unit and len(at.op.outputs) == 1 else Decline("it pools")
 
 
