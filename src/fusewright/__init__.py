@@ -7,6 +7,7 @@ from fusewright.errors import (
     Error,
     FallbackWarning,
     InputError,
+    LayoutError,
     MismatchError,
     ModelError,
     NotCheckedWarning,
@@ -21,6 +22,8 @@ __all__ = [
     "Error",
     "FallbackWarning",
     "InputError",
+    "Layout",
+    "LayoutError",
     "MismatchError",
     "ModelError",
     "NotCheckedWarning",
@@ -33,11 +36,12 @@ __all__ = [
     "once",
     "op",
     "optimize",
+    "relayout",
     "rule",
 ]
 
 if TYPE_CHECKING:
-    from fusewright.api import Decline, composite, const, forward, jit, load, once, op, optimize, rule
+    from fusewright.api import Decline, Layout, composite, const, forward, jit, load, once, op, optimize, relayout, rule
 else:
     # The compiler is imported on first use, so that the command can answer --help and Ctrl-C at once.
     def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """The public functions."""
 
+from fusewright.algebra.layouts import Layout
 from fusewright.jitted import jit
 from fusewright.loading import load
 from fusewright.ops.composite import composite
@@ -7,5 +8,19 @@ from fusewright.ops.registry import forward, op
 from fusewright.optimizing import optimize
 from fusewright.rewrite.patterns import const, once
 from fusewright.rewrite.rules import Decline, rule
+from fusewright.translate.layouts import relayout
 
-__all__ = ["Decline", "composite", "const", "forward", "jit", "load", "once", "op", "optimize", "rule"]
+__all__ = [
+    "Decline",
+    "Layout",
+    "composite",
+    "const",
+    "forward",
+    "jit",
+    "load",
+    "once",
+    "op",
+    "optimize",
+    "relayout",
+    "rule",
+]

@@ -38,6 +38,10 @@ class DefinitionError(Error):
     """An op or a rule that is declared wrongly."""
 
 
+class LayoutError(Error, ValueError):
+    """A layout that cannot be understood, or that does not fit an array or another layout."""
+
+
 class VerificationError(Error):
     """A graph that breaks the rules of the IR: a fault in a pass or in a rule."""
 

@@ -20,7 +20,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range)
+from fusewright.algebra.layouts import Layout
+from fusewright.translate.layouts import relayout
+
+_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, Layout)
 
 _BUILTINS = """abs all any bool callable complex dict divmod enumerate filter float frozenset int isinstance issubclass
     len list map max min pow range reversed round set slice sorted str sum tuple type zip
@@ -44,6 +47,7 @@ _PURE = {
             if type(value) is BuiltinFunctionType
         ),
         *(functools.reduce, itertools.chain, itertools.product, itertools.pairwise, itertools.combinations),
+        *(Layout, relayout),
         vars(dataclasses).get("_HAS_DEFAULT_FACTORY"),
     )
 }

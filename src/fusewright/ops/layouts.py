@@ -1,0 +1,38 @@
+"""A change of layout in the graph: one view, and zeros where the result has padding, so that it fuses."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.bounds import is_surely_nonnegative
+from fusewright.algebra.dims import Dim
+from fusewright.algebra.index_map import Decide, IndexMap, positions
+from fusewright.algebra.layouts import Layout, blocks_of, require_same_axes, shape_in
+from fusewright.ops.tensor import Tensor
+from fusewright.ops.views import compose_view, coordinate
+
+
+def change_layout(
+    x: Tensor, source: Layout, target: Layout, sizes: Mapping[str, Dim], proves: Decide = is_surely_nonnegative
+) -> Any:
+    """`sizes` has every named axis, as `sizes_of` gives them. A block that is not proved full is masked."""
+    require_same_axes(source, target)
+    shape = shape_in(target, sizes)
+    index: dict[str, Dim] = dict.fromkeys(sizes, 0)
+    for digit, position in zip(target.digits, positions(shape), strict=True):
+        index[digit.name] += digit.stride * position
+    padded = [
+        name
+        for name, block in blocks_of(target).items()
+        if not proves(sizes[name] - block * dims.ceil_divide(sizes[name], block))
+    ]
+    inside = index | {name: dims.minimum(index[name], sizes[name] - 1) for name in padded}
+    reading = IndexMap(shape, tuple(digit.of(inside[digit.name]) for digit in source.digits))
+    result = compose_view(x, reading.then(IndexMap.identity(shape)))  # composing removes needless divisions
+    for margin in (sizes[name] - 1 - index[name] for name in padded):
+        result = np.where(coordinate(shape, lambda *_, margin=margin: margin, bool), result, x.dtype.type(0))
+    return result
