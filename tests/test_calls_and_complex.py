@@ -21,11 +21,11 @@ def test_matrix_products(dtype):
         agrees(jitted, whole(*a, dtype=dtype), whole(*b, dtype=dtype))
 
 
-def test_a_product_reads_views_where_they_are_and_the_work_around_it_is_fused():
+def test_blas_reads_views_where_they_are_and_the_work_around_it_is_fused():
     def function(x, w):
-        return np.maximum(x[::2, 1:].T @ w.reshape(-1, 30), 0) * 2
+        return np.maximum(x[::2, 1:].T @ w.reshape(-1, 3), 0) * 2
 
-    report = check(function, whole(80, 41), whole(1200)).explain(whole(80, 41), whole(1200))
+    report = check(function, whole(80, 41), whole(120)).explain(whole(80, 41), whole(120))
     assert ([call.op for call in report.calls], len(report.kernels)) == (["matmul"], 1)
 
 

@@ -190,17 +190,18 @@ def test_an_error_in_some_turn_leaves_the_turns_before_it():
     agrees_in_effect(check_effects(function, arguments(1)), arguments(10))
 
 
-def test_products_inside_a_loop():
+@pytest.mark.parametrize("batch", [3, 20])  # in BLAS, and on a tile
+def test_products_inside_a_loop(batch):
     def recurrent(x, weights):
         state = np.zeros((x.shape[1], len(weights)))
         for row in x:
             state = np.tanh(state @ weights + row)
         return state
 
-    arguments = normal(40, 20, 30), normal(30, 30) / 9
-    (call,) = check(recurrent, *arguments, tolerance=256).explain(*arguments).calls
-    assert call.op == "matmul"
-    assert call.runs >= 38
+    arguments = normal(40, batch, 30), normal(30, 30) / 9
+    report = check(recurrent, *arguments, tolerance=256).explain(*arguments)
+    runs = [each.runs for each in report.calls] + [each.runs for each in report.kernels if "product" in each.ops]
+    assert max(runs) >= 38 and len(runs) <= 3 and bool(report.calls) == (batch == 3)
 
 
 def test_a_loop_whose_first_turns_are_thin_is_rolled_from_the_top_of_a_turn():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from fusewright.algebra.dims import Values
 from fusewright.algebra.sizes import all_hold
 from fusewright.cpu import target
@@ -24,7 +26,8 @@ class Compiler:
 
     def plan(self, variant: Variant, sizes: Values) -> Planned:
         fitting = (each for each in self._plans.get(variant, ()) if all_hold(each.guards, sizes))
-        return next(fitting, None) or self._plans.add(variant, make_plan(variant, self.options, sizes))
+        options = replace(self.options, tile=target.host().tile)
+        return next(fitting, None) or self._plans.add(variant, make_plan(variant, options, sizes))
 
     def program(self, planned: Planned) -> Program:
         if program := self._programs.get(planned):

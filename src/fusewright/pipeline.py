@@ -14,6 +14,7 @@ from fusewright.ir.printer import format_graph
 from fusewright.ir.verifier import verify
 from fusewright.kernel.printer import format_stage
 from fusewright.ops.loops import throughout
+from fusewright.ops.products import TileShape
 from fusewright.passes import contract, simplify
 from fusewright.passes.dead_stores import drop_dead_stores
 from fusewright.passes.decompose import decompose
@@ -21,6 +22,7 @@ from fusewright.passes.fold import fold_constants
 from fusewright.passes.forwarding import forward_stores
 from fusewright.passes.loops import simplify_loops
 from fusewright.passes.ownership import claim_memory
+from fusewright.passes.tiling import tile_products
 from fusewright.passes.unread_parts import skip_unread_parts
 from fusewright.rewrite.driver import rewrite
 from fusewright.rewrite.rules import Rule
@@ -34,6 +36,8 @@ from fusewright.variants import Variant
 class Options:
     fastmath: bool = False
     rules: Sequence[Rule] = ()
+    tile: TileShape | None = None
+    """Without one, matrix products are left to NumPy."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +69,7 @@ def optimize(graph: Graph, options: Options, debug: Debug, sizes: Sizes) -> Grap
         ("folding", fold_constants),
         ("rewriting", rewriting((*options.rules, *simplify.RULES))),
         ("skipping unread parts", partial(skip_unread_parts, sizes=sizes)),
+        ("tiling products", partial(tile_products, tile=options.tile, sizes=sizes)),
         ("decomposition", decompose),
         ("forwarding", partial(forward_stores, sizes=sizes)),
         ("folding", fold_constants),

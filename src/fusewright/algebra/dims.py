@@ -41,12 +41,13 @@ Term: TypeAlias = "tuple[tuple[Factor, ...], int]"
 class Polynomial:
     """A sum of terms, each a product of factors with an integer coefficient. Start from `symbol`."""
 
-    __slots__ = ("_hash", "symbols", "terms")
+    __slots__ = ("_hash", "_text", "symbols", "terms")
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
         self.terms = terms
         self.symbols: frozenset[str] = frozenset().union(*(factor_symbols(f) for term in terms for f in term[0]))
         self._hash = hash(terms)
+        self._text = ""  # terms are sorted by it, so it is asked for again and again
 
     def __hash__(self) -> int:
         return self._hash
@@ -85,8 +86,10 @@ class Polynomial:
         return dividend and from_factor(Compound("floordiv", dividend, self))
 
     def __repr__(self) -> str:
-        products = ("*".join(map(str, (count,) * (count != 1 or not fs) + fs)) for fs, count in self.terms)
-        return " + ".join(products).replace("-1*", "-").replace("+ -", "- ")
+        if not self._text:
+            products = ("*".join(map(str, (count,) * (count != 1 or not fs) + fs)) for fs, count in self.terms)
+            self._text = " + ".join(products).replace("-1*", "-").replace("+ -", "- ")
+        return self._text
 
 
 def symbol(name: str) -> Polynomial:

@@ -122,6 +122,12 @@ class Sizes:
         """Whether it is at least zero."""
         return bool(dims.is_nonnegative(size)) or self._assume(Guard(size, is_zero=False))
 
+    def decides(self, size: Dim) -> bool:
+        """As `proves`, but a no is guarded too, so that a later call for which it is a yes gets its own plan."""
+        if not (answer := self.proves(size)):
+            self.proves(-size - 1)
+        return answer
+
     def proves_equal(self, a: Dim, b: Dim) -> bool:
         return self._assume(Guard(a - b, is_zero=True))
 

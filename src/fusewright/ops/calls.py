@@ -45,17 +45,16 @@ class Contract(Call):
     def run(self, operands: Sequence[Array], results: Sequence[Array]) -> None:
         np.matmul(operands[0], operands[1], out=results[0])
 
+    def is_thin(self, a: Node, b: Node) -> bool:
+        """Whether it is best fused with its neighbours, like any other sum."""
+        (rows, depth), columns = a.shape[-2:], b.shape[-1]
+        is_small = any(isinstance(n, int) and n <= _MOST_FUSED_PRODUCTS for n in (depth * columns, depth * rows))
+        return depth == 1 or rows == columns == 1 or is_small
+
     def expand(self, *inputs: Node) -> Node | None:
         """As a sum of products, where BLAS has no routine or would be no faster."""
         a, b = map(Tensor, inputs)
-        (rows, depth), columns = a.shape[-2:], b.shape[-1]
-        products = (depth * columns, depth * rows)
-        is_thin = (
-            depth == 1
-            or rows == columns == 1
-            or any(isinstance(n, int) and n <= _MOST_FUSED_PRODUCTS for n in products)
-        )
-        if a.dtype.kind in "fc" and a.dtype != np.float16 and not is_thin:
+        if a.dtype.kind in "fc" and a.dtype != np.float16 and not self.is_thin(*inputs):
             return None
         wide = np.float32 if a.dtype == np.float16 else a.dtype
         terms = a.astype(wide)[..., None] * b.astype(wide)[..., None, :, :]

@@ -81,3 +81,11 @@ def pack(matrix: Tensor, depth: int, tile: TileShape) -> Tensor:
 def product(source: Tensor, seen: IndexMap, panels: Tensor, depth: int, columns: Dim, tile: TileShape) -> Tensor:
     """`seen` must be affine."""
     return Tensor.of(Product(seen, depth, columns, tile.rows), source, panels)
+
+
+def rows_of(node: Node, through_view: bool = True) -> tuple[Node, IndexMap]:
+    """What a product takes its rows from, behind any strided view, and the map that leads there."""
+    source, seen = node.inputs[0], node.op.index_map  # type: ignore[attr-defined]
+    if through_view and isinstance(source.op, View) and source.op.index_map.is_affine:
+        return source.inputs[0], source.op.index_map.then(seen)
+    return source, seen

@@ -29,17 +29,24 @@ def is_effect(node: Node) -> bool:
 
 
 def with_explicit_reads(graph: Graph) -> Graph:
-    """Each read of an array that will be overwritten goes through a view, which is then something to copy."""
+    """Each read of an array that will be overwritten goes through a view, which is then something to copy.
+
+    So does a product's read of an input, whose rows may have to be made contiguous.
+    """
     bases = {base for node in graph.nodes for base in node.inputs[: node.op.bases]}
+    multiplied = {node for node in graph.nodes if isinstance(node.op, Product) and node.inputs[0] in graph.inputs}
+
+    def is_wrapped(node: Node, place: int) -> bool:
+        return (node.inputs[place] in bases and place >= node.op.bases) or (node in multiplied and place == 0)
 
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node:
         wrapped = (
-            Node(View(IndexMap.identity(new.shape)), new) if old in bases and place >= node.op.bases else new
-            for place, (old, new) in enumerate(zip(node.inputs, inputs, strict=True))
+            Node(View(IndexMap.identity(x.shape)), x) if is_wrapped(node, place) else x
+            for place, x in enumerate(inputs)
         )
         return node.with_inputs(inputs if isinstance(node.op, View) else tuple(wrapped))
 
-    return graph.rebuild(visit) if bases else graph
+    return graph.rebuild(visit) if bases or multiplied else graph
 
 
 def operand_maps(node: Node) -> list[tuple[Node, IndexMap | None]]:

@@ -18,7 +18,7 @@ from fusewright.ops.complex_numbers import Component, Pair
 from fusewright.ops.elementwise import Pointwise
 from fusewright.ops.loops import Iterate, Scan
 from fusewright.ops.memory import Empty, Gather, Update, is_memory, is_whole_update, made_by
-from fusewright.ops.products import Product
+from fusewright.ops.products import Product, rows_of
 from fusewright.ops.reductions import Reduce
 from fusewright.ops.tensor import Extent
 from fusewright.ops.views import Coordinate, View
@@ -67,12 +67,13 @@ class Survey:
         """The first version in each version's memory."""
         self._stored = stored
         for node in graph.nodes:
+            if isinstance(node.op, Product):
+                self._lay_out_operands(node)
+        for node in graph.nodes:
             step = made_by(node)
             self.roots[node] = self.roots[step[0].inputs[step[1]]] if step else node
             if is_whole_update(node) and isinstance(node.inputs[0].op, Empty) and node.inputs[0] not in given:
                 self.layouts[node.inputs[0]] = Layout.dense(node.type, self.seen(node.inputs[1]).order(node.type.rank))
-            if isinstance(node.op, Product):
-                self.layouts[node.inputs[1]] = Layout.dense(node.inputs[1].type)
             if (facts := self._facts_of(node)) is None:
                 raise UnsupportedError(f"no kernel computes {node.op.name}", graph.origin(node).line)
             self.facts[node] = facts
@@ -95,6 +96,16 @@ class Survey:
         if not (is_memory(node) or node in self._stored):
             return self.facts[node]
         return Facts(frozenset([_footprint(node.shape, self.layout(node))]), cost=1)
+
+    def _lay_out_operands(self, product: Node) -> None:
+        """Panels are dense, and rows that are stored anyway lie in the order in which they are read."""
+        source, panels = product.inputs
+        self.layouts[panels] = Layout.dense(panels.type)
+        behind, rows = rows_of(product, through_view=source not in self._stored)
+        if behind in self._stored and behind not in self.layouts:
+            last_mover = {moved: axis for axis in range(len(rows.shape)) for moved in rows.source_axes(axis)}
+            order = sorted(range(behind.type.rank), key=lambda axis: last_mover.get(axis, -1))
+            self.layouts[behind] = Layout.dense(behind.type, tuple(order))
 
     def _facts_of(self, node: Node) -> Facts | None:
         op, inputs = node.op, node.inputs

@@ -13,7 +13,7 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY
 from fusewright.ops.loops import Scan
 from fusewright.ops.memory import Gather, Update, is_memory
-from fusewright.ops.products import Product
+from fusewright.ops.products import Product, rows_of
 from fusewright.ops.views import View
 from fusewright.schedule.epilogues import epilogues
 from fusewright.schedule.hazards import Hazards, chained, is_effect, operand_maps, reads_in_step
@@ -46,7 +46,7 @@ class Timeline:
         self.in_products: set[Node] = set()
         """Products and their epilogues."""
         for members in epilogues(graph):
-            self._set_apart(members)
+            self._set_apart(members, inputs)
         for node in graph.nodes:
             if isinstance(node.op, Scan):
                 self.stored[node] = "it is a scan"
@@ -75,7 +75,7 @@ class Timeline:
         """For a node that is taken whole."""
         return node if is_memory(node) or node in self.stored else node.inputs[0]
 
-    def _set_apart(self, members: list[Node]) -> None:
+    def _set_apart(self, members: list[Node], inputs: Mapping[Node, Layout]) -> None:
         """A product's kernel computes its epilogue and nothing else."""
         self.in_products.update(members)
         source, panels = members[0].inputs
@@ -84,12 +84,12 @@ class Timeline:
         if not is_effect(members[-1]):
             self.stored[members[-1]] = "a product's kernel ends with it"
         others = [x for node in members[1:] for x in node.inputs[node.op.bases :] if x not in members]
-        if isinstance(source.op, View) and source.op.index_map.is_affine:
-            others.append(source)
-        for node in others:
-            behind = node.inputs[0] if isinstance(node.op, View) and node.op.index_map.is_affine else node
-            if behind.inputs and not is_memory(behind):
-                self.stored.setdefault(behind, "a product's kernel reads it")
+        behind, rows = rows_of(members[0])
+        if behind in inputs and not _is_contiguous(rows, inputs[behind], source.dtype.itemsize):
+            self.stored[source] = "a product wants its rows contiguous"
+        for node in (behind, *(_behind(each) for each in others)):
+            if node.inputs and not is_memory(node):
+                self.stored.setdefault(node, "a product's kernel reads it")
 
     def _is_strided(self, node: Node, inputs: Mapping[Node, Layout]) -> bool:
         if not isinstance(node.op, View):
@@ -130,3 +130,12 @@ class Timeline:
 
     def _bytes(self, *nodes: Node) -> int:
         return sum(dims.largest(node.type.nbytes, self._sizes.values) for node in nodes)
+
+
+def _behind(node: Node) -> Node:
+    return node.inputs[0] if isinstance(node.op, View) and node.op.index_map.is_affine else node
+
+
+def _is_contiguous(rows: IndexMap, layout: Layout, itemsize: int) -> bool:
+    strides = zip(rows.shape, rows.strides(layout.strides) or (), strict=False)
+    return [itemsize, *(stride for extent, stride in strides if extent != 1)][-1] in (itemsize, -itemsize)

@@ -1,0 +1,60 @@
+"""Matrix products on the generated tile and in NumPy's BLAS: the case for the rule in `passes/tiling.py`.
+
+Prints a Markdown table of GFLOP/s. Both operands are arguments, so the tile's time includes packing. Run nothing else
+meanwhile.
+"""
+
+import argparse
+import time
+from unittest import mock
+
+import numpy as np
+
+import fusewright as fw
+from fusewright.passes import tiling
+
+SHAPES = [
+    (1, 1024, 1024),
+    (4, 1024, 1024),
+    (16, 1024, 1024),
+    (1024, 1024, 1),
+    (1024, 1024, 4),
+    (1024, 1024, 10),
+    (48, 48, 48),
+    (200, 200, 200),
+    (256, 784, 512),
+    (1024, 1024, 1024),
+    (2048, 4096, 2048),
+    (100_000, 32, 32),
+    (64, 100_000, 64),
+]
+
+
+def best_time(function, *arrays):
+    time.sleep(0.2)  # for the other contestant's threads to stop spinning
+    function(*arrays)
+    times, end = [], time.perf_counter() + 0.3
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        function(*arrays)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dtypes", nargs="*", default=["float32", "float64"])
+    rng = np.random.default_rng(0)
+    print("| Dtype | Rows x depth x columns | BLAS | Tile | Chosen |\n|---|---|--:|--:|---|")
+    for dtype in parser.parse_args().dtypes:
+        for rows, depth, columns in SHAPES:
+            a, b = rng.random((rows, depth), dtype), rng.random((depth, columns), dtype)
+            chosen = "BLAS" if fw.jit(lambda a, b: a @ b).explain(a, b).calls else "tile"
+            with mock.patch.object(tiling, "suits_a_tile", return_value=True):
+                seconds = best_time(np.matmul, a, b), best_time(fw.jit(lambda a, b: a @ b), a, b)
+            blas, tile = (2e-9 * rows * depth * columns / each for each in seconds)
+            print(f"| {dtype} | {rows:,} x {depth:,} x {columns:,} | {blas:.1f} | {tile:.1f} | {chosen} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

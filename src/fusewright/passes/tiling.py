@@ -1,0 +1,36 @@
+"""Chooses, for each matrix product, between a generated tile and BLAS. `benchmarks/products.py` makes the case."""
+
+from __future__ import annotations
+
+from fusewright.algebra.dims import Dim
+from fusewright.algebra.index_map import IndexMap
+from fusewright.algebra.sizes import Sizes
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Node
+from fusewright.ops.calls import Contract
+from fusewright.ops.products import TileShape, is_tiled, pack, product
+from fusewright.ops.tensor import Tensor
+
+_FEWEST_ROWS = 4  # to pay for packing the columns
+_DEEPEST = 4096  # a deeper panel leaves the cache, and its sum would want to be taken in blocks
+
+
+def tile_products(graph: Graph, tile: TileShape | None, sizes: Sizes) -> Graph:
+    if tile is None or not any(isinstance(node.op, Contract) for node in graph.nodes):
+        return graph
+
+    def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+        if not (isinstance(node.op, Contract) and is_tiled(node.dtype)) or node.op.is_thin(*inputs):
+            return None
+        a, b = map(Tensor, inputs)
+        (*stack, rows, columns), depth = node.shape, a.shape[-1]
+        if 0 in (*node.shape, depth) or not suits_a_tile(rows, depth, columns, tile.width(node.dtype), sizes):
+            return None
+        panels = pack(b[..., None, :, :] if b.ndim > 2 else b, 1, tile)
+        return product(a, IndexMap.broadcast(a.shape, (*stack, rows, depth)), panels, 1, columns, tile).node
+
+    return graph.rebuild(visit)
+
+
+def suits_a_tile(rows: Dim, depth: Dim, columns: Dim, width: int, sizes: Sizes) -> bool:
+    return all(map(sizes.decides, (rows - _FEWEST_ROWS, 2 * columns - width, _DEEPEST - depth)))
