@@ -29,7 +29,8 @@ strides. Operators, subscripts and assignments are compiled, and so are the meth
 {kernels}
 
 A form that a kernel cannot take, such as `sum(where=...)` or `pad(mode="median")`, becomes a call or a graph break.
-Float and complex matrix products go to NumPy's BLAS, unless they are dot products or have at most 64 products a row.
+Matrix products run as generated tiles. NumPy's BLAS takes those that are complex, deeper than 4,096, or have fewer than
+4 rows or half a tile of columns. Dot products, and those with at most 64 products a row, are fused like any sum.
 
 ## As calls inside the plan
 
