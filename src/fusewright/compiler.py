@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from fusewright.algebra.dims import Values
 from fusewright.algebra.sizes import all_hold
@@ -15,6 +16,14 @@ from fusewright.support.debug import Debug
 from fusewright.variants import Variant
 
 _MOST_VARIANTS = 256
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    """Calls that needed no tracing."""
+    traces: int
+    compiles: int
+    """Runs of the machine-code generator."""
 
 
 class Compiler:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import PurePath
+from typing import TypeAlias, TypeVar
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Values
@@ -19,17 +20,33 @@ from fusewright.ops import loops
 from fusewright.ops.calls import Call, Check
 from fusewright.ops.memory import Update
 from fusewright.passes.decompose import decompose
+from fusewright.pipeline import Planned
 from fusewright.schedule import arena
-from fusewright.schedule.plan import HostCall, Kernel, Refusal, all_steps
+from fusewright.schedule.plan import HostCall, Kernel, all_steps
 from fusewright.schedule.survey import is_computed
 from fusewright.segments import Binding
+from fusewright.support.text import counted, printable, tally
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ModelNode:
+    """What stands for a line of source in an ONNX model."""
+
+    name: str
+    op: str
+
+
+Place: TypeAlias = SourceLine | ModelNode
+Locate: TypeAlias = Callable[[SourceLine | None], Place | None]
 
 
 @dataclass(frozen=True)
 class KernelReport:
     ops: list[str]
     """What went into it, in the order of computing."""
-    lines: list[SourceLine]
+    lines: list[Place]
     bytes_read: int
     bytes_written: int
     """Both are for one run."""
@@ -43,14 +60,21 @@ class CallReport:
     """A routine of NumPy's that the plan calls."""
 
     op: str
-    line: SourceLine | None
+    line: Place | None
     runs: int
 
 
 @dataclass(frozen=True)
 class FiredRule:
     rule: str
-    line: SourceLine | None
+    line: Place | None
+
+
+@dataclass(frozen=True)
+class NotFused:
+    op: str
+    line: Place | None
+    reason: str
 
 
 @dataclass(repr=False)
@@ -63,7 +87,7 @@ class Report:
     numpy_bytes_moved: int = 0
     temporary_bytes: int = 0
     rules: list[FiredRule] = field(default_factory=list)
-    refusals: list[Refusal] = field(default_factory=list)
+    refusals: list[NotFused] = field(default_factory=list)
     calls: list[CallReport] = field(default_factory=list)
     breaks: int = 0
     fallback: str | None = None
@@ -73,12 +97,12 @@ class Report:
             return f"{self.function} runs in plain NumPy: {self.fallback}"
         saving = f", {self.numpy_bytes_moved / self.bytes_moved:.1f} times as much" if self.bytes_moved else ""
         lines = [
-            f"{self.function}: {len(self.kernels)} kernel{'s' * (len(self.kernels) != 1)}, "
+            f"{self.function}: {counted(len(self.kernels), 'kernel')}, "
             f"{_bytes(self.bytes_moved)} moved (NumPy moves {_bytes(self.numpy_bytes_moved)}{saving})"
         ]
         for number, kernel in enumerate(self.kernels, start=1):
             traffic = f"reads {_bytes(kernel.bytes_read)}, writes {_bytes(kernel.bytes_written)}{_times(kernel.runs)}"
-            lines += [f"  kernel {number}{_at(kernel.lines)}: {traffic}", f"    {_tally(kernel.ops) or 'copy'}"]
+            lines += [f"  kernel {number}{_at(kernel.lines)}: {traffic}", f"    {tally(kernel.ops) or 'copy'}"]
         lines += [f"  NumPy runs {each.op}{_at([each.line])}{_times(each.runs)}" for each in self.calls]
         if self.breaks:
             lines.append(f"  graph breaks, where Python needs a value: {self.breaks}")
@@ -86,31 +110,37 @@ class Report:
             lines.append(f"  temporaries: {_bytes(self.temporary_bytes)}")
         if self.rules:
             lines.append("  rules fired:")
-            lines += [f"    {_tally([each.rule] * n)}{_at([each.line])}" for each, n in Counter(self.rules).items()]
+            for rule, places in _gathered((each.rule, each.line) for each in self.rules):
+                lines.append(f"    {tally([rule] * len(places))}{_at(dict.fromkeys(places))}")
         if self.refusals:
             lines.append("  not fused:")
-            lines += [f"    {each.op}{_at([each.line])}: {each.reason}" for each in dict.fromkeys(self.refusals)]
-        return "\n".join(lines)
+            for (op, reason), places in _gathered(((each.op, each.reason), each.line) for each in self.refusals):
+                lines.append(f"    {op}{_at(dict.fromkeys(places))}: {reason}")
+        return "\n".join(map(printable, lines))
 
 
 def report(function: str, bindings: Iterable[Binding], fallback: UnsupportedError | None = None) -> Report:
     counts = Counter(bindings)
     made = Report(function, breaks=max(0, counts.total() - 1), fallback=str(fallback) if fallback else None)
     for binding, count in counts.items():
-        planned, sizes = binding.planned, binding.sizes
-        for step, times in all_steps(planned.plan.steps, count):
-            runs = dims.evaluate(times, sizes)
-            if isinstance(step, Kernel):
-                made.kernels.append(kernel := _kernel_report(step, sizes, runs))
-                made.bytes_moved += runs * (kernel.bytes_read + kernel.bytes_written)
-            elif not isinstance(step.op, Check):
-                made.calls.append(CallReport(step.op.name, step.line, runs))
-                made.bytes_moved += runs * _call_bytes(step, sizes)
-        made.numpy_bytes_moved += count * _unfused_bytes(planned.traced, sizes)
-        made.temporary_bytes = max(made.temporary_bytes, arena.place(arena.lifetimes(planned.plan.steps), sizes)[1])
-        made.rules += [FiredRule(str(origin.rule), origin.line) for origin in _rewrites(planned.optimized)]
-        made.refusals += planned.plan.refusals
+        add_plan(made, binding.planned, binding.sizes, count, lambda line: line)
     return made
+
+
+def add_plan(made: Report, planned: Planned, sizes: Values, count: int, locate: Locate) -> None:
+    """Of which there were `count` runs."""
+    for step, times in all_steps(planned.plan.steps, count):
+        runs = dims.evaluate(times, sizes)
+        if isinstance(step, Kernel):
+            made.kernels.append(kernel := kernel_report(step, sizes, runs, locate))
+            made.bytes_moved += runs * (kernel.bytes_read + kernel.bytes_written)
+        elif not isinstance(step.op, Check):
+            made.calls.append(CallReport(step.op.name, locate(step.line), runs))
+            made.bytes_moved += runs * call_bytes(step, sizes)
+    made.numpy_bytes_moved += count * _unfused_bytes(planned.traced, sizes)
+    made.temporary_bytes = max(made.temporary_bytes, arena.place(arena.lifetimes(planned.plan.steps), sizes)[1])
+    made.rules += [FiredRule(str(origin.rule), locate(origin.line)) for origin in _rewrites(planned.optimized)]
+    made.refusals += [NotFused(each.op, locate(each.line), each.reason) for each in planned.plan.refusals]
 
 
 def _rewrites(graph: Graph) -> list[Origin]:
@@ -129,17 +159,20 @@ def _unfused_bytes(graph: Graph, sizes: Values) -> int:
     return sum(map(moved, decompose(graph).nodes))
 
 
-def _call_bytes(call: HostCall, sizes: Values) -> int:
+def call_bytes(call: HostCall, sizes: Values) -> int:
     return sum(dims.largest(home.type.nbytes, sizes) for home in (*call.operands, *call.results))
 
 
-def _kernel_report(kernel: Kernel, sizes: Values, runs: int) -> KernelReport:
+def kernel_report(kernel: Kernel, sizes: Values, runs: int, locate: Locate) -> KernelReport:
     nodes = [node for node in kernel.nodes if is_computed(node)]
     read, written = (sum(_traffic(stage, sizes, kind) for stage in kernel.stages) for kind in (Load, Store))
     lines = sorted({line for node, line in kernel.nodes.items() if line and (is_computed(node) or node.op.bases)})
-    return KernelReport(
-        [node.op.name for node in nodes], lines, read, written, "\n".join(map(format_stage, kernel.stages)), runs
-    )
+    places = list(dict.fromkeys(filter(None, map(locate, lines))))
+    if not places:  # it only moves data
+        moved = (locate(line) for node, line in kernel.nodes.items() if node.inputs)
+        places = list(dict.fromkeys(each for each in moved if isinstance(each, ModelNode)))
+    ops = [each.op for each in places if isinstance(each, ModelNode)] or [node.op.name for node in nodes]
+    return KernelReport(ops, places, read, written, "\n".join(map(format_stage, kernel.stages)), runs)
 
 
 def _traffic(stage: Stage, sizes: Values, kind: type[Load | Store]) -> int:
@@ -170,13 +203,22 @@ def _bytes(count: int) -> str:
     return f"{count} B"
 
 
-def _tally(names: Iterable[str]) -> str:
-    return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in Counter(names).items())
-
-
-def _at(lines: Iterable[SourceLine | None]) -> str:
+def _at(places: Iterable[Place | None]) -> str:
     by_file: dict[str, list[int]] = {}
-    for line in filter(None, lines):
-        by_file.setdefault(PurePath(line.file).name, []).append(line.line)
+    names: list[str] = []
+    for place in filter(None, places):
+        if isinstance(place, SourceLine):
+            by_file.setdefault(PurePath(place.file).name, []).append(place.line)
+        elif place.name:
+            names.append(place.name)
     spans = [f"{file}:{min(at)}" + (f"-{max(at)}" if len(at) > 1 else "") for file, at in by_file.items()]
+    spans += names if len(names) <= 2 else [f"{names[0]} and {len(names) - 1} more"]
     return f" ({', '.join(spans)})" if spans else ""
+
+
+def _gathered(notes: Iterable[tuple[T, Place | None]]) -> list[tuple[T, list[Place | None]]]:
+    """A model's layers repeat, so its like notes are put together. A function's stay apart by line."""
+    groups: dict[tuple[T, Place | None], list[Place | None]] = {}
+    for text, place in notes:
+        groups.setdefault((text, place if isinstance(place, SourceLine) else None), []).append(place)
+    return [(text, places) for (text, _), places in groups.items()]

@@ -15,7 +15,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from fusewright import explain
 from fusewright.aliasing import NeedsAnotherTrace, Overlap
-from fusewright.compiler import Compiler
+from fusewright.compiler import CacheInfo, Compiler
 from fusewright.errors import UnsupportedError
 from fusewright.fallbacks import Fallbacks, kind_of_call
 from fusewright.ir.types import Array
@@ -35,14 +35,6 @@ R = TypeVar("R")
 
 _MOST_KEYS = 1024
 _MOST_SURROUNDINGS = 32
-
-
-class CacheInfo(NamedTuple):
-    hits: int
-    """Calls that needed no tracing."""
-    traces: int
-    compiles: int
-    """Runs of the machine-code generator."""
 
 
 class _Cached(NamedTuple):

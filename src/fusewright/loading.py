@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fusewright.errors import UnsupportedError
@@ -14,9 +14,13 @@ if TYPE_CHECKING:
 
     from fusewright.onnx.running.session import Session
 
+_CPU = "CPUExecutionProvider"
+
 
 def load(
     model: str | os.PathLike[str] | bytes | ModelProto,
+    sess_options: None = None,
+    providers: Sequence[str | tuple[str, Any]] | None = None,
     *,
     device: str = "cpu",
     custom_ops: Mapping[str, Callable[..., Any]] | None = None,
@@ -26,10 +30,16 @@ def load(
     `custom_ops` has a function for each op that the standard lacks, under "domain::Name". It is called with the node's
     inputs as arrays and its attributes as keywords, and gives an array or a tuple of them.
 
+    A call of `InferenceSession` may keep its arguments, if `sess_options` is None and the `providers` allow the CPU.
+
     A bad file raises `ModelError`, and a model with ops that cannot be run `UnsupportedError`.
     """
     if device != "cpu":
         raise UnsupportedError(f"there is no back end for the device {device!r}; there is one for 'cpu'")
+    if sess_options is not None:
+        raise UnsupportedError("ONNX Runtime's session options do not apply; FUSEWRIGHT_NUM_THREADS sets the threads")
+    if providers and _CPU not in (each if isinstance(each, str) else each[0] for each in providers):
+        raise UnsupportedError(f"the model would run on the CPU, but the providers do not list {_CPU!r}")
     with IMPORTING:
         from fusewright.onnx.running.session import Session
 

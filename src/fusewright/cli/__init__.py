@@ -14,9 +14,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from fusewright import __version__
-from fusewright.cli import optimize
-from fusewright.cli.text import printable
+from fusewright.cli import bench, explain, optimize, run
 from fusewright.errors import Error, MismatchError
+from fusewright.support.text import printable
 
 FAILED, MISUSED, MISMATCH, INTERRUPTED = 1, 2, 3, 130
 
@@ -30,7 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="fusewright", description="An optimizing tensor compiler.")
     parser.add_argument("--version", action="version", version=f"fusewright {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    optimize.add_to(commands)
+    for command in optimize, run, bench, explain:
+        command.add_to(commands)
     given = parser.parse_args(arguments)
     logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)  # we report what it warns of
     gc.set_threshold(100_000)  # or it keeps revisiting the nodes of a large graph

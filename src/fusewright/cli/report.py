@@ -12,10 +12,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fusewright.cli.text import printable, size_text
+from fusewright.cli.text import shapes_text, size_text
 from fusewright.onnx.files.model import STANDARD_DOMAINS, Model
 from fusewright.onnx.job import Outcome
 from fusewright.onnx.pipeline import STEPS
+from fusewright.support.text import printable
 
 
 def describe(model: Model, files: Iterable[str | Path]) -> dict[str, Any]:
@@ -65,7 +66,7 @@ def show(summary: dict[str, Any]) -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     Console().print(table)
-    runs = " and ".join(map(_shapes_text, check["shapes"]))
+    runs = " and ".join(map(shapes_text, check["shapes"]))
     lines = {
         "checked": f"Checked on {runs}: {check['detail']}.",
         "not checked": f"Not checked: {check['detail']}.",
@@ -75,11 +76,6 @@ def show(summary: dict[str, Any]) -> None:
     for note in summary["notes"]:
         print(printable(note))
     print(printable(f"Wrote {' and '.join(summary['files'])} in {summary['seconds']:.1f} s."))
-
-
-def _shapes_text(shapes: dict[str, Sequence[int]]) -> str:
-    shown = [f"{name}{list(shape)}".replace(", ", ",") for name, shape in shapes.items()]
-    return " ".join(shown[:3] + ["..."] * (len(shown) > 3)) or "no inputs"
 
 
 def list_rules(as_json: bool) -> None:

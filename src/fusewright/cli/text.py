@@ -4,13 +4,28 @@ from __future__ import annotations
 
 import argparse
 import re
+import sys
+from collections.abc import Mapping, Sequence
+
+from fusewright.support.text import printable
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3}
 
 
-def printable(text: str) -> str:
-    """Names come from the user's files, and must not move the cursor or start a line."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+def say(*lines: str) -> None:
+    """Each stays one line of text, whatever names are in it and whatever the terminal can encode."""
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return f"[{','.join(map(str, shape))}]"
+
+
+def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
+    shown = [f"{name}{shape_text(shape)}" for name, shape in shapes.items()]
+    return " ".join(shown[:3] + ["..."] * (len(shown) > 3)) or "no inputs"
 
 
 def size_text(size: int) -> str:
@@ -45,3 +60,9 @@ def parse_tolerance(text: str) -> tuple[str, float]:
         return dtype, float(number)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a tolerance, such as 1e-3 or float16=0.05") from None
+
+
+def parse_count(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]*", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)

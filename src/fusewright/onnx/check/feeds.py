@@ -21,6 +21,7 @@ from fusewright.onnx.interface import is_a_name, required_inputs
 from fusewright.onnx.protos import dtype_for
 
 MOST_ELEMENTS = 1 << 26
+UNNAMED = "arr_0"  # as `numpy.savez` has it
 
 # For a first axis, for the others, and the step from one dynamic extent to the next. Extents that differ show more
 # faults, but some models need equal ones, or multiples of a stride.
@@ -113,10 +114,10 @@ def _table_sizes(model: Model) -> dict[str, int]:
 
 def from_user(model: Model, source: str | os.PathLike[str] | Mapping[str, Any]) -> dict[str, Any]:
     """Numbers take their input's dtype, if they are of its kind."""
-    arrays = dict(source) if isinstance(source, Mapping) else _read_archive(source)
+    arrays = dict(source) if isinstance(source, Mapping) else read_archive(source)
     inputs, required = {each.name: each.type for each in model.proto.graph.input}, required_inputs(model)
-    if arrays.keys() == {"arr_0"} and len(required) == 1:  # saved without a name
-        arrays = {required[0].name: arrays["arr_0"]}
+    if arrays.keys() == {UNNAMED} and len(required) == 1:  # saved without a name
+        arrays = {required[0].name: arrays[UNNAMED]}
     for name, value in arrays.items():
         if name not in inputs:
             listed = ", ".join(repr(each.name) for each in required)
@@ -126,11 +127,11 @@ def from_user(model: Model, source: str | os.PathLike[str] | Mapping[str, Any]) 
     return arrays
 
 
-def _read_archive(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_archive(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            return {UNNAMED: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror or error}") from None
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):

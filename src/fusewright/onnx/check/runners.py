@@ -77,12 +77,18 @@ def runners() -> Iterator[list[Runner]]:
         yield [Runner("ONNX Runtime", load), interpreter]
 
 
-def _in_onnx_runtime(path: Path) -> Session:
+def import_onnx_runtime() -> Any:
+    """With its telemetry off."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read on import
-    with _reported(CannotLoad):
-        import onnxruntime
+    import onnxruntime
 
-        onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def _in_onnx_runtime(path: Path) -> Session:
+    with reported(CannotLoad):
+        onnxruntime = import_onnx_runtime()
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level, options.enable_cpu_mem_arena = 4, False
@@ -92,7 +98,7 @@ def _in_onnx_runtime(path: Path) -> Session:
     def run(feeds: Values) -> dict[str, Any]:
         control = onnxruntime.RunOptions()
         control.log_severity_level = 4
-        with _reported(CannotRun), ThreadPoolExecutor(1) as pool:  # this thread stays free to hear Ctrl-C
+        with reported(CannotRun), ThreadPoolExecutor(1) as pool:  # this thread stays free to hear Ctrl-C
             try:
                 results = pool.submit(session.run, None, dict(feeds), control).result(MOST_SECONDS)
             except TimeoutError:
@@ -105,7 +111,7 @@ def _in_onnx_runtime(path: Path) -> Session:
 
 
 def _interpreted(model: Model) -> Session:
-    with _reported(CannotLoad):
+    with reported(CannotLoad):
         imported = read(inlined(model))
     defaults = {each.name: Weight(each, model.blobs.of(each)) for each in model.proto.graph.initializer}
     names = [str(each.op.attributes()["label"]) for each in imported.graph.inputs]
@@ -121,7 +127,7 @@ def _interpreted(model: Model) -> Session:
                 raise TookTooLong
             return walk(graph, values, step)
 
-        with _reported(CannotRun):
+        with reported(CannotRun):
             results = run_graph(imported.graph, [feeds[x] if x in feeds else defaults[x].value for x in names])
         return {name: value for name, value in zip(imported.names, results, strict=True) if name}
 
@@ -129,7 +135,7 @@ def _interpreted(model: Model) -> Session:
 
 
 @contextlib.contextmanager
-def _reported(kind: type[CannotRun]) -> Iterator[None]:
+def reported(kind: type[CannotRun]) -> Iterator[None]:
     try:
         yield
     except CannotRun:

@@ -84,15 +84,31 @@ def save(model: Model, path: Path, external: bool, spared: Iterable[str] = ()) -
             staged[path] = stack.enter_context(_staging(path))
             _write(staged[path], pieces)
             for file in staged.values():
-                file.flush()
-                os.fsync(file.fileno())
-                file.close()
+                _close_on_disk(file)
             with _uninterrupted():
                 for target, file in staged.items():
                     os.replace(file.name, target)
     except OSError as error:
         raise ModelError(f"cannot write {path}: {error.strerror or error}") from None
     return list(staged)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once all of it is written."""
+    try:
+        with _staging(path) as file:
+            yield file
+            _close_on_disk(file)
+            os.replace(file.name, path)
+    except OSError as error:
+        raise ModelError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _close_on_disk(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+    file.close()
 
 
 def check_target(path: Path) -> None:

@@ -13,7 +13,7 @@ from fusewright.ir.node import Node
 from fusewright.onnx.operator import Operator, Part
 from fusewright.onnx.running.host import CustomOps, run_on_host
 from fusewright.onnx.running.outline import Outline
-from fusewright.onnx.running.segments import Bound, Segment
+from fusewright.onnx.running.segments import Bound, Counts, Segment
 from fusewright.onnx.running.values import dense
 from fusewright.onnx.running.weights import Weights
 
@@ -24,6 +24,7 @@ class Shared(NamedTuple):
     compiler: Compiler
     weights: Weights
     custom_ops: CustomOps
+    counts: Counts
 
 
 class Runner:
@@ -54,7 +55,7 @@ class Program:
         values: dict[Node, Any] = outline.constants | dict(zip(outline.graph.inputs, map(dense, inputs), strict=True))
         while place < len(outline.steps):
             if (start := place) not in self._segments:
-                self._segments[start] = Segment(outline, start, self._shared.compiler)
+                self._segments[start] = Segment(outline, start, self._shared.compiler, self._shared.counts)
             bound = self._segments[start].bound_to(values)
             trace, place = bound.trace, bound.trace.end
             values |= bound.known

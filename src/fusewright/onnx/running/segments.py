@@ -29,7 +29,13 @@ _MOST_BINDINGS = 256
 _MOST_ELEMENTS = 1 << 44  # no machine has the memory, and offsets in bytes stay far from overflow
 
 
-@dataclass(frozen=True)
+@dataclass
+class Counts:
+    hits: int = 0
+    traces: int = 0
+
+
+@dataclass(frozen=True, eq=False)
 class Bound:
     trace: Trace
     sizes: Values
@@ -39,8 +45,8 @@ class Bound:
 
 
 class Segment:
-    def __init__(self, outline: Outline, start: int, compiler: Compiler) -> None:
-        self._outline, self._start, self._compiler = outline, start, compiler
+    def __init__(self, outline: Outline, start: int, compiler: Compiler, counts: Counts) -> None:
+        self._outline, self._start, self._compiler, self._counts = outline, start, compiler, counts
         self._traces: tuple[tuple[Trace, Hashable], ...] = ()
         self._bindings: BoundedDict[Hashable, Bound] = BoundedDict(_MOST_BINDINGS)
 
@@ -53,6 +59,7 @@ class Segment:
                 break
         else:
             each = trace(self._outline, self._start, values)
+            self._counts.traces += 1
             self._traces = ((each, _forms(each, values)), *self._traces)[:_MOST_TRACES]
             sizes = sizes_of(each.measured, each.inspected, values)
         return self._bindings.put(_key(each, values), self._bind(each, sizes))

@@ -10,16 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from fusewright.compiler import Compiler
+from fusewright.compiler import CacheInfo, Compiler
 from fusewright.cpu import target
 from fusewright.errors import InputError, ModelError, UnsupportedError
+from fusewright.explain import Report
 from fusewright.onnx.files.loading import Source, load
 from fusewright.onnx.functions import inlined
 from fusewright.onnx.opsets import with_opset
 from fusewright.onnx.pipeline import Settings, optimize
 from fusewright.onnx.reader import read
+from fusewright.onnx.running.explaining import Explainer
 from fusewright.onnx.running.host import CustomOps, unsupported
 from fusewright.onnx.running.program import Program, Runner, Shared
+from fusewright.onnx.running.segments import Counts
 from fusewright.onnx.running.signature import Metadata, Signature, ValueInfo, hint
 from fusewright.onnx.running.weights import Weights
 from fusewright.onnx.schemas import OLDEST_OPSET
@@ -50,11 +53,16 @@ class Session:
         self._places = {each.name: place for place, each in enumerate(graph.output)}
         self._outputs, self._metadata = list(graph.output), Metadata.of(model.proto)
         self._programs: BoundedDict[frozenset[str], tuple[Program, list[str]]] = BoundedDict(_MOST_PROGRAMS)
+        self._counts = Counts()
         self._program_for(frozenset())
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: None = None
+    ) -> list[Any]:
         """The outputs that are named, or all of them. Several threads may call it at once."""
-        return self.run_with(_PLAIN, output_names, input_feed)
+        if run_options is not None:
+            raise UnsupportedError("ONNX Runtime's run options do not apply: leave them out")
+        return self._run(_PLAIN, output_names, input_feed)
 
     def get_inputs(self) -> list[ValueInfo]:
         return [ValueInfo.of(each) for each in self._inputs if each.name not in self._overridable]
@@ -68,13 +76,15 @@ class Session:
     def get_modelmeta(self) -> Metadata:
         return replace(self._metadata, custom_metadata_map=dict(self._metadata.custom_metadata_map))
 
-    @property
-    def compiles(self) -> int:
-        """How often the machine-code generator has run."""
-        return self._compiler.code.compiles
+    def explain(self, input_feed: Mapping[str, Any]) -> Report:
+        """Runs the model, and reports the kernels of that run and the ops that ran in NumPy."""
+        self._run(explainer := Explainer(), None, input_feed)
+        return explainer.report(self._metadata.graph_name or "the model")
 
-    def run_with(self, runner: Runner, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
-        """Internal: `run`, for one who watches it."""
+    def cache_info(self) -> CacheInfo:
+        return CacheInfo(self._counts.hits, self._counts.traces, self._compiler.code.compiles)
+
+    def _run(self, runner: Runner, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
         if isinstance(output_names, str | Mapping):
             raise TypeError("the first argument is a list of output names, or None for all")
         for name in output_names or ():
@@ -82,7 +92,9 @@ class Session:
                 raise InputError(f"the model has no output {name!r}; {hint(name, list(self._places))}")
         feeds = self._signature.checked(feeds)
         program, names = self._program_for(self._overridable.intersection(feeds))
+        traces = self._counts.traces
         results = program.run([feeds.get(name) for name in names], runner)
+        self._counts.hits += traces == self._counts.traces
         wanted = (
             [results[self._places[name]] for name in output_names] if output_names else results[: len(self._outputs)]
         )
@@ -105,7 +117,7 @@ class Session:
             listed = ", ".join(f"{name!r}" + f" ({count} nodes)" * (count > 1) for name, count in missing.items())
             raise UnsupportedError(f"the model has ops that cannot be run: {listed}; see load's custom_ops")
         names = [node.op.label for node in graph.inputs]  # type: ignore[attr-defined]
-        shared = Shared(self._compiler, Weights(target.host().tile), self._custom_ops)
+        shared = Shared(self._compiler, Weights(target.host().tile), self._custom_ops, self._counts)
         return self._programs.put(
             overridden, (Program(graph, shared, dict(zip(graph.inputs, names, strict=True))), names)
         )
@@ -113,6 +125,11 @@ class Session:
     def _stamps_now(self) -> list[tuple[int, int] | None]:
         stats = (os.stat(path) if os.path.isfile(path) else None for path in self._files)
         return [each and (each.st_size, each.st_mtime_ns) for each in stats]
+
+
+def run_watched(session: Session, runner: Runner, feeds: Mapping[str, Any]) -> list[Any]:
+    """Not a method, since those are public."""
+    return session._run(runner, None, feeds)
 
 
 def _unshared(value: Any, taken: set[int]) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
 from fusewright.algebra.sizes import Claim, Guard, Sizes
-from fusewright.errors import InputError
+from fusewright.errors import InputError, SourceLine
 from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.node import Constant, Input, Node
 from fusewright.ir.types import Array, TensorType
@@ -122,6 +122,8 @@ class _Tracer:
             raise NotLowered from None
         except (ValueError, IndexError, TypeError, ArithmeticError) as error:
             raise InputError(f"{label} cannot run: {error}") from error
+        for each in self._new_nodes(self._checks[checked:]):
+            self._origins[each] = Origin(self._line, value=node)
         return made if len(dtypes) > 1 else made[0]
 
     def _as_sizes(self, op: Operator, node: Node) -> list[SizeTensor] | None:
@@ -183,12 +185,20 @@ class _Tracer:
         if self._sizes.is_empty(x.shape):
             return empty(dtype, [0 if self._sizes.proves_equal(extent, 0) else extent for extent in x.shape])
         result: Tensor = x.astype(dtype)
-        for made in postorder([result.node], lambda each: () if each in self._origins else each.inputs):
-            if made not in self._origins:
-                if self._sizes.is_empty(made.shape) or not self._stays_inside(made):
-                    raise NotLowered
-                self._origins[made] = Origin(value=origin)
+        for made in self._new_nodes([result.node]):
+            if self._sizes.is_empty(made.shape) or not self._stays_inside(made):
+                raise NotLowered
+            self._origins[made] = Origin(self._line, value=origin)
         return result
+
+    def _new_nodes(self, results: Sequence[Node]) -> list[Node]:
+        reached = postorder(results, lambda each: () if each in self._origins else each.inputs)
+        return [each for each in reached if each not in self._origins]
+
+    @property
+    def _line(self) -> SourceLine:
+        """A model's steps serve as its lines, which the passes hand on to each kernel."""
+        return SourceLine("step", len(self._staged))
 
     def _stays_inside(self, node: Node) -> bool:
         if not (isinstance(node.op, Mapped) and node.inputs and node.op.index_map.is_affine):

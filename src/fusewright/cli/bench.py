@@ -1,0 +1,113 @@
+"""`fusewright bench`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from fusewright.cli import bench_report, feeds
+from fusewright.cli.text import parse_count
+from fusewright.errors import Error
+
+if TYPE_CHECKING:
+    from fusewright.onnx.running.session import Session
+
+T = TypeVar("T")
+
+_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2.0, 5, 10_000
+_MOST_PROFILED_RUNS = 50
+_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+
+
+def add_to(commands: Any) -> None:
+    add = feeds.add_command(commands, "bench", "time an ONNX model and its kernels", _run, makes_up=True).add_argument
+    add("--runs", type=parse_count, metavar="N", help=f"how many runs to time (default: those of {_SECONDS:.0f} s)")
+    add("--top", type=parse_count, metavar="N", default=30, help="how many kernels to list (default: 30)")
+    add("--against", choices=["onnxruntime"], help="time this runtime too, on as many threads")
+
+
+def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> None:
+    from fusewright.cpu.thread_count import thread_count
+    from fusewright.onnx.running.session import Session
+
+    if given.against and not importlib.util.find_spec("onnxruntime"):
+        raise Error('--against needs ONNX Runtime: pip install "fusewright[check]"')
+    session, load_seconds = _timed(lambda: Session(given.model, {}))
+    inputs, (_, first_seconds) = feeds.first_that_runs(session, given, lambda x: _timed(lambda: session.run(None, x)))
+    latency = _latency(lambda: session.run(None, inputs), given.runs)
+    summary = {
+        "inputs": feeds.shapes_of(inputs),
+        "threads": thread_count(),
+        "load_ms": load_seconds * 1e3,
+        "first_run_ms": first_seconds * 1e3,
+        "latency_ms": latency,
+        "steps": _steps(session, inputs, min(int(latency["runs"]), _MOST_PROFILED_RUNS)),
+    }
+    stop_if_interrupted()
+    if given.against:  # last, since its threads go on spinning after a run
+        summary["against"] = _in_onnx_runtime(given.model, inputs, given.runs, thread_count())
+    print(json.dumps(summary)) if given.json else bench_report.show(summary, given.top)
+
+
+def _timed(call: Callable[[], T]) -> tuple[T, float]:
+    started = time.perf_counter()
+    return call(), time.perf_counter() - started
+
+
+def _latency(run: Callable[[], object], runs: int | None) -> dict[str, float]:
+    import numpy as np
+
+    run()
+    seconds: list[float] = []
+    deadline = time.perf_counter() + _SECONDS
+    while len(seconds) < (runs or _FEWEST_RUNS) or (
+        not runs and len(seconds) < _MOST_RUNS and time.perf_counter() < deadline
+    ):
+        seconds.append(_timed(run)[1])
+    return {"runs": len(seconds)} | {name: float(np.percentile(seconds, at)) * 1e3 for name, at in _PERCENTILES.items()}
+
+
+def _steps(session: Session, inputs: dict[str, Any], runs: int) -> list[dict[str, Any]]:
+    from fusewright.onnx.running.profiling import Profiler
+    from fusewright.onnx.running.session import run_watched
+
+    profiler = Profiler()
+    for _ in range(runs):
+        run_watched(session, profiler, inputs)
+        profiler.end_run()
+
+    def rate(amount: int, seconds: float) -> float | None:
+        return amount / seconds / 1e9 if amount and seconds > 0 else None
+
+    return [
+        {
+            "runs_in": "kernel" if each.work.is_kernel else "numpy",
+            "ops": each.work.ops,
+            "shape": each.work.shape,
+            "nodes": each.nodes,
+            "calls": each.calls,
+            "ms": each.seconds * 1e3,
+            "gflops": rate(each.work.flops * each.calls, each.seconds),
+            "gb_per_s": rate(each.work.bytes * each.calls, each.seconds),
+        }
+        for each in profiler.costs()
+    ]
+
+
+def _in_onnx_runtime(path: str, inputs: dict[str, Any], runs: int | None, threads: int) -> dict[str, Any]:
+    from fusewright.onnx.check.runners import CannotRun, import_onnx_runtime, reported
+
+    try:
+        with reported(CannotRun):
+            onnxruntime = import_onnx_runtime()
+            options = onnxruntime.SessionOptions()
+            options.log_severity_level, options.intra_op_num_threads = 4, threads
+            session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            latency = _latency(lambda: session.run(None, inputs), runs)
+    except CannotRun as error:
+        raise Error(f"ONNX Runtime cannot run the model: {error}") from None
+    return {"name": f"onnxruntime {onnxruntime.__version__}", "latency_ms": latency}

@@ -1,0 +1,102 @@
+"""The model and the inputs that `run`, `bench` and `explain` are given."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from fusewright.cli.text import parse_shape
+from fusewright.errors import InputError
+
+if TYPE_CHECKING:
+    from fusewright.onnx.running.session import Session
+
+T = TypeVar("T")
+
+
+def add_command(commands: Any, name: str, summary: str, run: Callable[..., None], makes_up: bool) -> Any:
+    """`run` takes the arguments, and a function that raises if the user has interrupted."""
+    description = f"{summary[0].upper()}{summary[1:]}.{' Inputs that are not given are made up.' * makes_up}"
+    parser = commands.add_parser(
+        name, help=summary, description=description, usage="%(prog)s MODEL [options]", allow_abbrev=False
+    )
+    parser.set_defaults(run=lambda given, stop: run(_settled(parser, given), stop), input_shape=[])
+    add = parser.add_argument
+    add("model", metavar="MODEL", nargs="?", help="an ONNX file")
+    add("--inputs", metavar="FILE", help="the inputs by name, as an .npz file")
+    add("--input", metavar="NAME=FILE", action="append", default=[], help="one input, as an .npy file")
+    if makes_up:
+        shape_help = "the extents of an input that is made up, as in x:1,3,224,224"
+        add("--input-shape", "--input-shapes", metavar="NAME:SHAPE", nargs="+", action="extend", help=shape_help)
+    add("--json", action="store_true", help="print the report as JSON")
+    return parser
+
+
+def _settled(parser: argparse.ArgumentParser, given: argparse.Namespace) -> argparse.Namespace:
+    if given.model is None and len(given.input_shape) > 1 and os.path.isfile(given.input_shape[-1]):
+        given.model = given.input_shape.pop()  # an option that takes several values swallows the path that follows it
+    if given.model is None:
+        parser.error("MODEL is needed")
+    try:
+        given.input_shape = dict(map(parse_shape, given.input_shape))
+    except argparse.ArgumentTypeError as error:
+        parser.error(str(error))
+    return given
+
+
+def from_files(session: Session, given: argparse.Namespace) -> dict[str, Any]:
+    """A model's only input needs no name."""
+    from fusewright.onnx.check.feeds import UNNAMED, read_archive
+
+    required = [each.name for each in session.get_inputs()]
+    names = [*required, *(each.name for each in session.get_overridable_initializers())]
+    feeds = read_archive(given.inputs) if given.inputs else {}
+    for text in given.input:
+        name, path = _name_and_path(text, names)
+        if (arrays := read_archive(path)).keys() != {UNNAMED}:
+            raise InputError(f"{path} has named arrays: give it with --inputs")
+        feeds[name or UNNAMED] = arrays[UNNAMED]
+    if UNNAMED in feeds and UNNAMED not in names:
+        if len(required) != 1:
+            raise InputError(f"an array needs the name of its input; the inputs are {', '.join(map(repr, required))}")
+        feeds.setdefault(required[0], feeds.pop(UNNAMED))
+    return feeds
+
+
+def _name_and_path(text: str, names: Sequence[str]) -> tuple[str, str]:
+    """Either may have an equals sign of its own."""
+    if name := max((each for each in names if text.startswith(f"{each}=")), key=len, default=""):
+        return name, text[len(name) + 1 :]
+    name, has_name, path = text.partition("=")
+    return (name, path) if has_name and not os.path.isfile(text) else ("", text)
+
+
+def first_that_runs(
+    session: Session, given: argparse.Namespace, run: Callable[[dict[str, Any]], T]
+) -> tuple[dict[str, Any], T]:
+    """The user's inputs, with the missing ones made up at the first sizes that `run` takes, and what it gave."""
+    from fusewright.onnx.check.feeds import made_up
+    from fusewright.onnx.check.runners import CannotRun
+    from fusewright.onnx.files.loading import load
+    from fusewright.onnx.interface import with_input_shapes
+
+    real, first_fault = from_files(session, given), None
+    model = with_input_shapes(load(given.model), given.input_shape)
+    try:
+        for feeds in (each for variants in made_up(model, real) for each in variants):
+            try:
+                return feeds, run(feeds)
+            except InputError as error:
+                if feeds.keys() == real.keys():
+                    raise
+                first_fault = first_fault or error
+    except CannotRun as error:
+        raise InputError(f"{error}; give it with --inputs") from None
+    reason = first_fault or "they would be too large"
+    raise InputError(f"no made-up inputs fit the model, so give --input-shape or --inputs: {reason}")
+
+
+def shapes_of(feeds: dict[str, Any]) -> dict[str, list[int]]:
+    return {name: list(value.shape) for name, value in feeds.items() if hasattr(value, "shape")}

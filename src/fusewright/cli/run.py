@@ -1,0 +1,71 @@
+"""`fusewright run`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from fusewright.cli import feeds
+from fusewright.cli.text import say, shape_text
+from fusewright.errors import ModelError
+
+
+def add_to(commands: Any) -> None:
+    parser = feeds.add_command(commands, "run", "run an ONNX model on inputs from files", _run, makes_up=False)
+    parser.add_argument("--output", metavar="FILE", help="where to write the outputs by name, as an .npz file")
+
+
+def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> None:
+    from fusewright.loading import load
+    from fusewright.onnx.files import loading, saving
+
+    if given.output is not None:
+        if given.output.endswith(("/", os.sep)):
+            raise ModelError(f"cannot write {given.output}: --output is the name of a file, not of a folder")
+        saving.check_target(Path(given.output))
+        if os.path.realpath(given.output) in {os.path.realpath(given.model), *loading.load(given.model).data_files}:
+            raise ModelError(f"cannot write {given.output}: it holds the model")
+    session = load(given.model)
+    results = session.run(None, feeds.from_files(session, given))
+    named = {output.name: value for output, value in zip(session.get_outputs(), results, strict=True)}
+    pairs = [pair for name, value in named.items() for pair in _plain_arrays(name, value)]
+    if len(arrays := dict(pairs)) < len(pairs):
+        raise ModelError("an output has the name that an item of another would be saved under")
+    stop_if_interrupted()
+    if given.output is not None:
+        with saving.replacing(Path(given.output)) as file:
+            _write_archive(file, arrays)
+    if given.json:
+        outputs = {name: {"dtype": each.dtype.name, "shape": each.shape} for name, each in arrays.items()}
+        print(json.dumps({"outputs": outputs, "file": given.output}))
+    else:
+        say(*(f"{name}: {each.dtype.name}{shape_text(each.shape)}" for name, each in arrays.items()))
+        say(f"Wrote {given.output}." if given.output else "Nothing was written: give --output FILE to keep them.")
+
+
+def _plain_arrays(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """As `numpy.load` reads them without pickles. An optional that is empty gives none."""
+    import numpy as np
+
+    if isinstance(value, list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _plain_arrays(f"{name}/{key}", item)
+    elif value is not None:
+        array = np.asarray(value)
+        is_foreign = array.dtype.type.__module__ != "numpy"  # such as bfloat16; float32 holds all of them
+        yield name, array.astype(str) if array.dtype == object else array.astype(np.float32) if is_foreign else array
+
+
+def _write_archive(file: BinaryIO, arrays: Mapping[str, Any]) -> None:
+    """`numpy.savez` takes the names as keywords, and has keywords of its own."""
+    from numpy.lib.format import write_array
+
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy".replace("\0", r"\x00"), "w", force_zip64=True) as member:
+                write_array(member, array, allow_pickle=False)
