@@ -1,70 +1,103 @@
-"""Writes the heart of a matrix product or a convolution: a block of sums that stays in registers."""
+"""Writes the heart of a matrix product or a convolution: a block of sums that stays in registers.
+
+It is a function of its own. Inlined, it would lose registers to the constants of the epilogue, and every layer of a
+model would have it compiled again.
+"""
 
 from __future__ import annotations
 
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from fusewright.algebra import dims
-from fusewright.cpu.llvm import BYTE, Function
+from fusewright.cpu.llvm import BYTE, INT, POINTER, Function, Module
 from fusewright.cpu.parameters import Parameters
 from fusewright.cpu.vector_memory import prefetch
+from fusewright.ir.types import DType
 from fusewright.kernel.builder import State, Value, lesser, mul_add
-from fusewright.kernel.expr import Axis
 from fusewright.kernel.loops import Tile
 
 _UNROLLED = 4
 
 
+class _Routine(NamedTuple):
+    """All that its code depends on."""
+
+    dtype: DType
+    rows: int
+    width: int
+    loops: int
+    is_unrolled: bool
+    """If so, the innermost loop is contiguous and a multiple of `_UNROLLED` long."""
+    prefetches: bool
+
+
 def write_tile(f: Function, parameters: Parameters, tile: Tile, axes: Mapping[str, Value]) -> None:
-    """A last tile that is well short has code of its own. Any other repeats its last row."""
-    writer, short = _Writer(f, parameters, tile, axes), 2 * tile.most_rows // 3
+    """A last tile that is well short has a routine of its own. Any other repeats its last row."""
+    at_start = ChainMap(dict(axes), defaultdict(lambda: f.constant(0)))
+    wanted, dtype = parameters.index(tile.rows.extent, axes), tile.sums.dtype
+    in_rows = (at_start.new_child({tile.rows.name: lesser(row, wanted - 1)}) for row in range(tile.most_rows))
+    starts = [parameters.address(tile.left, each) for each in in_rows]
+    panel, (distance, step) = parameters.address(tile.right, at_start), tile.ahead or (0, 0)
+    ahead = f.advance(panel, parameters.index(distance, axes), BYTE), parameters.size(step, 0)
+    loops = [(axis.extent, dims.coefficient(tile.left.index, axis.name)) for axis in tile.depth]
+    is_unrolled = loops[-1][1] == dtype.itemsize and dims.remainder(loops[-1][0], _UNROLLED) == 0
+    numbers = [parameters.size(size, 0) for loop in loops for size in loop]
+
+    def call(rows: int) -> None:
+        routine = _Routine(dtype, rows, tile.width, len(loops), is_unrolled, tile.ahead is not None)
+        f.call_void(_define(f.module, routine), parameters.start_of(tile.sums), panel, *ahead, *starts[:rows], *numbers)
+
     if isinstance(tile.rows.extent, int):
-        writer.write(tile.rows.extent)
+        call(tile.rows.extent)
         return
-    with f.when(writer.rows > short):
-        writer.write(tile.most_rows)
-    with f.when(writer.rows <= short):
-        writer.write(short)
+    short = 2 * tile.most_rows // 3
+    with f.when(wanted > short):
+        call(tile.most_rows)
+    with f.when(wanted <= short):
+        call(short)
 
 
-class _Writer:
-    def __init__(self, f: Function, parameters: Parameters, tile: Tile, axes: Mapping[str, Value]) -> None:
-        self._f, self._parameters, self._tile, self._dtype = f, parameters, tile, tile.sums.dtype
-        self._axes = ChainMap(dict(axes), defaultdict(lambda: f.constant(0)))  # the depth is at its start
-        self.rows = parameters.index(tile.rows.extent, axes)
+def _define(module: Module, routine: _Routine) -> str:
+    """It takes the sums, the panel, where to prefetch and by what step, the rows, and each loop's extent and stride."""
+    name, rows = ".".join(map(str, ("tile", *routine))), routine.rows
+    if name not in module.definitions:
+        with module.function(name, [*[POINTER] * 3, INT, *[POINTER] * rows, *[INT] * 2 * routine.loops]) as f:
+            sums, panel, ahead, step, *rest = f.parameters
+            zero = f.spread(f.constant(0, routine.dtype), routine.width)
+            _, _, *totals = _Summer(f, routine, step).sum(rest[rows:], rest[:rows], (panel, ahead, *[zero] * rows))
+            for row, total in enumerate(totals):
+                f.store(f.advance(sums, row * routine.width, routine.dtype), total)
+    return name
 
-    def write(self, rows: int) -> None:
-        f, tile, parameters = self._f, self._tile, self._parameters
-        numbers = (lesser(row, self.rows - 1) if row else f.constant(0) for row in range(rows))
-        starts = [parameters.address(tile.left, self._axes.new_child({tile.rows.name: row})) for row in numbers]
-        panel = parameters.address(tile.right, self._axes)
-        ahead = f.advance(panel, parameters.index(tile.ahead[0], self._axes), BYTE) if tile.ahead else panel
-        zero = f.spread(f.constant(0, self._dtype), tile.width)
-        _, _, *sums = self._sum(tile.depth, starts, (panel, ahead, *[zero] * rows))
-        for row, total in enumerate(sums):
-            f.store(f.advance(parameters.start_of(tile.sums), row * tile.width, self._dtype), total)
 
-    def _sum(self, depth: Sequence[Axis], starts: Sequence[Value], state: State) -> State:
-        """The state is the place in the panel, the place to prefetch, and the sums."""
-        f, (axis, *inner) = self._f, depth
-        stride = self._parameters.size(dims.coefficient(self._tile.left.index, axis.name))
-        steps = 1 if inner or dims.remainder(axis.extent, _UNROLLED) != 0 else _UNROLLED
+class _Summer(NamedTuple):
+    """Its state is the place in the panel, the place to prefetch, and the sums."""
+
+    f: Function
+    routine: _Routine
+    prefetch_step: Value
+
+    def sum(self, loops: Sequence[Value], starts: Sequence[Value], state: State) -> State:
+        f, (extent, stride, *inner) = self.f, loops
+        steps = _UNROLLED if self.routine.is_unrolled and not inner else 1
+        stride = stride if steps == 1 else f.constant(self.routine.dtype.itemsize)
 
         def turn(index: Value, state: State) -> State:
             firsts = [f.advance(start, index * stride, BYTE) for start in starts]
             for step in range(steps):
                 places = [f.advance(first, stride * step, BYTE) for first in firsts]
-                state = self._sum(inner, places, state) if inner else self._add_products(places, state)
+                state = self.sum(inner, places, state) if inner else self._add_products(places, state)
             return state
 
-        return f.count(f.constant(0), self._parameters.size(axis.extent, 0), steps, turn, state)
+        return f.count(f.constant(0), extent, steps, turn, state)
 
     def _add_products(self, places: Sequence[Value], state: State) -> State:
-        f, tile, (panel, ahead, *sums) = self._f, self._tile, state
-        if tile.ahead:
+        f, dtype, width, (panel, ahead, *sums) = self.f, self.routine.dtype, self.routine.width, state
+        if self.routine.prefetches:
             prefetch(f, ahead)
-            ahead = f.advance(ahead, self._parameters.size(tile.ahead[1], 0), BYTE)
-        columns, factors = f.load(panel, self._dtype, tile.width), (f.load(place, self._dtype) for place in places)
+            ahead = f.advance(ahead, self.prefetch_step, BYTE)
+        columns, factors = f.load(panel, dtype, width), (f.load(place, dtype) for place in places)
         add = mul_add if columns.is_float else lambda a, b, c: a * b + c
-        return f.advance(panel, tile.width, self._dtype), ahead, *map(add, factors, [columns] * len(sums), sums)
+        return f.advance(panel, width, dtype), ahead, *map(add, factors, [columns] * len(sums), sums)
