@@ -31,6 +31,11 @@ def is_tiled(dtype: DType) -> bool:
     return dtype.kind in "fiu" and dtype.itemsize >= 4
 
 
+def has_few_columns(columns: Dim, dtype: DType, tile: TileShape) -> bool:
+    """Whether a tile would be so empty that plain sums, with their lanes along the depth, are quicker."""
+    return isinstance(columns, int) and columns * 8 <= tile.width(dtype)
+
+
 @dataclass(frozen=True)
 class Product(Mapped):
     """Sums a view of its first input, times its second, over the view's last `depth` axes.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import TypeAlias
 from fusewright.algebra.dims import Dim
 from fusewright.ir.node import Node
 from fusewright.kernel.expr import Axis, axes_in
+from fusewright.ops.products import Product
 from fusewright.schedule.survey import Facts
 
 Index: TypeAlias = tuple[Dim, ...]
@@ -49,6 +51,11 @@ class Group:
     sites: list[Site] = field(default_factory=list)  # readers come before what they read
     writes: list[Write] = field(default_factory=list)
     waits_for: dict[Group, None] = field(default_factory=dict)
+
+    @functools.cached_property
+    def product(self) -> Site | None:
+        """Once it is complete. It has at most one."""
+        return next((site for site in self.sites if isinstance(site.node.op, Product)), None)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim
@@ -26,6 +27,15 @@ class Layout:
         return cls(dense_strides(of.shape, order, of.dtype.itemsize), order)
 
 
+class Block(NamedTuple):
+    """An axis that is cut in two, as the channels of NCHW16c are. The axis's own stride holds within a block."""
+
+    axis: int
+    width: int
+    stride: Dim
+    """From one block to the next."""
+
+
 @dataclass(frozen=True)
 class Home:
     """An array in a buffer. The buffer of a complex array holds its parts."""
@@ -34,14 +44,26 @@ class Home:
     type: TensorType
     strides: tuple[Dim, ...]
     offset: Dim = 0
+    block: Block | None = None
 
     def bytes_at(self, index: Sequence[Dim]) -> list[Dim]:
         """Where each part of an element lies."""
         first = self.offset + dims.dot(index, self.strides)
+        if self.block:
+            axis, width, stride = self.block
+            first = first + index[axis] // width * (stride - width * self.strides[axis])
         return [first + gap for gap in range(0, self.type.dtype.itemsize, self.buffer.dtype.itemsize)]
 
     def viewed(self, index_map: IndexMap) -> Home:
         strides = index_map.strides(self.strides)
-        assert strides is not None
+        assert strides is not None and self.block is None
         offset = self.offset + index_map.offset(self.strides)
         return Home(self.buffer, TensorType(self.type.dtype, index_map.shape), strides, offset)
+
+    def blocked(self, order: Order, width: int) -> Home:
+        """A home in a new buffer, with the fastest axis in blocks. They are the slowest, so rows still follow rows."""
+        shape, axis = list(self.type.shape), order[-1]
+        shape[axis] = width
+        block = Block(axis, width, dims.product(shape) * self.type.dtype.itemsize)
+        buffer = replace(self.buffer, name=f"{self.buffer.name}_in_blocks")
+        return Home(buffer, self.type, dense_strides(shape, order, self.type.dtype.itemsize), block=block)

@@ -11,16 +11,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from fusewright.algebra import dims
+from fusewright.algebra.bounds import Domain
 from fusewright.algebra.dims import Dim
 from fusewright.algebra.index_map import broadcast_index
 from fusewright.ir.node import Node
 from fusewright.kernel import expr
-from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Store, axes_in
+from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Position, Store, axes_in
 from fusewright.kernel.loops import Loop, Stage, Tile, statements
-from fusewright.ops.products import Product
+from fusewright.ops.products import Product, rows_of
 from fusewright.schedule.groups import Group, Site
 from fusewright.schedule.layout import Home
-from fusewright.schedule.lowering import home_of, lower
+from fusewright.schedule.lowering import lower
 from fusewright.schedule.nesting import nest
 
 _CACHED_BYTES = 128 << 10  # panels that are no larger in all stay in cache, whatever the order
@@ -30,10 +31,14 @@ _TILES_IN_A_BLOCK = 48
 def tiled_stage(group: Group, site: Site, homes: Mapping[Node, Sequence[Home]]) -> Stage:
     op, dtype, width = site.node.op, site.node.dtype, site.node.inputs[1].shape[-1]
     assert isinstance(op, Product) and isinstance(width, int)
-    source, panels = (home_of(each, homes) for each in site.node.inputs)
-    depth = [Axis.named(f"k{n}", extent) for n, extent in enumerate(op.index_map.shape[-op.depth :])]
+    behind, seen = rows_of(site.node, through_view=site.node.inputs[0] not in homes)
+    source, panels = homes[behind][0], homes[site.node.inputs[1]][0]
+    depth = [Axis.named(f"k{n}", extent) for n, extent in enumerate(seen.shape[-op.depth :])]
     *leading, column_index = site.index
     stack, summed = broadcast_index(leading, panels.type.shape[: -op.depth - 2]), [axis.index for axis in depth]
+    if source.block:
+        blocks, within = Axis.named("kb", depth[-1].extent // source.block.width), Axis.named("kw", source.block.width)
+        depth[-1:], summed[-1] = (blocks, within), blocks.index * within.extent + within.index
     batch = [axis for axis in group.nest if axis.name in axes_in(*stack)]
     rows = [axis for axis in group.nest if axis not in batch and axis.name not in axes_in(column_index)]
 
@@ -48,7 +53,8 @@ def tiled_stage(group: Group, site: Site, homes: Mapping[Node, Sequence[Home]]) 
     sums = Buffer("row", "tile", dtype, op.tile_rows * width)
     total = expr.load(sums, (row.index * width + column.index) * dtype.itemsize)
     stores = _moved(lower(group, homes, given={site: total}), indices, (*batch, block, panel, tile, row, column))
-    left = Load(source.buffer, dims.substitute(source.bytes_at(op.index_map([*leading, *summed]))[0], indices))
+    first = Domain({axis.name: axis.extent for axis in depth}).simplify(source.bytes_at(seen([*leading, *summed]))[0])
+    left = Load(source.buffer, dims.substitute(first, indices))
     right = Load(panels.buffer, panels.bytes_at([*stack, panel.index, *summed, 0])[0])
     stage = nest(stores)
     loops = {each.axis: each for each in statements(stage.body) if isinstance(each, Loop)}
@@ -87,8 +93,16 @@ def _unravelled(flat: Dim, axes: Sequence[Axis]) -> dict[str, Dim]:
 
 
 def _moved(stores: list[Store], indices: Mapping[str, Dim], axes: tuple[Axis, ...]) -> list[Store]:
-    stores = expr.with_values(stores, lambda x: Expr(expr.reindex(x.form, indices), x.dtype, *x.operands))
-    return [replace(store, axes=axes, index=dims.substitute(store.index, indices)) for store in stores]
+    within_panel = Domain({axes[-1].name: axes[-1].extent})
+
+    def moved(index: Dim) -> Dim:
+        return within_panel.simplify(dims.substitute(index, indices))
+
+    def visit(each: Expr) -> Expr:
+        form = replace(each.form, index=moved(each.form.index)) if isinstance(each.form, Load | Position) else each.form
+        return Expr(form, each.dtype, *each.operands)
+
+    return [replace(store, axes=axes, index=moved(store.index)) for store in expr.with_values(stores, visit)]
 
 
 def _joined(depth: Sequence[Axis], left: Load) -> tuple[Axis, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -18,7 +18,7 @@ from fusewright.ops.calls import Call
 from fusewright.ops.complex_numbers import real_dtype
 from fusewright.ops.loops import Loop
 from fusewright.ops.memory import Result, is_memory, lineage
-from fusewright.ops.products import Product
+from fusewright.schedule.blocking import Homes, block_images, by_blocks
 from fusewright.schedule.collapse import collapse
 from fusewright.schedule.cut import cut
 from fusewright.schedule.fusion import fuse
@@ -96,10 +96,11 @@ class _Scheduler:
             if node not in homes and node.type != NO_ARRAY and (is_memory(node) or node in fusion.refusals):
                 homes[node] = homes.get(survey.roots[node]) or [self.house("temporary", node.type, survey.layout(node))]
 
+        in_blocks = block_images(fusion.groups, homes, survey)
         for group in fusion.groups:
             if group.writes:
                 nodes = {site.node: graph.origin(site.node).line for site in reversed(group.sites)}
-                yield Kernel(tuple(self._stages(group, homes)), nodes)
+                yield Kernel(tuple(self._stages(group, homes, in_blocks.get(group, {}))), nodes)
             elif isinstance((node := group.effects[0]).op, Loop):
                 arrays = [x for x in node.inputs if x.type != NO_ARRAY]
                 held = [(home_of(x, homes), survey.seen(x).order(x.type.rank)) for x in arrays]
@@ -115,11 +116,13 @@ class _Scheduler:
             homes[x][0] if x in homes else self.house("temporary", x.type, Layout.dense(x.type)) for x in nodes
         )
 
-    def _stages(self, group: Group, homes: dict[Node, list[Home]]) -> Iterable[Stage]:
-        for site in group.sites:
-            if isinstance(site.node.op, Product):
-                return [tiled_stage(group, site, homes)]
+    def _stages(self, group: Group, homes: Homes, in_blocks: Homes) -> Iterable[Stage]:
+        homes = ChainMap(in_blocks, homes)  # type: ignore[arg-type]
+        if group.product:
+            return [tiled_stage(group, group.product, homes)]
         stores = lower(group, homes, self._fastmath)
+        if block := next((home.block for each in in_blocks.values() for home in each if home.block), None):
+            stores = by_blocks(stores, block.width)
         if group.is_ordered:
             return [nest(nest_folds(stores))]
         return (nest(unroll(each)) for piece in cut(stores, self._sizes) for each in _shared(group, collapse(piece)))

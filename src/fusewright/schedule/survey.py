@@ -62,7 +62,7 @@ class Survey:
     def __init__(self, graph: Graph, given: Mapping[Node, Layout], stored: Container[Node]) -> None:
         self.facts: dict[Node, Facts] = {}
         """Of computing each node; for an update, of the positions that it writes."""
-        self.layouts = dict(given)
+        self.given, self.layouts = given, dict(given)
         self.roots: dict[Node, Node] = {}
         """The first version in each version's memory."""
         self._stored = stored

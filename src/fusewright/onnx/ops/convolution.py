@@ -22,7 +22,7 @@ from fusewright.onnx.facts import NotKnown
 from fusewright.onnx.operator import IN_PYTHON, defines
 from fusewright.onnx.ops.windows import Slide, Windowed, channels_first, channels_last, padded, windows
 from fusewright.onnx.staging import NotLowered, Prepared, Staging
-from fusewright.ops.products import TileShape, is_tiled, pack, product
+from fusewright.ops.products import TileShape, has_few_columns, is_tiled, pack, product
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import compose_view, coordinate, view
 
@@ -65,6 +65,8 @@ def prepare_filters(filters: Tensor, groups: int, tile: TileShape) -> Tensor:
     matrix: Tensor = view(filters, IndexMap(shape, (group * shape[-1] + result, channel, *taps)))
     if _is_depthwise(channels, groups):
         return np.transpose(matrix[..., 0, :], [*range(1, len(kernel) + 1), 0, len(kernel) + 1])  # type: ignore[return-value]
+    if groups == 1 and has_few_columns(results, filters.dtype, tile):
+        return np.transpose(matrix[0], [-1, *range(len(kernel) + 1)])  # type: ignore[return-value]
     return pack(matrix[0] if groups == 1 else matrix, len(kernel) + 1, tile)
 
 
@@ -78,6 +80,9 @@ def convolve(s: Staging, x: Any, filters: Prepared, slides: Sequence[Slide], gro
     if _is_depthwise(channels, groups):
         terms = view(image, seen)[..., None] * weights
         return channels_first(s.reshape(terms.sum(tuple(range(rank + 1, 2 * rank + 1))), (*leading, results)))
+    if groups == 1 and has_few_columns(results, x.dtype, s.tile):
+        terms = view(image, seen)[(*[slice(None)] * len(leading), None)] * weights
+        return channels_first(terms.sum(tuple(range(len(leading) + 1, terms.ndim))))
     if groups > 1:
         shape = (*leading, groups, *kernel, channels)
         at = list(positions(shape))
@@ -161,7 +166,8 @@ class ConvTranspose(Windowed):
         crops, wanted = [], (self["output_shape"] or [])[-len(slides) :]
         for axis, (slide, whole) in enumerate(zip(slides, self._uncropped(slides), strict=True)):
             if wanted or self.pads_to_fit:
-                extent = wanted[axis] if wanted else slide.extent * slide.stride
+                # Where the stride outruns the kernel, ONNX Runtime gives less than the standard's extent.
+                extent = wanted[axis] if wanted else s.least(slide.extent * slide.stride, whole)
                 total = s.greatest(whole - extent, 0)
                 crops.append(((total + (self["auto_pad"] != "SAME_UPPER")) // 2, extent))
             else:

@@ -1,0 +1,178 @@
+"""Chooses, over a whole graph, which images have their channels last and which have them in blocks.
+
+A kernel reads and writes either form, so the choice is only one of homes. If readers disagree, and that is worth its
+cost, the kernel that makes a value writes it in both forms.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
+
+from fusewright.algebra.assignment import Choice, Step, assign_layouts
+from fusewright.algebra.dims import Dim
+from fusewright.ir.node import Node
+from fusewright.kernel import expr
+from fusewright.kernel.expr import Axis, Store
+from fusewright.ops.memory import Empty, Update, is_memory
+from fusewright.ops.products import Product, rows_of
+from fusewright.schedule.groups import Group, Site
+from fusewright.schedule.hazards import is_effect
+from fusewright.schedule.layout import Home
+from fusewright.schedule.survey import Survey
+from fusewright.schedule.timeline import taken_whole
+
+Homes: TypeAlias = Mapping[Node, Sequence[Home]]
+
+_TYPICAL_EXTENT = 32
+_FIRST_CACHE, _SECOND_CACHE = 32 << 10, 512 << 10
+
+
+class Costs(NamedTuple):
+    """What blocks change, in the time of one multiplication and addition on a tile. Negative is a gain."""
+
+    tile_reading: float = 0.07
+    """For each multiplication: its innermost loop is only one block long."""
+    large_result: float = -3
+    """For each element of a result that leaves the second cache: a tile's stores are then one run."""
+    short_rows: float = 2.5
+    """For each element of any other kernel, whose innermost loop is only one block long."""
+    window: float = -2.5
+    """Instead, if the taps and weights of one pixel overflow the first cache. Those of one block never do."""
+    mixing: float = 2
+    """For each element that such a kernel reads in one form and writes in the other."""
+    second_copy: float = 10
+
+
+COSTS = Costs()
+
+
+class _Access(NamedTuple):
+    root: Node
+    role: Literal["rows", "read", "write"]
+    fits: bool
+    """Whether the kernel's innermost loop runs along the whole of the value's fastest axis."""
+
+
+def block_images(groups: Sequence[Group], homes: Homes, survey: Survey) -> dict[Group, Homes]:
+    """For each kernel that touches blocks, the homes that it uses in place of the given ones."""
+    convolutions = [site.node for group in groups if (site := group.product) and site.node.op.depth > 1]  # type: ignore[attr-defined]
+    if not convolutions or not isinstance(width := convolutions[0].inputs[1].shape[-1], int):
+        return {}
+    accesses = {group: list(_accesses(group, homes, survey, width)) for group in groups}
+    makers = {each.root: group for group in groups for each in accesses[group] if each.role == "write"}
+    free = {root for root in makers if _may_be_blocked(homes[root][0], survey.layout(root).order, width)}
+    free -= {root for root in free if root in survey.given or (is_memory(root) and not isinstance(root.op, Empty))}
+    made: set[Node] = set()
+    for group, touches in accesses.items():
+        free -= {x.root for x in touches if not x.fits or (x.role != "write" and x.root not in made)}
+        made |= {x.root for x in touches if makers.get(x.root) is group}
+    steps = [_step(group, [x for x in accesses[group] if x.root in free], makers) for group in groups]
+    chosen = assign_layouts(steps, (), False, lambda root, *_: COSTS.second_copy * _typical(*root.shape))
+
+    forms: dict[Node, dict[bool, Home]] = defaultdict(dict)
+    reads: dict[Group, dict[Node, bool]] = {}
+    for group, step, place in zip(groups, steps, chosen.choices, strict=True):
+        choice = step.choices[place]
+        reads[group] = dict(zip(step.inputs, choice.inputs, strict=True))  # type: ignore[arg-type]
+        for root, is_blocked in (*reads[group].items(), *zip(step.outputs, choice.outputs, strict=True)):
+            assert isinstance(root, Node) and isinstance(is_blocked, bool)
+            home = homes[root][0]
+            if is_blocked and is_blocked not in forms[root]:
+                home = home.blocked(survey.layout(root).order, width)
+            forms[root].setdefault(is_blocked, home)
+    versions = defaultdict(list)
+    for node in homes:
+        versions[survey.roots[node]].append(node)
+    return {
+        group: {
+            version: [forms[x.root][reads[group][x.root]]] if x.role != "write" else list(forms[x.root].values())
+            for x in touched
+            for version in versions[x.root]
+        }
+        for group in groups
+        if (touched := [x for x in accesses[group] if True in forms.get(x.root, ())])
+    }
+
+
+def by_blocks(stores: list[Store], width: int) -> list[Store]:
+    """With the innermost loop cut into blocks, which become the outermost."""
+    channels = stores[0].axes[-1]
+    blocks, within = Axis(channels.name + "b", channels.extent // width), Axis(channels.name + "w", width)
+    stores = expr.shifted(stores, channels, blocks.index * width + within.index, [within])
+    return [replace(store, axes=(blocks, *store.axes)) for store in stores]
+
+
+def _may_be_blocked(home: Home, order: Sequence[int], width: int) -> bool:
+    channels = home.type.shape[order[-1]] if len(order) > 2 else 0
+    is_whole = isinstance(channels, int) and channels > width and channels % width == 0
+    return is_whole and home.buffer.kind == "temporary" and home.buffer.dtype == home.type.dtype
+
+
+def _accesses(group: Group, homes: Homes, survey: Survey, width: int) -> Iterator[_Access]:
+    lanes = _lane_axis(group, width)
+
+    def access(node: Node, role: Literal["rows", "read", "write"], index: Sequence[Dim], axis: Axis | None) -> _Access:
+        fastest = survey.layout(node).order[-1:] if index else ()
+        fits = axis is not None and [(index[n], node.shape[n]) for n in fastest] == [(axis.index, axis.extent)]
+        return _Access(survey.roots[node], role, fits and len(homes[node]) == 1)
+
+    computed = {(site.node, site.index) for site in group.sites if not is_effect(site.node)}
+    for site in group.sites:
+        yield from (access(x, "read", at, lanes) for x, at in site.reads() if (x, at) not in computed and x in homes)
+        whole = taken_whole(site.node) + (
+            () if isinstance(site.node.op, Update) else site.node.inputs[: site.node.op.bases]
+        )
+        if site is group.product:
+            (behind, rows), whole = rows_of(site.node, through_view=whole[0] not in homes), whole[1:]
+            axes = [Axis.named(str(n), extent) for n, extent in enumerate(rows.shape)]
+            yield access(behind, "rows", rows([axis.index for axis in axes]), axes[-1])
+        yield from (access(x if x in homes else x.inputs[0], "read", (), None) for x in whole)
+    for write in group.writes:
+        op = write.node.op
+        yield access(write.node, "write", op.index_map(write.index) if isinstance(op, Update) else write.index, lanes)
+
+
+def _lane_axis(group: Group, width: int) -> Axis | None:
+    if site := group.product:
+        named = (axis for axis in group.nest if axis.index == site.index[-1])
+        return next(named, None) if site.node.inputs[1].shape[-1] == width else None
+    is_regular = not (group.is_ordered or group.facts.swept or group.facts.spanning)
+    return group.nest[-1] if is_regular and group.nest and all(x.nest == group.nest for x in group.writes) else None
+
+
+def _step(group: Group, accesses: Sequence[_Access], makers: Mapping[Node, Group]) -> Step:
+    """A product may take its rows in one form, and do its epilogue in the other."""
+    inputs = {x.root: x.role for x in sorted(accesses, key=lambda x: x.role == "rows") if x.role != "write"}
+    outputs = tuple(dict.fromkeys(x.root for x in accesses if x.role == "write" and makers[x.root] is group))
+    choices: dict[object, Choice] = {}
+    for reads, writes in itertools.product((False, True), repeat=2):
+        given = tuple(writes if group.product and role == "read" else reads for role in inputs.values())
+        cost = _cost(group, reads, writes) if accesses else 0
+        choices.setdefault((given, writes and bool(outputs)), Choice(cost, given, (writes,) * len(outputs)))
+    return Step(tuple(inputs), outputs, list(choices.values()))
+
+
+def _cost(group: Group, reads_blocks: bool, writes_blocks: bool) -> float:
+    elements = _typical(*(axis.extent for axis in group.nest))
+    if site := group.product:
+        op = site.node.op
+        assert isinstance(op, Product)
+        is_large = elements * site.node.dtype.itemsize > _SECOND_CACHE
+        reading = COSTS.tile_reading * _typical(*op.index_map.shape[-op.depth :])
+        return elements * (reads_blocks * reading + writes_blocks * is_large * COSTS.large_result)
+    is_wide = any(2 * _bytes_of_a_pixel(site, group.nest[-1]) > _FIRST_CACHE for site in group.sites)
+    looping = COSTS.window if is_wide else COSTS.short_rows
+    return elements * ((reads_blocks or writes_blocks) * looping + (reads_blocks != writes_blocks) * COSTS.mixing)
+
+
+def _bytes_of_a_pixel(site: Site, channels: Axis) -> int:
+    return _typical(*(axis.extent for axis in (*site.reduced, channels))) * site.node.dtype.itemsize
+
+
+def _typical(*extents: Dim) -> int:
+    return math.prod(extent if isinstance(extent, int) else _TYPICAL_EXTENT for extent in extents)

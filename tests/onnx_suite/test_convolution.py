@@ -1,0 +1,153 @@
+"""Random networks of convolutions, against ONNX Runtime. Set RANDOM_PROGRAMS=first:last for a long run."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from onnx_oracle import assert_close, feeds_for, normal, parse, run
+
+import fusewright as fw
+from fusewright.schedule import blocking
+
+FIRST, LAST = map(int, os.environ.get("RANDOM_PROGRAMS", "0:30").split(":"))
+
+ALWAYS_BLOCKS = blocking.Costs(tile_reading=-1, short_rows=-1, window=-1, mixing=0)
+BOTH_FORMS = blocking.Costs(tile_reading=1, short_rows=-9, window=-9, second_copy=0)
+
+
+class Network:
+    def __init__(self, seed):
+        self.choose = choose = random.Random(seed)
+        self.rank, self.lines, self.weights, self.fed = choose.choice([1, 1, 2, 2, 2, 3]), [], {}, {}
+        self.channels = first = choose.choice([1, 3, 6, 32])
+        self.last, outputs = "x", []
+        for number in range(choose.randint(1, 4)):
+            choose.choice([self.convolution] * 3 + [self.transposed, self.residual, self.pool])(number)
+            if choose.random() < 0.5:
+                self.add(choose.choice(["Relu", "Tanh", "HardSigmoid"]) + f"({self.last})")
+            outputs += [self.last] * (choose.random() < 0.15)
+        self.extents = [choose.choice([name, choose.randint(9, 12)]) for name in "hwd"[: self.rank]]
+        inputs = [f"float[n, {first}, {', '.join(map(str, self.extents))}] x"]
+        inputs += [f"float{list(values.shape)} {name}" for name, values in self.fed.items()]
+        results = (f"float[{', '.join('?' * (self.rank + 2))}] {name}" for name in dict.fromkeys([*outputs, self.last]))
+        self.text = f"net ({', '.join(inputs)}) => ({', '.join(results)}) {{\n" + "\n".join(self.lines) + "}"
+
+    def add(self, call):
+        self.last = f"v{len(self.lines)}"
+        self.lines.append(f"{self.last} = {call}")
+
+    def each(self, *options):
+        return [self.choose.choice(options) for _ in range(self.rank)]
+
+    def weight(self, name, *shape):
+        values = normal(*shape, seed=len(self.lines)) / np.float32(np.sqrt(np.prod(shape[1:])))
+        (self.fed if self.choose.random() < 0.15 else self.weights)[name] = values
+        return name
+
+    def layer(self, op, number, settings):
+        choose, kernel = self.choose, self.each(1, 1, 2, 3, 3)
+        groups = choose.choice([n for n in (1, 1, 1, 2, 3, self.channels) if self.channels % n == 0])
+        each = choose.choice([1, 1, 2] if groups == self.channels > 1 else [1, 2, 5, 16, 32, 48])
+        shape = (groups * each, self.channels // groups) if op == "Conv" else (self.channels, each)
+        operands = [self.last, self.weight(f"w{number}", *shape, *kernel)]
+        self.channels = groups * each
+        operands += [self.weight(f"b{number}", self.channels)] if choose.random() < 0.7 else []
+        self.add(f"{op}<group={groups}, {settings}>({', '.join(operands)})")
+
+    def padding(self):
+        if self.choose.random() < 0.2:
+            return f'auto_pad="{self.choose.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])}"'
+        return f"pads={self.each(0, 1, 1, 2) + self.each(0, 1, 1, 3)}, dilations={self.each(1, 1, 1, 2)}"
+
+    def convolution(self, number):
+        self.layer("Conv", number, f"strides={self.each(1, 1, 2)}, {self.padding()}")
+
+    def transposed(self, number):
+        strides, padding = self.each(1, 2, 2, 3 if self.rank < 3 else 1), self.padding()
+        extra = [self.choose.randrange(stride) * ("auto" not in padding) for stride in strides]
+        self.layer("ConvTranspose", number, f"strides={strides}, output_padding={extra}, {padding}")
+
+    def residual(self, number):
+        skip, is_depthwise = self.last, self.choose.random() < 0.5
+        filters = self.weight(f"w{number}", self.channels, 1 if is_depthwise else self.channels, *[3] * self.rank)
+        self.add(f"Conv<group={self.channels if is_depthwise else 1}, pads={[1] * 2 * self.rank}>({skip}, {filters})")
+        self.add(f"Add({self.last}, {skip})")
+
+    def pool(self, number):
+        op, pads = self.choose.choice(["MaxPool", "AveragePool"]), self.each(0, 1) + self.each(0, 1)
+        self.add(f"{op}<kernel_shape={self.each(2, 3)}, strides={self.each(1, 2)}, pads={pads}>({self.last})")
+
+
+@pytest.mark.parametrize("number", range(FIRST, LAST))
+def test_random_network(number, each_width, monkeypatch):
+    monkeypatch.setattr(blocking, "COSTS", [blocking.COSTS, ALWAYS_BLOCKS, BOTH_FORMS][number % 3])
+    network = Network(f"{number} {each_width}")
+    print(network.text)
+    model = parse(network.text, **network.weights)
+    loaded = fw.load(model)
+    for sizes in {"n": 2, "h": 19, "w": 13, "d": 9}, {"n": 3, "h": 24, "w": 18, "d": 10}:
+        feeds = feeds_for(model, **sizes) | network.fed
+        try:
+            want = run(model, feeds)
+        except Exception:  # the image has shrunk to nothing
+            continue
+        assert_close(loaded.run(None, feeds), want)
+
+
+CHAIN = """
+chain (float[n, 3, 20, 20] x) => (float[n, 32, 10, 10] y) {
+    stem = Conv<pads=[1, 1, 1, 1]>(x, w0)
+    active = Relu(stem)
+    pooled = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(active)
+    spread = Conv<group=64, pads=[1, 1, 1, 1]>(pooled, w1)
+    y = Conv(spread, w2)
+}"""
+
+
+def explained_chain():
+    model = parse(CHAIN, w0=(64, 3, 3, 3), w1=(64, 1, 3, 3), w2=(32, 64, 1, 1))
+    loaded, feeds = fw.load(model), feeds_for(model)
+    assert_close(loaded.run(None, feeds), run(model, feeds))
+    return loaded.explain(feeds)
+
+
+def test_a_chain_of_layers_is_converted_only_at_its_ends():
+    report = explained_chain()
+    moving = [kernel for kernel in report.kernels if kernel.bytes_read]  # the others fill margins
+    assert not report.calls and len(moving) == 5
+    assert moving[0].bytes_read == moving[0].bytes_written == 3 * 3 * 20 * 20 * 4
+    assert moving[1].ops == ["Conv", "Relu"]
+
+
+def test_every_kind_of_layer_runs_on_blocks(monkeypatch):
+    monkeypatch.setattr(blocking, "COSTS", ALWAYS_BLOCKS)
+    _, *layers = (kernel for kernel in explained_chain().kernels if kernel.bytes_read)
+    assert len(layers) == 4 and all("_in_blocks" in kernel.loops for kernel in layers)
+
+
+def test_blocks_are_chosen_where_a_pixel_overflows_the_cache():
+    text = """wide (float[1, 8, 7, 7] x) => (float[1, 8, 7, 7] y) {{
+        a = Conv(x, w0)
+        b = Conv<group={0}, pads=[1, 1, 1, 1]>(a, w1)
+        y = Conv(b, w2)
+    }}"""
+    for channels, is_blocked in (64, False), (960, True):
+        model = parse(text.format(channels), w0=(channels, 8, 1, 1), w1=(channels, 1, 3, 3), w2=(8, channels, 1, 1))
+        kernels = fw.load(model).explain(feeds_for(model)).kernels
+        assert any("_in_blocks" in each.loops for each in kernels) == is_blocked
+
+
+@pytest.mark.parametrize(
+    ("settings", "shape", "words"),
+    [
+        ("group=1", (1, 4, 9), r"shape \[1, 4, 9\], where \[1, 3, 9\] is needed"),
+        ("group=1", (1, 3, 2), "window does not fit"),
+        ("strides=[-1]", (1, 3, 9), "steps that are positive"),
+        ("kernel_shape=[5]", (1, 3, 9), "kernel_shape does not fit"),
+    ],
+)
+def test_a_layer_that_does_not_fit_is_refused(settings, shape, words):
+    model = parse(f"bad (float[?, ?, ?] x) => (float[?, ?, ?] y) {{ y = Conv<{settings}>(x, w) }}", w=(8, 3, 3))
+    with pytest.raises(fw.InputError, match=words):
+        fw.load(model).run(None, {"x": normal(*shape)})
