@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from fusewright.algebra.dims import Dim
@@ -61,6 +61,35 @@ def has_reference(op_type: str) -> bool:
         return bool(schema.has_function or schema.has_context_dependent_function or load_op("", op_type))
     except (NotImplementedError, RuntimeError):
         return False
+
+
+def function_for(node: NodeProto, opset: int, inputs: Sequence[Node]) -> FunctionProto | None:
+    """The standard's own definition of the node in terms of other ops, if it has one."""
+    schema: Any = schema_for(node.op_type, opset)
+    usable = (
+        [x for x in each if x <= opset]
+        for each in (schema.function_opset_versions, schema.context_dependent_function_opset_versions)
+    )
+    plain, typed = usable
+    try:
+        if typed:
+            types = [
+                proto_from(each.type, str) if name else TypeProto()
+                for name, each in zip(node.input, inputs, strict=True)
+            ]
+            encoded = [each.SerializeToString() for each in types]
+            data = schema.get_context_dependent_function_with_opset_version(
+                max(typed), node.SerializeToString(), encoded
+            )
+        else:
+            data = schema.get_function_with_opset_version(max(plain)) if plain else b""
+    except Exception:  # it raises whatever its C++ happens to
+        return None
+    function: FunctionProto = FunctionProto.FromString(data)
+    if not function.node:
+        return None
+    function.attribute_proto.extend(x.default_value for x in schema.attributes.values() if x.default_value.type)
+    return function
 
 
 def evaluated(node: NodeProto, opset: int, values: Sequence[Any]) -> list[Any]:

@@ -18,6 +18,7 @@ from fusewright.ir.node import Input, Node, Op
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.onnx import facts, library
 from fusewright.onnx.facts import UNKNOWN_DTYPE, NotKnown, Several, Unranked
+from fusewright.onnx.staging import Staging
 from fusewright.ops.products import TileShape
 from fusewright.ops.tensor import Tensor
 
@@ -129,6 +130,8 @@ class Operator(Op):
     """Those that it takes as plain arrays. Each other value of one is another trace."""
     weights_at: ClassVar[int | None] = None
     """The one that it takes as `Prepared`."""
+    weights_with: ClassVar[tuple[int, ...]] = ()
+    """Those that are prepared together with it. `lower` is given None for them."""
     takes_empty: ClassVar[bool] = False
     """Whether it takes operands that have no elements."""
 
@@ -210,7 +213,7 @@ class Operator(Op):
         return [TensorType(self.dtype(*inputs), tuple(map(facts.tamed, self.shape(*inputs))))]
 
     def weaker_types(self, *inputs: Node) -> list[TensorType]:
-        return library.inferred(self._proto([each is not ABSENT for each in inputs]), self.opset, inputs)
+        return library.inferred(self.proto([each is not ABSENT for each in inputs]), self.opset, inputs)
 
     def dtype(self, *inputs: Node) -> DType:
         return inputs[0].dtype
@@ -230,7 +233,7 @@ class Operator(Op):
 
     def evaluate(self, *arrays: Any) -> Any:
         """A tuple, if it has several outputs. An absent input is None."""
-        results = library.evaluated(self._proto([each is not None for each in arrays]), self.opset, arrays)
+        results = library.evaluated(self.proto([each is not None for each in arrays]), self.opset, arrays)
         return results[0] if len(results) == 1 else tuple(results)
 
     def may_fold(self, *inputs: Node) -> bool:
@@ -251,6 +254,11 @@ class Operator(Op):
     def has_kernel(self) -> bool:
         return hasattr(self, "lower")
 
+    @property
+    def refusal(self) -> str | None:
+        """What about this form of it cannot be run at all."""
+        return None
+
     if TYPE_CHECKING:
         lower: ClassVar[Callable[..., Any]]
         """`lower(staging, *inputs)`: its result, or a sequence of them, as primitives. An absent input is None, and
@@ -260,7 +268,11 @@ class Operator(Op):
         """Its weights as its kernel reads them. For a constant, this is computed once, as the model is loaded."""
         return weights
 
-    def _proto(self, present: Sequence[bool]) -> NodeProto:
+    def prepare_together(self, s: Staging, weights: Tensor, *others: Any) -> Sequence[Tensor]:
+        """The same, for an op that has `weights_with`."""
+        return [self.prepare(weights, s.tile)]
+
+    def proto(self, present: Sequence[bool]) -> NodeProto:
         return NodeProto(
             op_type=self.op_type,
             input=[f"in{place}" * each for place, each in enumerate(present)],

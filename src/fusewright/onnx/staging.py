@@ -35,6 +35,8 @@ class Prepared(NamedTuple):
 
     shape: Shape
     tensor: Tensor
+    others: tuple[Tensor, ...] = ()
+    """What `prepare_together` gave after the first."""
 
 
 @dataclass(frozen=True)
@@ -117,18 +119,27 @@ class Staging:
 
     def along_channels(self, vector: Tensor, x: Tensor) -> Any:
         """One value for each index of the second axis of `x`, ready to be broadcast."""
-        shape = (x.shape[1], *[1] * (x.ndim - 2))
+        return self.along(vector, x, 1)
+
+    def along(self, vector: Tensor, x: Tensor, axis: int) -> Any:
+        shape = (x.shape[axis], *[1] * (x.ndim - axis - 1))
         return view(self.conform(vector, shape[:1]), IndexMap(shape, positions(shape)[:1]))
 
     def check_indices(self, indices: Any, extent: Dim) -> None:
         """Has the run raise, unless all lie from `-extent` to `extent - 1`."""
+        self.check_range("index", indices, -extent, extent - 1)
+
+    def check_range(self, noun: str, values: Any, least: Dim, most: Dim) -> None:
+        known = values.constant
+        if known is not None and all(map(self.sizes.proves, (int(known.min()) - least, most - int(known.max())))):
+            return
         where = f"in the input {' or '.join(map(repr, self.sources))}, for" if self.sources else "for"
-        message = "the index {} " + f"{where} {self.label},".replace("{", "{{").replace("}", "}}")
-        message += " is out of range: it must be from -{} to {}"
-        indices, length = indices.astype(np.int64), as_tensor(extent).astype(np.int64)
-        low, high = indices.min(), indices.max()
-        failed, worst = (low < -length) | (high >= length), np.where(high >= length, high, low)
-        operands = (as_tensor(each).node for each in (failed, worst, length, length - 1))
+        message = f"the {noun} {{}} " + f"{where} {self.label},".replace("{", "{{").replace("}", "}}")
+        message += " is out of range: it must be from {} to {}"
+        values, first, last = (as_tensor(each).astype(np.int64) for each in (values, least, most))
+        low, high = values.min(), values.max()
+        failed, worst = (low < first) | (high > last), np.where(high > last, high, low)
+        operands = (as_tensor(each).node for each in (failed, worst, first, last))
         self.checks.append(Node(Check(InputError, message), *self.checks[-1:], *operands))
 
 

@@ -31,7 +31,7 @@ def einsum(context: Context, subscripts: Any, /, *given: Any, dtype: Any = None,
     if optimize and not (dtype is None and len({x.dtype for x in arrays}) == 1):
         raise unsupported("np.einsum that is optimized across dtypes")  # each step then has its own
     result_dtype = compiled_dtype(np.einsum(subscripts, *map(sample, arrays), dtype=dtype, optimize=optimize).dtype)
-    terms, output = _parsed(subscripts, [each.ndim for each in arrays])
+    terms, output = parsed(subscripts, [each.ndim for each in arrays])
     operands = list(map(_on_diagonals, arrays, terms))
     if len(operands) == 1 and len(operands[0].labels) == len(output):
         if dtype is not None or not output:
@@ -53,7 +53,7 @@ def einsum(context: Context, subscripts: Any, /, *given: Any, dtype: Any = None,
     return new_array(context, tensor.astype(result_dtype), placement)
 
 
-def _parsed(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+def parsed(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:
     """A letter for each axis of each operand, and of the result. NumPy has accepted the subscripts."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = inputs.split(",")

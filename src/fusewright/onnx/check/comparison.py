@@ -18,7 +18,7 @@ from fusewright.onnx.check.runners import CannotLoad, CannotRun, Runner, TookToo
 from fusewright.onnx.check.steps import Pair, compare_steps
 from fusewright.onnx.files.model import STANDARD_DOMAINS, Model
 from fusewright.onnx.operator import OPERATORS
-from fusewright.onnx.ops.special import Random
+from fusewright.onnx.ops.random import Random
 
 _SETS = 2
 
@@ -119,7 +119,7 @@ def _repeatable(runner: Runner, model: Model) -> Callable[[Values], Values]:
 
 def _random_nodes(model: Model) -> Iterator[NodeProto]:
     for node in model.nodes():
-        is_random = OPERATORS.get(node.op_type) is Random and node.domain in STANDARD_DOMAINS
+        is_random = issubclass(OPERATORS.get(node.op_type, object), Random) and node.domain in STANDARD_DOMAINS
         if is_random and node.output and (node.op_type != "Dropout" or len(node.input) > 2):
             yield node
 

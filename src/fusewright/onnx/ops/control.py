@@ -15,6 +15,7 @@ from fusewright.onnx import facts
 from fusewright.onnx.facts import Unranked
 from fusewright.onnx.interpreter import interpret
 from fusewright.onnx.operator import Operator, defines
+from fusewright.onnx.protos import dtype_for
 
 RunBody: TypeAlias = Callable[[Graph, Sequence[Any]], list[Any]]
 
@@ -32,6 +33,17 @@ class Control(Operator):
 
     def weaker_types(self, *inputs: Node) -> list[TensorType]:
         return [Unranked()] * len(self.outputs)
+
+    def stacked(self, rows: Sequence[Any], place: int, axis: int = 0) -> Any:
+        """What each turn gave for an output of the body. With no turns, an extent that is not stated is 0."""
+        if rows:
+            return np.stack(rows, axis)
+        found, declared = self.bodies[0].graph.outputs[place].type, self.bodies[0].source.outputs[place]
+        shape = facts.shape_if_known(found) or () if declared.shape is None else declared.shape
+        dtype = found.dtype if declared.dtype is None else dtype_for(declared.dtype)
+        if dtype == facts.UNKNOWN_DTYPE:
+            raise ValueError("it took no turn, and the type of what a turn gives is not stated")
+        return np.moveaxis(np.empty((0, *(x if isinstance(x, int) else 0 for x in shape)), dtype), 0, axis)
 
 
 @defines("If")
@@ -66,11 +78,16 @@ class Loop(Control):
             flag, *results = run_body(body, [np.full(counter_shape, turn, np.int64), flag, *state, *captured])
             state = results[: len(state)]
             rows.append(results[len(state) :])
-        return [*state, *(np.stack([row[n] for row in rows]) for n in range(len(body.outputs) - 1 - len(state)))]
+        places = range(1 + len(state), len(body.outputs))
+        return [*state, *(self.stacked([row[n] for row in rows], place) for n, place in enumerate(places))]
 
 
 @defines("Scan")
 class Scan(Control):
+    @property
+    def refusal(self) -> str | None:
+        return "in the batched form of opset 8" if self.opset < 9 else None
+
     def types(self, *inputs: Node) -> list[TensorType]:
         return [Unranked(each.dtype) for each in self.bodies[0].graph.outputs[: len(self.outputs)]]
 
@@ -88,7 +105,7 @@ class Scan(Control):
             state = results[:count]
             rows.append(results[count:])
         ways = zip(range(len(body.outputs) - count), self._ways("output"), strict=False)
-        return [*state, *(np.stack([row[n] for row in rows[::step]], axis) for n, (axis, step) in ways)]
+        return [*state, *(self.stacked([row[n] for row in rows[::step]], count + n, axis) for n, (axis, step) in ways)]
 
     def _ways(self, side: str) -> Any:
         """The axis and the step of each scanned input, or output."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,12 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import INT64, NotKnown
-from fusewright.onnx.operator import Operator, defines
+from fusewright.onnx.operator import (
+    Operator,
+    defines,
+)
 from fusewright.onnx.ops.views import extents_in
+from fusewright.onnx.protos import dtype_for
 from fusewright.onnx.staging import NotLowered, Staging
 from fusewright.ops.tensor import as_tensor
 from fusewright.ops.views import coordinate
@@ -95,9 +100,23 @@ class Range(Operator):
             raise NotKnown
         return [start + step * place for place in range(length)]
 
+    def evaluate(self, *arrays: Any) -> Any:
+        if arrays[0].dtype.itemsize == 2:
+            return super().evaluate(*arrays)
+        start, limit, step = (each.item() for each in arrays)
+        count = math.ceil((limit - start) / step) if isinstance(step, float) else -((start - limit) // step)
+        return (start + step * np.arange(max(count, 0))).astype(arrays[0].dtype)
+
     def lower(self, s: Staging, start: Any, limit: Any, step: Any) -> Any:
         if step.dtype.kind == "f":
             raise NotLowered  # each other limit would be another trace
         (first,), (last,), stride = facts.sizes_in(start), facts.sizes_in(limit), step.item()
         length = dims.ceil_divide(s.greatest((last - first) * (1 if stride > 0 else -1), 0), abs(stride))
         return coordinate((length,), lambda at: first + stride * at).astype(step.dtype)
+
+
+@defines("EyeLike")
+class EyeLike(Operator):
+    def lower(self, s: Staging, x: Any) -> Any:
+        ones = coordinate(x.shape, lambda row, column: column - row) == self["k"]
+        return ones.astype(dtype_for(self["dtype"]) if self["dtype"] else x.dtype)

@@ -222,6 +222,9 @@ class CastLike(Operator):
     def may_fold(self, *inputs: Node) -> bool:
         return False  # a rule makes it a Cast first
 
+    def lower(self, s: Staging, x: Any, like: Any) -> Any:
+        return x.astype(like.dtype)
+
 
 def _fits(x: Array, to: DType) -> bool:
     limits = np.iinfo(to)

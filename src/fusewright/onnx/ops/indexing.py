@@ -1,4 +1,4 @@
-"""Ops that read or write elements by their indices, or find indices."""
+"""Ops that read or write elements by their indices."""
 
 from __future__ import annotations
 
@@ -8,15 +8,30 @@ from typing import Any
 import numpy as np
 
 from fusewright.algebra.dims import Shape
-from fusewright.algebra.index_map import IndexMap
+from fusewright.algebra.index_map import IndexMap, positions
 from fusewright.ir.node import Node
-from fusewright.ir.types import DType, TensorType
+from fusewright.ir.types import Array, DType
+from fusewright.onnx import facts
 from fusewright.onnx.facts import INT64, NotKnown
-from fusewright.onnx.operator import Operator, axis_in, defines
+from fusewright.onnx.operator import (
+    Operator,
+    axis_in,
+    defines,
+)
 from fusewright.onnx.ops.views import Movement, extents_in
-from fusewright.onnx.staging import Staging
+from fusewright.onnx.staging import NotLowered, Staging, empty
 from fusewright.ops.joining import take
-from fusewright.ops.views import compose_view
+from fusewright.ops.memory import gather, update
+from fusewright.ops.tensor import as_tensor
+from fusewright.ops.views import compose_view, coordinate
+
+_COMBINING: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "mean": np.add,
+}
 
 
 @defines("Gather")
@@ -48,10 +63,13 @@ class GatherElements(Movement):
         index[self["axis"]] = arrays[1]
         return arrays[0][tuple(index)]
 
+    def lower(self, s: Staging, x: Any, indices: Any) -> Any:
+        return gather(x, *_elements(s, x, indices, self["axis"]))
+
 
 @defines("GatherND")
 class GatherND(Operator):
-    only_moves = True
+    is_quick = only_moves = takes_empty = True
 
     def shape(self, *inputs: Node) -> Shape:
         *outer, depth = inputs[1].shape
@@ -59,18 +77,87 @@ class GatherND(Operator):
             raise NotKnown
         return *outer, *inputs[0].shape[(self["batch_dims"] or 0) + depth :]
 
+    def evaluate(self, *arrays: Any) -> Any:
+        (x, indices), batch = arrays, self["batch_dims"] or 0
+        if x.shape[:batch] != indices.shape[:batch] or not indices.shape[-1]:
+            return super().evaluate(*arrays)
+        return x[(*np.indices(indices.shape[:-1], sparse=True)[:batch], *np.moveaxis(indices, -1, 0))]
+
+    def lower(self, s: Staging, x: Any, indices: Any) -> Any:
+        if 0 in indices.shape[:-1]:
+            return empty(x.dtype, self.shape(x.node, indices.node))
+        if 0 in (*x.shape, *indices.shape):
+            raise NotLowered
+        return gather(x, *_slices(s, x, indices, self["batch_dims"] or 0))
+
+
+def _elements(s: Staging, x: Any, indices: Any, axis: int) -> tuple[IndexMap, dict[int, Any]]:
+    """Where indices lead that each stand for one element, as `gather` and `update` take that."""
+    axis, pairs = axis_in(axis, x.ndim), enumerate(zip(x.shape, indices.shape, strict=False))
+    if x.ndim != indices.ndim or not all(n == axis or s.is_at_least(*pair) for n, pair in pairs):
+        raise ValueError(f"indices of the shape {s.shown(indices.shape)} do not fit the shape {s.shown(x.shape)}")
+    s.check_indices(indices, x.shape[axis])
+    others = tuple(0 if n == axis else at for n, at in enumerate(positions(indices.shape)))
+    return IndexMap(indices.shape, others), {axis: indices}
+
+
+def _slices(s: Staging, x: Any, indices: Any, batch: int) -> tuple[IndexMap, dict[int, Any]]:
+    """The same, for rows of indices that each stand for a slice."""
+    outer, depth = indices.shape[:-1], s.sizes.pin(indices.shape[-1])
+    is_batched = 0 <= batch <= len(outer) and all(map(s.is_equal, x.shape[:batch], outer))
+    if not is_batched or batch + depth > x.ndim:
+        raise ValueError(f"indices of the shape {s.shown(indices.shape)} do not fit the shape {s.shown(x.shape)}")
+    inner = x.shape[batch + depth :]
+    columns = {batch + n: indices[(..., n, *[None] * len(inner))] for n in range(depth)}
+    for axis, column in columns.items():
+        s.check_indices(column, x.shape[axis])
+    at = positions(shape := (*outer, *inner))
+    return IndexMap(shape, (*at[:batch], *[0] * depth, *at[len(outer) :])), columns
+
 
 @defines("Scatter ScatterElements ScatterND")
 class Scatter(Operator):
+    is_quick = takes_empty = True
+
     def shape(self, *inputs: Node) -> Shape:
         return inputs[0].shape
 
     def evaluate(self, *arrays: Any) -> Any:
-        if self.op_type == "Scatter":  # the library knows it only by its later name
-            return self.in_opset(11, "ScatterElements").evaluate(*arrays)
-        if self["reduction"] == "mean" and self.opset < 29:
+        (x, indices, values), reduction = arrays, self["reduction"] or "none"
+        if reduction not in ("none", *_COMBINING) or (reduction == "mean" and self.opset < 29):
             raise ValueError("this opset has no such reduction")
-        return super().evaluate(*arrays)
+        key, result = self._key(x, indices, values), x[None].copy()
+        if reduction == "none":
+            result[key] = values
+        elif reduction != "mean":
+            _COMBINING[reduction].at(result, key, values)
+        else:
+            sums, counts = result.astype(float if facts.is_float(x.dtype) else object), np.ones(result.shape, int)
+            np.add.at(sums, key, values.astype(sums.dtype))
+            np.add.at(counts, key, 1)
+            result = (sums / counts if facts.is_float(x.dtype) else sums // counts).astype(x.dtype)
+        return result[0, ...]
+
+    def _key(self, x: Array, indices: Array, values: Array) -> tuple[Array, ...]:
+        """Into `x[None]`, so that a row of no indices can stand for all of `x`."""
+        if self.op_type == "ScatterND":
+            if values.shape != (*indices.shape[:-1], *x.shape[indices.shape[-1] :]):
+                raise ValueError("the updates do not fit the indices")
+            return np.zeros(indices.shape[:-1], int), *np.moveaxis(indices, -1, 0)
+        if values.shape != indices.shape or x.ndim != indices.ndim:
+            raise ValueError("the updates do not fit the indices")
+        key: list[Array] = list(np.indices(indices.shape, sparse=True))
+        key[self["axis"]] = indices
+        return np.zeros((), int), *key
+
+    def lower(self, s: Staging, x: Any, indices: Any, values: Any) -> Any:
+        if 0 in indices.shape and 0 in values.shape:
+            return x
+        if self["reduction"] not in (None, "none") or 0 in (*x.shape, *indices.shape, *values.shape):
+            raise NotLowered
+        is_sliced = self.op_type == "ScatterND"
+        target, places = _slices(s, x, indices, 0) if is_sliced else _elements(s, x, indices, self["axis"])
+        return update(x, target, s.conform(values, target.shape), places)
 
     def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
         return self["reduction"] in (None, "none") or super().is_settled(operands, results)
@@ -79,6 +166,7 @@ class Scatter(Operator):
 @defines("OneHot")
 class OneHot(Operator):
     is_quick = True
+    sizes_at = (1,)
 
     def dtype(self, *inputs: Node) -> DType:
         return inputs[2].dtype
@@ -96,13 +184,13 @@ class OneHot(Operator):
         """Runtimes count negative indices from the end even in the opsets that do not."""
         return (self.opset >= 11 or (operands[0] >= 0).all()) and super().is_settled(operands[:2], ())
 
-
-@defines("TopK")
-class TopK(Operator):
-    def types(self, *inputs: Node) -> list[TensorType]:
-        shape = list(inputs[0].shape)
-        (shape[self["axis"]],) = (self["k"],) if self.opset < 10 else extents_in(inputs[1])
-        return [TensorType(dtype, tuple(shape)) for dtype in (inputs[0].dtype, INT64)]
-
-    def may_fold(self, *inputs: Node) -> bool:
-        return super().may_fold(*inputs) and self["sorted"] != 0  # the order is then up to each runtime
+    def lower(self, s: Staging, indices: Any, depth: Any, values: Any) -> Any:
+        count, axis = (
+            int(depth.item()) if depth.dtype.kind == "f" else depth.item(),
+            axis_in(self["axis"], indices.ndim + 1),
+        )
+        if not s.is_at_least(count, 1):
+            raise ValueError("its depth must be positive")
+        chosen, values = np.expand_dims(indices.astype(INT64), axis), s.conform(values, (2,))
+        place = coordinate((count, *[1] * (indices.ndim - axis)), lambda *at: at[0])
+        return np.where((chosen == place) | (chosen == place - as_tensor(count)), values[1], values[0])

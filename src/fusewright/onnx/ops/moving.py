@@ -1,4 +1,4 @@
-"""Ops that cut, join, repeat or pad tensors."""
+"""Ops that cut or join tensors."""
 
 from __future__ import annotations
 
@@ -15,7 +15,12 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import SMALL_CASES, NotKnown
-from fusewright.onnx.operator import Operator, axis_in, defines, known_dtype, optional
+from fusewright.onnx.operator import (
+    axis_in,
+    defines,
+    known_dtype,
+    optional,
+)
 from fusewright.onnx.ops.views import Movement
 from fusewright.onnx.staging import NotLowered, Staging
 from fusewright.ops.joining import concatenate
@@ -203,54 +208,3 @@ class Split(Movement):
         if not s.is_equal(end, x.shape[axis]):
             raise ValueError(f"the lengths {s.shown(tuple(lengths))} do not add up to {s.shown(x.shape)[axis]}")
         return [s.slice(x, axis, start, length) for start, length in zip(starts, lengths, strict=True)]
-
-
-@defines("Tile")
-class Tile(Movement):
-    def shape(self, *inputs: Node) -> Shape:
-        counts = facts.contents(inputs[1]).flat
-        return tuple(facts.fresh() if n is None else x * n for x, n in zip(inputs[0].shape, counts, strict=True))
-
-    def evaluate(self, *arrays: Any) -> Any:
-        return np.tile(*arrays)
-
-
-@defines("Pad")
-class Pad(Operator):
-    is_quick = only_moves = True
-
-    def margins(self, *inputs: Any) -> list[tuple[Any, Any]]:
-        """Before and after, for every axis. One that is not known is None."""
-        rank = len(inputs[0].shape)
-        pads = self["pads"] if self.opset < 11 else facts.contents(inputs[1]).ravel().tolist()
-        axes = [axis_in(axis, rank) for axis in self.setting("axes", inputs, 3) or range(rank)]
-        by_axis = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
-        return [by_axis.get(axis, (0, 0)) for axis in range(rank)]
-
-    def filling(self, *inputs: Node) -> Any:
-        """None unless it pads with a known constant."""
-        if self["mode"] != "constant":
-            return None
-        if (value := optional(inputs, 2)) is None:
-            return self["value"] or 0
-        return value.constant.item() if value.is_constant else None
-
-    def shape(self, *inputs: Node) -> Shape:
-        pairs = zip(inputs[0].shape, self.margins(*inputs), strict=True)
-        return tuple(facts.fresh() if None in margins else extent + sum(margins) for extent, margins in pairs)
-
-    def evaluate(self, *arrays: Any) -> Any:
-        x, margins, mode = arrays[0], self.margins(*arrays), self["mode"]
-        if any(max(-a, 0) + max(-b, 0) > n for n, (a, b) in zip(x.shape, margins, strict=True)):
-            raise ValueError("more is cropped than there is")
-        x = x[tuple(slice(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, margins, strict=True))]
-        widths = [(max(a, 0), max(b, 0)) for a, b in margins]
-        if mode != "constant":
-            return np.pad(x, widths, mode)
-        value = self["value"] or ("" if x.dtype.kind == "O" else 0) if (given := optional(arrays, 2)) is None else given
-        return np.pad(x, widths, constant_values=np.reshape(value, ()))
-
-
-@defines("DepthToSpace SpaceToDepth Trilu")
-class Rearrangement(Operator):
-    is_quick = only_moves = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,10 +15,14 @@ from fusewright.algebra.dims import Dim
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, TensorType
 from fusewright.onnx import facts
-from fusewright.onnx.operator import defines
+from fusewright.onnx.operator import (
+    defines,
+)
+from fusewright.onnx.ops.reductions import norm
 from fusewright.onnx.ops.windows import Slide, Windowed, channels_first, channels_last, padded, windows
 from fusewright.onnx.staging import NotLowered, Staging
-from fusewright.ops.views import view
+from fusewright.ops.tensor import as_tensor
+from fusewright.ops.views import coordinate, view
 
 
 @defines("MaxPool AveragePool LpPool")
@@ -63,13 +68,51 @@ class Pool(Windowed):
         is_clear = not self["count_include_pad"] or self._windows(np.ones((1, 1, *operands[0].shape[2:])), 0, 1).all()
         return bool(is_clear) and super().is_settled(operands, results)
 
+    @property
+    def refusal(self) -> str | None:
+        """Frameworks agree with the runtimes on plain windows, but have no dilated ones to settle this."""
+        is_open = self["count_include_pad"] and self["ceil_mode"] and max(self["dilations"] or [1]) > 1
+        why = "with dilations, ceil_mode and count_include_pad, where the standard and runtimes differ"
+        return why if is_open and max(self["strides"] or [1]) > 1 else None
+
     def lower(self, s: Staging, x: Any) -> Any:
-        if self.op_type != "MaxPool" or self["ceil_mode"] or len(self.outputs) > 1 or x.dtype.kind != "f":
+        if len(self.outputs) > 1:
             raise NotLowered
-        slides = self.padded_slides(s, x)
-        image = padded(s, channels_last(x), slides, -np.inf)
+        given = self.padded_slides(s, x)
+        slides = [self._with_overhang(s, each) for each in given]
+        lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        image = padded(s, channels_last(x), slides, lowest if self.op_type == "MaxPool" else 0)
         seen = view(image, windows(s, image, slides, self["kernel_shape"]))
-        return channels_first(seen.max(tuple(range(len(slides) + 1, seen.ndim - 1))))
+        taps = tuple(range(len(slides) + 1, seen.ndim - 1))
+        if self.op_type == "MaxPool":
+            return channels_first(seen.max(taps))
+        if self.op_type == "LpPool":
+            return channels_first(norm(seen, taps, self["p"])[(..., *[0] * len(taps), slice(None))])
+        axes = zip(given, slides, self["kernel_shape"], range(len(slides), 0, -1), strict=True)
+        counts = (self._taps_counted(s, *each).astype(x.dtype) for each in axes)
+        return channels_first(seen.sum(taps) / functools.reduce(np.multiply, counts))
+
+    def _with_overhang(self, s: Staging, slide: Slide) -> Slide:
+        """With room after the pads for a last window that `ceil_mode` adds, unless it would start beyond the input."""
+        if not self["ceil_mode"] or self["auto_pad"] != "NOTSET":
+            return slide
+        count = slide._replace(after=slide.after + slide.stride - 1).positions()
+        count = s.least(count, dims.ceil_divide(slide.extent + slide.before, slide.stride))
+        reach = (count - 1) * slide.stride + slide.span - slide.before - slide.extent
+        return slide._replace(after=s.greatest(reach, 0)) if slide.stride > 1 else slide
+
+    def _taps_counted(self, s: Staging, given: Slide, slide: Slide, size: int, later_axes: int) -> Any:
+        """At each position along one axis."""
+        start, end = given.before, given.before + given.extent
+        start, end = (0, end + given.after) if self["count_include_pad"] else (start, end)
+        if start == 0 and s.is_at_least(end, slide.before + slide.extent + slide.after):
+            return as_tensor(size)
+        first = coordinate((slide.positions(), *[1] * later_axes), lambda at, *_: at * slide.stride)
+        below_end, below_start = (
+            np.clip((as_tensor(bound + slide.dilation - 1) - first) // slide.dilation, 0, size)
+            for bound in (end, start)
+        )
+        return below_end - below_start
 
     def _indices(self, shape: tuple[int, ...], chosen: Array) -> Array:
         places = np.arange(math.prod(shape)).reshape(shape)

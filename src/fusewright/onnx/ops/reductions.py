@@ -13,9 +13,16 @@ from fusewright.algebra.dims import Shape
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
 from fusewright.onnx.facts import NotKnown
-from fusewright.onnx.operator import Operator, axis_in, defines, has_nan
-from fusewright.onnx.staging import NotLowered, Staging
+from fusewright.onnx.operator import (
+    Operator,
+    axis_in,
+    defines,
+    has_nan,
+)
+from fusewright.onnx.staging import Staging
+from fusewright.ops.joining import concatenate
 from fusewright.ops.tensor import as_tensor
+from fusewright.ops.views import coordinate
 
 
 def total(x: Any, axes: tuple[int, ...]) -> Any:
@@ -25,6 +32,14 @@ def total(x: Any, axes: tuple[int, ...]) -> Any:
 def mean(x: Any, axes: tuple[int, ...]) -> Any:
     count = as_tensor(dims.product(x.shape[axis] for axis in axes))
     return total(x, axes) / count.astype(x.dtype if x.dtype.kind == "f" else float)
+
+
+def norm(x: Any, axes: tuple[int, ...], power: int) -> Any:
+    if power < 1:
+        raise ValueError("p must be positive")
+    if power == 2:
+        return np.sqrt(total(x * x, axes))
+    return total(abs(x), axes) if power == 1 else total(abs(x) ** power, axes) ** (1 / power)
 
 
 def _log_sum_exp(x: Any, axes: tuple[int, ...]) -> Any:
@@ -113,27 +128,42 @@ class Softmax(Operator):
 
     def lower(self, s: Staging, x: Any) -> Any:
         axis = axis_in(self["axis"], x.ndim)
-        if self.op_type == "Hardmax":
-            raise NotLowered
         axes = tuple(range(axis, x.ndim)) if self.opset < 13 else (axis,)
+        if self.op_type == "Hardmax":
+            strides = [dims.product(x.shape[n + 1 : axes[-1] + 1]) * (n in axes) for n in range(x.ndim)]
+            place = coordinate(x.shape, lambda *at: dims.dot(at, strides))
+            return (place == x.argmax(axes, keepdims=True)).astype(x.dtype)
         shifted = x - x.max(axes, keepdims=True)
-        weights = total(powers := np.exp(shifted), axes)
-        return powers * (1 / weights) if self.op_type == "Softmax" else shifted - np.log(weights)
+        powers = np.exp(shifted)
+        if self.op_type == "Softmax":
+            return powers * (1 / total(powers, axes))
+        is_largest = shifted == 0  # its term is 1, which would swallow the small ones
+        others = total(np.where(is_largest, 0, powers), axes) + (total(is_largest.astype(x.dtype), axes) - 1)
+        return shifted - np.log1p(others)
 
 
 @defines("ArgMax ArgMin")
-class Summary(Operator):
+class BestPosition(Operator):
     is_quick = True
 
-
-@defines("GlobalAveragePool GlobalMaxPool")
-class GlobalPool(Summary):
     def lower(self, s: Staging, x: Any) -> Any:
-        return _REDUCTIONS["ReduceMax" if self.op_type == "GlobalMaxPool" else "ReduceMean"](x, tuple(range(2, x.ndim)))
+        axis, find = axis_in(self["axis"], x.ndim), np.argmax if self.op_type == "ArgMax" else np.argmin
+        if not self["select_last_index"]:
+            return find(x, axis, keepdims=bool(self["keepdims"]))
+        return as_tensor(x.shape[axis] - 1) - find(_flipped(s, x, axis), axis, keepdims=bool(self["keepdims"]))
 
 
-@defines("""CumSum GroupNormalization InstanceNormalization LpNormalization MeanVarianceNormalization
-    RMSNormalization""")
+@defines("GlobalAveragePool GlobalLpPool GlobalMaxPool")
+class GlobalPool(Operator):
+    is_quick = True
+
+    def lower(self, s: Staging, x: Any) -> Any:
+        axes = tuple(range(2, x.ndim))
+        if self.op_type == "GlobalLpPool":
+            return norm(x, axes, self["p"])
+        return _REDUCTIONS["ReduceMax" if self.op_type == "GlobalMaxPool" else "ReduceMean"](x, axes)
+
+
 class SameShape(Operator):
     is_quick = True
 
@@ -141,27 +171,19 @@ class SameShape(Operator):
         return inputs[0].shape
 
 
-@defines("LayerNormalization")
-class LayerNormalization(SameShape):
-    def lower(self, s: Staging, x: Any, gain: Any, bias: Any = None) -> Any:
-        axes = tuple(range(axis_in(self["axis"], x.ndim), x.ndim))
-        deviation = x - (centre := mean(x, axes))
-        scale = 1 / np.sqrt(mean(deviation * deviation, axes) + self["epsilon"])
-        result = deviation * scale * s.toward(gain, x.shape)
-        return result if bias is None else result + s.toward(bias, x.shape), centre, scale
+@defines("CumProd CumSum")
+class Cumulative(SameShape):
+    settings_at = (1,)
+
+    def lower(self, s: Staging, x: Any, given: Any) -> Any:
+        axis, is_sum = axis_in(given.item(), x.ndim), self.op_type == "CumSum"
+        x = _flipped(s, x, axis) if self["reverse"] else x
+        if self["exclusive"]:
+            start = s.expand(as_tensor(x.dtype.type(not is_sum)), (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
+            x = s.slice(concatenate(start, x, axis=axis), axis, 0, x.shape[axis])
+        result = (np.cumsum if is_sum else np.cumprod)(x, axis, x.dtype)
+        return _flipped(s, result, axis) if self["reverse"] else result
 
 
-@defines("BatchNormalization")
-class BatchNormalization(SameShape):
-    @property
-    def is_for_inference(self) -> bool:
-        return len(self.outputs) == 1 and not self["training_mode"] and self["spatial"] != 0
-
-    def evaluate(self, *arrays: Any) -> Any:
-        if not self.is_for_inference:
-            if self.opset < 14:
-                raise ValueError("the library's reference ignores `spatial`, and guesses the mode from `momentum`")
-            return super().evaluate(*arrays)
-        x = arrays[0]
-        gain, bias, mean, variance = (each.astype(float).reshape(-1, *[1] * (x.ndim - 2)) for each in arrays[1:])
-        return ((x - mean) / np.sqrt(variance + self["epsilon"]) * gain + bias).astype(x.dtype)
+def _flipped(s: Staging, x: Any, axis: int) -> Any:
+    return s.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)

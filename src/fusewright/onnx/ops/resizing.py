@@ -11,8 +11,16 @@ import numpy as np
 from fusewright.algebra.dims import Dim, Shape
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.operator import IN_PYTHON, Operator, axis_in, defines, optional
+from fusewright.onnx.operator import (
+    IN_PYTHON,
+    Operator,
+    axis_in,
+    defines,
+    optional,
+)
+from fusewright.onnx.ops.sampling import Sampling, Stretch, simplest_ratio
 from fusewright.onnx.ops.views import extents_in
+from fusewright.onnx.staging import NotLowered, Staging, empty
 
 _PLAIN_MODES = (None, "align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel")
 """In the others, runtimes differ at the borders."""
@@ -20,6 +28,8 @@ _PLAIN_MODES = (None, "align_corners", "asymmetric", "half_pixel", "pytorch_half
 
 @defines("Resize Upsample")
 class Resize(Operator):
+    sizes_at, settings_at = (3,), (1, 2)
+
     def shape(self, *inputs: Node) -> Shape:
         shape = list(inputs[0].shape)
         axes = [axis_in(axis, len(shape)) for axis in self["axes"] or range(len(shape))]
@@ -77,6 +87,51 @@ class Resize(Operator):
         shapes = (facts.shape_if_known(each) or () for each in (node.inputs[0].type, node.type))
         extents = [max(x if isinstance(x, int) else 1 for x in (*pair, 1)) for pair in zip(*shapes, strict=False)]
         return 256 * math.prod(extents) + IN_PYTHON * sum(extents)
+
+    def lower(self, s: Staging, *inputs: Any) -> Any:
+        x, transformation = inputs[0], self["coordinate_transformation_mode"] or "asymmetric"
+        mode = "linear" if self["mode"] == "bilinear" else self["mode"]
+        if self["antialias"] or transformation == "tf_crop_and_resize" or (mode != "nearest" and x.dtype.kind != "f"):
+            raise NotLowered
+        stretches = self._stretches(s, *inputs)
+        if s.sizes.is_empty(tuple(each.new for each in stretches)):
+            new = {each.axis: each.new for each in stretches}
+            return empty(x.dtype, [new.get(axis, extent) for axis, extent in enumerate(x.shape)])
+        for each in reversed(stretches):
+            if s.is_equal(each.up, each.down):
+                continue
+            sampling = Sampling.of(s, each, transformation)
+            if mode == "nearest":
+                unstated = "floor" if s.is_at_least(each.up, each.down) else "ceil"
+                x = sampling.nearest(x, self["nearest_mode"] or unstated)
+            elif mode == "linear":
+                x = sampling.linear(x)
+            elif mode == "cubic":
+                x = sampling.cubic(x, self["cubic_coeff_a"], bool(self["exclude_outside"]))
+            else:
+                raise ValueError(f"there is no mode {mode!r}")
+        return x
+
+    def _stretches(self, s: Staging, *inputs: Any) -> list[Stretch]:
+        shape, sizes = inputs[0].shape, optional(inputs, 3)
+        axes = [axis_in(axis, len(shape)) for axis in self["axes"] or range(len(shape))]
+        if sizes is None or not sizes.size:
+            scales = self["scales"] or optional(inputs, 1 if self.opset < 11 else 2)
+            if scales is None or len(scales) != len(axes) or len(set(axes)) < len(axes):
+                raise ValueError("it needs one scale or one size for each axis")
+            ratios = zip(axes, map(simplest_ratio, scales), strict=True)
+            return [Stretch(n, shape[n], shape[n] * up // down, up, down) for n, (up, down) in ratios]
+        wanted = facts.sizes_in(sizes)
+        if len(wanted) != len(axes) or len(set(axes)) < len(axes):
+            raise ValueError("it needs one scale or one size for each axis")
+        free = [Stretch.between(axis, shape[axis], new) for axis, new in zip(axes, wanted, strict=True)]
+        if (policy := self["keep_aspect_ratio_policy"]) in (None, "stretch"):
+            return free
+        up, down = free[0].up, free[0].down
+        for each in free[1:]:
+            if s.is_at_least(up * each.down, each.up * down) == (policy == "not_larger"):
+                up, down = each.up, each.down
+        return [Stretch(x.axis, x.old, (2 * x.old * up + down) // (2 * down), up, down) for x in free]
 
 
 def _scaled(extent: Dim, factor: float) -> Dim:

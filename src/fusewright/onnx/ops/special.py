@@ -8,19 +8,12 @@ from typing import Any
 
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.operator import IN_PYTHON, Operator, defines, optional, types_around
-
-
-@defines("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
-class Random(Operator):
-    is_distinct = True
-
-
-@defines("QuantizeLinear DequantizeLinear DequantizePacked")
-class Quantization(Operator):
-    """Runtimes read these as marks of where to compute in integers, and want one for each reader."""
-
-    is_distinct = True
+from fusewright.onnx.operator import (
+    IN_PYTHON,
+    Operator,
+    defines,
+    types_around,
+)
 
 
 @defines("ImageDecoder RegexFullMatch")
@@ -31,7 +24,7 @@ class Unbounded(Operator):
         return False
 
 
-@defines("Attention ConvInteger GroupedMatMul LinearAttention QLinearConv QLinearMatMul")
+@defines("Attention GroupedMatMul LinearAttention")
 class Pairwise(Operator):
     """Its reference may visit each pair of elements of two tensors."""
 
@@ -60,16 +53,6 @@ class RoiAlign(Operator):
 
     def effort(self, node: Node) -> int:
         return int(super().effort(node) * self["sampling_ratio"] ** 2)
-
-
-@defines("GRU LSTM RNN")
-class Recurrent(Operator):
-    def evaluate(self, *arrays: Any) -> Any:
-        lengths = optional(arrays, 4)
-        is_ragged = lengths is not None and (lengths != arrays[0].shape[self["layout"] or 0]).any()
-        if is_ragged or self["input_forget"] or {"activations", "clip"} & self.given.keys():
-            raise ValueError("the library's reference ignores lengths, activations, clip and input_forget")
-        return super().evaluate(*arrays)
 
 
 @defines("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")

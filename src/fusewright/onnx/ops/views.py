@@ -165,6 +165,8 @@ class Unsqueeze(Regrouping):
 
 @defines("Transpose")
 class Transpose(Movement):
+    takes_empty = True
+
     def order(self, x: Any) -> list[int]:
         order = list(reversed(range(len(x.shape))) if self["perm"] is None else self["perm"])
         if sorted(order) != list(range(len(order))):

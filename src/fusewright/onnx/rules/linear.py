@@ -12,7 +12,7 @@ from fusewright.ir.types import Array
 from fusewright.onnx import facts
 from fusewright.onnx.facts import FLOATS
 from fusewright.onnx.operator import op_of, optional
-from fusewright.onnx.ops.reductions import BatchNormalization
+from fusewright.onnx.ops.normalization import BatchNormalization
 from fusewright.onnx.rules.building import narrowed
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, private, rule, var
 from fusewright.onnx.rules.reading import is_dequantized, stretches

@@ -7,7 +7,8 @@ from fusewright.algebra.dims import Dim
 from fusewright.ir.node import Node
 from fusewright.onnx.operator import op_of
 from fusewright.onnx.ops.convolution import ConvTranspose
-from fusewright.onnx.ops.moving import FAR, Cut, Pad
+from fusewright.onnx.ops.moving import FAR, Cut
+from fusewright.onnx.ops.padding import Pad
 from fusewright.onnx.ops.windows import Slide
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, private, rule, var
 from fusewright.onnx.rules.reading import cuts_of, is_dequantized, margins_of, op_as

@@ -8,7 +8,8 @@ from fusewright.ir.node import Node
 from fusewright.onnx import facts
 from fusewright.onnx.facts import FLOATS, NotKnown
 from fusewright.onnx.operator import OPERATORS, Operator
-from fusewright.onnx.ops.moving import Cut, Pad, Slice
+from fusewright.onnx.ops.moving import Cut, Slice
+from fusewright.onnx.ops.padding import Pad
 from fusewright.onnx.ops.reductions import Reduction
 from fusewright.onnx.ops.views import Transpose
 from fusewright.onnx.rules.declaring import Site, is_a

@@ -32,6 +32,8 @@ def unsupported(graph: Graph, custom_ops: CustomOps) -> Iterator[str]:
             is_misused = "::" not in full_name(op) and library.schema_for(op.op_type, op.opset)
             if op.bodies or full_name(op) not in custom_ops:
                 yield full_name(op) + (" (in a form that we do not know)" if is_misused else "")
+        elif op.refusal:
+            yield f"{op.op_type} ({op.refusal})"
         elif not (op.has_kernel or type(op).evaluate is not Operator.evaluate or library.has_reference(op.op_type)):
             yield op.op_type
         for body in op.bodies:

@@ -9,8 +9,12 @@ from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array
 from fusewright.onnx import facts
-from fusewright.onnx.operator import ABSENT, Operator, Part, Placeholder
+from fusewright.onnx.operator import ABSENT, Operator, Part, Placeholder, optional
 from fusewright.onnx.ops.creation import ShapeOf
+from fusewright.onnx.ops.elementwise import Cast
+from fusewright.onnx.ops.indexing import Gather
+from fusewright.onnx.ops.quantization import Dequantize, Quantize
+from fusewright.onnx.ops.views import Regrouping, Transpose
 from fusewright.onnx.running.values import kernels_hold
 from fusewright.onnx.running.weights import Weights
 from fusewright.onnx.staging import Prepared
@@ -20,16 +24,14 @@ class Outline:
     def __init__(self, graph: Graph, weights: Weights, names: Mapping[Node, str]) -> None:
         """`names` has those of its inputs that the user gives."""
         self.graph, self.weights = graph, weights
-        self.steps = _in_order(graph)
-        self.last_read = {operand: place for place, node in enumerate(self.steps) for operand in node.inputs}
-        self.last_read |= dict.fromkeys(graph.outputs, len(self.steps))
-
         self.prepared: dict[Node, Prepared] = {}
         """By the node that reads them."""
         self.constants: dict[Node, Array | None] = {ABSENT: None}
-        for node in self.steps:
-            self._take_constants(node)
+        self._fixed = _fixed_nodes(graph)
+        self.steps = self._needed_steps(_in_order(graph))
         self.constants |= {node: weights.plain(node) for node in graph.outputs if node.is_constant}
+        self.last_read = {operand: place for place, node in enumerate(self.steps) for operand in node.inputs}
+        self.last_read |= dict.fromkeys(graph.outputs, len(self.steps))
 
         self.steering: set[Node] = set()
         """Values that decide shapes and settings, and those that they are computed from."""
@@ -45,16 +47,50 @@ class Outline:
         name = getattr(getattr(op, "source", None), "name", None) or (value.name if value else "")
         return f"the {getattr(op, 'op_type', op.name)} node" + (f" {name!r}" if name else "")
 
-    def _take_constants(self, node: Node) -> None:
+    def _needed_steps(self, steps: list[Node]) -> list[Node]:
+        """Without those that only widen weights, which is done here and now."""
+        needed = set(self.graph.outputs)
+        for node in reversed(steps):
+            if node in needed and node not in self.constants:
+                needed.update(self._take_constants(node))
+        return [node for node in steps if node in needed and node not in self.constants]
+
+    def _take_constants(self, node: Node) -> list[Node]:
+        """Gives the inputs that are left for a run to find."""
         op = node.op
-        for place, operand in enumerate(node.inputs):
-            if not operand.is_constant or (isinstance(op, Operator) and place >= len(op.operands(node.inputs))):
-                continue  # a body takes the constants that it captures for itself
-            is_weights = isinstance(op, Operator) and place == op.weights_at and kernels_hold(operand.dtype)
-            if is_weights and 0 not in operand.shape and (prepared := self.weights.prepared(op, operand)):  # type: ignore[arg-type]
-                self.prepared[node] = prepared
-            else:
+        if not isinstance(op, Operator):
+            return list(node.inputs)
+        packed = self._prepare(node, op)
+        for place, operand in enumerate(op.operands(node.inputs)):  # a body takes what it captures for itself
+            is_table = isinstance(op, Gather) and place == 0 and operand in self._fixed  # or each run widens all rows
+            if (operand.is_constant or is_table) and place not in packed:
                 self.constants[operand] = self.weights.plain(operand)
+        return [operand for place, operand in enumerate(node.inputs) if place not in packed]
+
+    def _prepare(self, node: Node, op: Operator) -> tuple[int, ...]:
+        """Gives the places of the inputs that it has used up."""
+        if op.weights_at is None:
+            return ()
+        places = (op.weights_at, *op.weights_with)
+        operands = [optional(node.inputs, place) or ABSENT for place in places]
+        given = (each for each in operands if each is not ABSENT)
+        is_ready = all(x in self._fixed and kernels_hold(x.dtype) and 0 not in x.shape for x in given)
+        if not (prepared := is_ready and self.weights.prepared(op, operands)):
+            return ()
+        self.prepared[node] = prepared
+        return places
+
+
+def _fixed_nodes(graph: Graph) -> set[Node]:
+    """Constants, and the forms of them that folding leaves alone so that a file stays small."""
+    fixed: set[Node] = set()
+    for node in graph.nodes:
+        derives = isinstance(node.op, Cast | Dequantize | Quantize | Regrouping | Transpose)
+        if node.is_constant or (
+            derives and facts.static_size(node.type) and all(x in fixed or x is ABSENT for x in node.inputs)
+        ):
+            fixed.add(node)
+    return fixed
 
 
 def _in_order(graph: Graph) -> list[Node]:

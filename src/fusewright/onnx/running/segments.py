@@ -19,6 +19,7 @@ from fusewright.onnx.facts import SizeTensor
 from fusewright.onnx.running.outline import Outline
 from fusewright.onnx.running.tracing import Trace, sizes_of, trace
 from fusewright.onnx.running.values import as_array
+from fusewright.ops.loops import Loop
 from fusewright.pipeline import Planned
 from fusewright.schedule.layout import Layout
 from fusewright.support.bounded import BoundedDict
@@ -75,6 +76,8 @@ class Segment:
         for shape in {node.shape for node in graph.nodes}:
             if np.prod(extents := dims.evaluate_all(shape, sizes), dtype=object) > _MOST_ELEMENTS:
                 raise MemoryError(f"the model would make a tensor of the shape {list(extents)}")
+        loops = (node.op for node in graph.nodes if isinstance(node.op, Loop))
+        sizes = {**sizes, **{loop.counter: np.arange(dims.evaluate(loop.turns, sizes)) for loop in loops}}
         layouts = tuple(Layout.dense(node.type) for node in graph.inputs)
         orders = tuple(tuple(range(node.type.rank)) for node in graph.outputs[: len(traced.results)])
         planned = self._compiler.plan(Variant(graph, (), layouts, orders), sizes)

@@ -19,6 +19,7 @@ from fusewright.onnx.functions import inlined
 from fusewright.onnx.opsets import with_opset
 from fusewright.onnx.pipeline import Settings, optimize
 from fusewright.onnx.reader import read
+from fusewright.onnx.running.expansions import expanded
 from fusewright.onnx.running.explaining import Explainer
 from fusewright.onnx.running.host import CustomOps, unsupported
 from fusewright.onnx.running.program import Program, Runner, Shared
@@ -112,7 +113,9 @@ class Session:
         model.proto.graph.ClearField("input")
         model.proto.graph.input.extend(inputs)
         imported = read(model)
-        graph = optimize(imported, Settings(_FOLDING_BUDGET), lambda text: None)
+        graph = optimize(
+            replace(imported, graph=expanded(imported.graph)), Settings(_FOLDING_BUDGET), lambda text: None
+        )
         if missing := Counter(unsupported(graph, self._custom_ops)):
             listed = ", ".join(f"{name!r}" + f" ({count} nodes)" * (count > 1) for name, count in missing.items())
             raise UnsupportedError(f"the model has ops that cannot be run: {listed}; see load's custom_ops")

@@ -20,7 +20,7 @@ from fusewright.ir.node import Constant, Input, Node
 from fusewright.ir.types import Array, TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import UNKNOWN_DTYPE, NotKnown, SizeTensor
-from fusewright.onnx.operator import ABSENT, Operator, Part
+from fusewright.onnx.operator import ABSENT, Operator, Part, optional
 from fusewright.onnx.ops.creation import ShapeOf
 from fusewright.onnx.ops.moving import FAR
 from fusewright.onnx.running.outline import Outline
@@ -153,7 +153,9 @@ class _Tracer:
             raise NotLowered
         wide = operands if op.only_moves else list(map(widened, operands))
         if (place := op.weights_at) is not None and isinstance(wide[place], Tensor):
-            wide[place] = Prepared(wide[place].shape, op.prepare(wide[place], staging.tile))
+            first, *others = op.prepare_together(staging, wide[place], *(optional(wide, n) for n in op.weights_with))
+            wide = [None if n in op.weights_with else x for n, x in enumerate(wide)]
+            wide[place] = Prepared(wide[place].shape, first, tuple(others))
         made = op.lower(staging, *wide)
         results = [made] if isinstance(made, Tensor) else list(made)[: len(dtypes)]
         if len(results) < len(dtypes):
@@ -164,8 +166,8 @@ class _Tracer:
         return [self._settled(x, dtype, node) for x, dtype in zip(results, dtypes, strict=True)]
 
     def _for_lowering(self, op: Operator, node: Node, place: int, staging: Staging) -> Any:
-        if place == op.weights_at and node in self._outline.prepared:
-            return self._outline.prepared[node]
+        if place in (op.weights_at, *op.weights_with) and node in self._outline.prepared:
+            return self._outline.prepared[node] if place == op.weights_at else None
         is_needed = place in op.sizes_at or place in op.settings_at
         operand = self._operand(node.inputs[place], by_value=is_needed)
         if not isinstance(operand, SizeTensor):

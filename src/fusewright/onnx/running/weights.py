@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
+from fusewright.algebra.sizes import Sizes
 from fusewright.ir.graph import Graph
 from fusewright.ir.interpreter import interpret
 from fusewright.ir.node import Constant, Node
-from fusewright.ir.types import Array
-from fusewright.onnx.operator import Operator
+from fusewright.ir.types import Array, TensorType
+from fusewright.onnx import interpreter
+from fusewright.onnx.operator import ABSENT, Operator
 from fusewright.onnx.running.values import widened
-from fusewright.onnx.staging import NotLowered, Prepared
+from fusewright.onnx.staging import NotLowered, Prepared, Staging
 from fusewright.ops.products import TileShape
 from fusewright.ops.tensor import Tensor
 from fusewright.schedule.arena import ALIGNMENT
@@ -21,23 +26,53 @@ class Weights:
         self.tile = tile
         self._plain: dict[Node, Array] = {}
         self._prepared: dict[Node, Tensor] = {}
+        self._derived: dict[Node, Tensor] = {}
 
     def plain(self, weight: Node) -> Array:
         if weight not in self._plain:
-            self._plain[weight] = np.asarray(weight.op.evaluate(), order="C").view()
+            self._plain[weight] = np.asarray(_value_of(weight), order="C").view()
             self._plain[weight].flags.writeable = False
         return self._plain[weight]
 
-    def prepared(self, op: Operator, weight: Node) -> Prepared | None:
-        """None if the op has no kernel for such weights."""
+    def prepared(self, op: Operator, operands: Sequence[Node]) -> Prepared | None:
+        """From its weights and those that go with them, which are all fixed. None if it has no kernel for such."""
+        staging = Staging(Sizes({}), self.tile, [], op.op_type, ())
         try:
-            formula = op.prepare(widened(Tensor(weight)), self.tile).node
+            with np.errstate(all="ignore"):
+                tensors = [None if each is ABSENT else widened(self._as_tensor(each)) for each in operands]
+                first, *others = (self._computed(x.node) for x in op.prepare_together(staging, *tensors))  # type: ignore[arg-type]
         except (NotLowered, ValueError, IndexError):
             return None
+        return Prepared(operands[0].shape, first, tuple(others))
+
+    def _as_tensor(self, weight: Node) -> Tensor:
+        if weight.is_constant:
+            return Tensor(weight)
+        return self._derived.setdefault(weight, Tensor.of(_Derived(weight)))
+
+    def _computed(self, formula: Node) -> Tensor:
         if formula not in self._prepared:
             (value,) = interpret(Graph((), (formula,)), [])
             self._prepared[formula] = Tensor.of(Constant(_aligned(value)))
-        return Prepared(weight.shape, self._prepared[formula])
+        return self._prepared[formula]
+
+
+class _Derived(Constant):
+    """Computed whenever its value is wanted, so that only the prepared form stays in memory."""
+
+    def __init__(self, weight: Node) -> None:
+        self.weight, self._key = weight, id(self)
+
+    @property
+    def value(self) -> Any:  # type: ignore[override]
+        return _value_of(self.weight)
+
+    def infer(self, *inputs: Node) -> TensorType:
+        return TensorType(self.weight.dtype, self.weight.shape)
+
+
+def _value_of(weight: Node) -> Any:
+    return weight.op.evaluate() if weight.is_constant else interpreter.interpret(Graph((), (weight,)), [])[0]
 
 
 def _aligned(value: Array) -> Array:

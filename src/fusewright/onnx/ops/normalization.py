@@ -1,0 +1,109 @@
+"""Ops that scale a tensor by its own statistics, or by stored ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fusewright.algebra import dims
+from fusewright.algebra.index_map import IndexMap, positions
+from fusewright.onnx.operator import (
+    Operator,
+    axis_in,
+    defines,
+)
+from fusewright.onnx.ops.reductions import SameShape, mean, norm
+from fusewright.onnx.staging import NotLowered, Staging
+from fusewright.ops.views import coordinate, view
+
+
+def _standardized(x: Any, axes: tuple[int, ...], epsilon: float) -> tuple[Any, Any, Any]:
+    """With the mean, and the reciprocal of the deviation."""
+    deviation = x - (centre := mean(x, axes))
+    scale = 1 / np.sqrt(mean(deviation * deviation, axes) + epsilon)
+    return deviation * scale, centre, scale
+
+
+@defines("LayerNormalization")
+class LayerNormalization(SameShape):
+    def lower(self, s: Staging, x: Any, gain: Any, bias: Any = None) -> Any:
+        result, centre, scale = _standardized(x, tuple(range(axis_in(self["axis"], x.ndim), x.ndim)), self["epsilon"])
+        result = result * s.toward(gain, x.shape)
+        return result if bias is None else result + s.toward(bias, x.shape), centre, scale
+
+
+@defines("RMSNormalization")
+class RMSNormalization(SameShape):
+    def lower(self, s: Staging, x: Any, gain: Any) -> Any:
+        axes = tuple(range(axis_in(self["axis"], x.ndim), x.ndim))
+        return x * (1 / np.sqrt(mean(x * x, axes) + self["epsilon"])) * s.toward(gain, x.shape)
+
+
+@defines("InstanceNormalization")
+class InstanceNormalization(SameShape):
+    def lower(self, s: Staging, x: Any, gain: Any, bias: Any) -> Any:
+        result, _, _ = _standardized(x, tuple(range(2, x.ndim)), self["epsilon"])
+        return result * s.along_channels(gain, x) + s.along_channels(bias, x)
+
+
+@defines("GroupNormalization")
+class GroupNormalization(SameShape):
+    def lower(self, s: Staging, x: Any, gain: Any, bias: Any) -> Any:
+        if (groups := self["num_groups"]) < 1:
+            raise ValueError("num_groups must be positive")
+        shape = (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:])
+        result, _, _ = _standardized(s.reshape(x, shape), tuple(range(2, len(shape))), self["epsilon"])
+        each = (groups, 1 if self.opset < 21 else shape[2], *[1] * (x.ndim - 2))  # at first, one for each group
+        return s.reshape(result * s.reshape(gain, each) + s.reshape(bias, each), x.shape)
+
+
+@defines("MeanVarianceNormalization")
+class MeanVarianceNormalization(SameShape):
+    def lower(self, s: Staging, x: Any) -> Any:
+        axes = tuple(axis_in(axis, x.ndim) for axis in self["axes"] or range(x.ndim))
+        deviation, epsilon = x - mean(x, axes), 1e-9 if self["epsilon"] is None else self["epsilon"]
+        return deviation / (np.sqrt(mean(deviation * deviation, axes)) + epsilon)
+
+
+@defines("LpNormalization")
+class LpNormalization(SameShape):
+    def lower(self, s: Staging, x: Any) -> Any:
+        length = norm(x, (axis_in(self["axis"], x.ndim),), self["p"])
+        return np.where(length == 0, 0, x / length)
+
+
+@defines("LRN")
+class LocalResponseNormalization(Operator):
+    def lower(self, s: Staging, x: Any) -> Any:
+        size, channels = self["size"], x.shape[1]
+        if size < 1:
+            raise ValueError("size must be positive")
+        batch, channel, *others, tap = positions(shape := (*x.shape, size))
+        neighbour = channel + tap - (size - 1) // 2
+        seen = view(x, IndexMap(shape, (batch, dims.minimum(dims.maximum(neighbour, 0), channels - 1), *others)))
+        is_inside = coordinate(shape, lambda *_: dims.minimum(neighbour, channels - 1 - neighbour), bool)
+        squares: Any = np.where(is_inside, seen * seen, 0)
+        return x * (self["bias"] + self["alpha"] / size * squares.sum(-1)) ** -self["beta"]
+
+
+@defines("BatchNormalization")
+class BatchNormalization(SameShape):
+    @property
+    def is_for_inference(self) -> bool:
+        return len(self.outputs) == 1 and not self["training_mode"] and self["spatial"] != 0
+
+    def evaluate(self, *arrays: Any) -> Any:
+        if not self.is_for_inference:
+            if self.opset < 14:
+                raise ValueError("the library's reference ignores `spatial`, and guesses the mode from `momentum`")
+            return super().evaluate(*arrays)
+        x = arrays[0]
+        gain, bias, mean, variance = (each.astype(float).reshape(-1, *[1] * (x.ndim - 2)) for each in arrays[1:])
+        return ((x - mean) / np.sqrt(variance + self["epsilon"]) * gain + bias).astype(x.dtype)
+
+    def lower(self, s: Staging, x: Any, *statistics: Any) -> Any:
+        if not self.is_for_inference:
+            raise NotLowered
+        gain, bias, centre, variance = (s.along_channels(each, x if x.ndim > 1 else x[:, None]) for each in statistics)
+        return (x - centre) * (gain / np.sqrt(variance + self["epsilon"])) + bias
