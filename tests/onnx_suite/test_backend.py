@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 from onnx_oracle import ops_in, parse
+from test_lowering import Watcher
 from test_node_cases import CASES, RANDOM, matches, plain
 
 import fusewright as fw
 from fusewright import backend
+from fusewright.onnx.running.session import run_watched
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -35,7 +37,8 @@ def runs_on_kernels_alone(name):
     for inputs, outputs in case.data_sets:
         assert matches(list(prepared.run(plain(list(inputs)))), plain(list(outputs)), case)
     feeds = {each.name: plain(x) for each, x in zip(prepared.session.get_inputs(), inputs, strict=True)}
-    return not prepared.session.explain(feeds).in_numpy
+    run_watched(prepared.session, watcher := Watcher(), feeds)
+    return not watcher.in_numpy
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -194,6 +194,13 @@ CASES |= {
     ),
 }
 
+for mode in ("nearest", "bilinear", "bicubic"):
+    for aligned, padding in enumerate(("zeros", "reflection", "border", "reflection")):
+        text = f'y = GridSample <mode="{mode}", padding_mode="{padding}", align_corners={aligned // 2}> (x, g)'
+        CASES[f"grid_{mode}_{padding}_{aligned}"] = Case(
+            text, IMAGE | {"g": floats(2, 3, "n", 2)}, 16, sizes=(5, 1, 18)
+        )
+
 for equation, shapes in {
     "ij,jk": [("n", 4), (4, "n")],
     "bhid,bhjd->bhij": [(2, 3, "n", 4), (2, 1, "n", 4)],

@@ -1,6 +1,7 @@
 """The standard ops of which we know more than the onnx package does, a file per family. Importing one registers it."""
 
 from fusewright.onnx.ops import (  # noqa: F401
+    containers,
     control,
     convolution,
     creation,
@@ -22,5 +23,6 @@ from fusewright.onnx.ops import (  # noqa: F401
     signals,
     special,
     views,
+    warping,
     windows,
 )

@@ -47,6 +47,12 @@ def simplest_ratio(scale: float) -> tuple[int, int]:
     return next(x for x in ratios if np.float32(float(x)) == np.float32(scale)).as_integer_ratio()
 
 
+def cubic_weight(share: Any, offset: int, a: float) -> Any:
+    """Of the element at `offset`, from -1 to 2, for a place that is `share` of the way from element 0 to element 1."""
+    far = abs(share - offset)
+    return ((a + 2) * far - (a + 3)) * far * far + 1 if offset in (0, 1) else a * (((far - 5) * far + 8) * far - 4)
+
+
 class Sampling(NamedTuple):
     """Element `i` of the result lies at `(i * step + start) / unit - 1`. The 1 keeps dividends from being negative."""
 
@@ -93,9 +99,7 @@ class Sampling(NamedTuple):
     def cubic(self, x: Any, a: float, excludes_outside: bool) -> Any:
         share, weights = self._fraction(x), {}
         for offset in range(-1, 3):
-            far = abs(share - offset)
-            is_near = offset in (0, 1)
-            weight = ((a + 2) * far - (a + 3)) * far * far + 1 if is_near else a * (((far - 5) * far + 8) * far - 4)
+            weight = cubic_weight(share, offset, a)
             if excludes_outside:
                 place = self._along(x, self._floor) + offset
                 weight = np.where((place >= 0) & (place < as_tensor(self.stretch.old)), weight, 0)

@@ -39,12 +39,6 @@ class PairwiseInPython(Pairwise):
     effort_of_pair = IN_PYTHON // 8
 
 
-@defines("GridSample")
-class GridSample(Operator):
-    def effort(self, node: Node) -> int:
-        return super().effort(node) * 16  # for the neighbours of each point
-
-
 @defines("RoiAlign")
 class RoiAlign(Operator):
     def may_fold(self, *inputs: Node) -> bool:
