@@ -1,7 +1,7 @@
-"""Matrix products on the generated tile and in NumPy's BLAS: the case for the rule in `passes/tiling.py`.
+"""Matrix products in generated code and in NumPy's BLAS: the case for the rule in `passes/tiling.py`.
 
-Prints a Markdown table of GFLOP/s. Both operands are arguments, so the tile's time includes packing. Run nothing else
-meanwhile.
+Prints a Markdown table of GFLOP/s. Both operands are arguments, so packing is counted, and both run under
+`jit`. Run nothing else meanwhile.
 """
 
 import argparse
@@ -14,13 +14,14 @@ import fusewright as fw
 from fusewright.passes import tiling
 
 SHAPES = [
+    (1, 256, 256),
     (1, 1024, 1024),
+    (1, 4096, 4096),
     (4, 1024, 1024),
     (16, 1024, 1024),
     (1024, 1024, 1),
     (1024, 1024, 4),
     (1024, 1024, 10),
-    (48, 48, 48),
     (200, 200, 200),
     (256, 784, 512),
     (1024, 1024, 1024),
@@ -41,17 +42,21 @@ def best_time(function, *arrays):
     return min(times)
 
 
+def forced(a, b, is_generated):
+    with mock.patch.multiple(tiling, suits_a_tile=lambda *_: is_generated, suits_a_sum=lambda *_: is_generated):
+        return best_time(fw.jit(lambda a, b: a @ b), a, b)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dtypes", nargs="*", default=["float32", "float64"])
     rng = np.random.default_rng(0)
-    print("| Dtype | Rows x depth x columns | BLAS | Tile | Chosen |\n|---|---|--:|--:|---|")
+    print("| Dtype | Rows x depth x columns | BLAS | Generated | Chosen |\n|---|---|--:|--:|---|")
     for dtype in parser.parse_args().dtypes:
         for rows, depth, columns in SHAPES:
             a, b = rng.random((rows, depth), dtype), rng.random((depth, columns), dtype)
-            chosen = "BLAS" if fw.jit(lambda a, b: a @ b).explain(a, b).calls else "tile"
-            with mock.patch.object(tiling, "suits_a_tile", return_value=True):
-                seconds = best_time(np.matmul, a, b), best_time(fw.jit(lambda a, b: a @ b), a, b)
+            chosen = "BLAS" if fw.jit(lambda a, b: a @ b).explain(a, b).calls else "generated"
+            seconds = (forced(a, b, is_generated) for is_generated in (False, True))
             blas, tile = (2e-9 * rows * depth * columns / each for each in seconds)
             print(f"| {dtype} | {rows:,} x {depth:,} x {columns:,} | {blas:.1f} | {tile:.1f} | {chosen} |", flush=True)
 

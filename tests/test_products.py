@@ -52,8 +52,10 @@ def test_the_epilogue_is_in_the_products_kernel():
     ("shape", "dtype", "in_blas"),
     [
         ((64, 64, 64), np.float32, False),
-        ((1, 64, 64), np.float32, True),
-        ((64, 64, 1), np.float64, True),
+        ((1, 64, 64), np.float32, False),
+        ((64, 64, 1), np.float64, False),
+        ((1, 1100, 1000), np.float32, True),
+        ((3, 64, 64), np.float64, True),
         ((64, 5000, 64), np.float32, True),
         ((64, 64, 64), np.complex64, True),
     ],

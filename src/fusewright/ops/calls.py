@@ -53,9 +53,11 @@ class Contract(Call):
 
     def expand(self, *inputs: Node) -> Node | None:
         """As a sum of products, where BLAS has no routine or would be no faster."""
+        has_routine = inputs[0].dtype.kind in "fc" and inputs[0].dtype != np.float16
+        return None if has_routine and not self.is_thin(*inputs) else self.as_sum(*inputs)
+
+    def as_sum(self, *inputs: Node) -> Node:
         a, b = map(Tensor, inputs)
-        if a.dtype.kind in "fc" and a.dtype != np.float16 and not self.is_thin(*inputs):
-            return None
         wide = np.float32 if a.dtype == np.float16 else a.dtype
         terms = a.astype(wide)[..., None] * b.astype(wide)[..., None, :, :]
         return as_tensor((terms.any(-2) if a.dtype.kind == "b" else terms.sum(-2, dtype=wide)).astype(a.dtype)).node

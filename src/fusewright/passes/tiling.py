@@ -1,4 +1,4 @@
-"""Chooses, for each matrix product, between a generated tile and BLAS. `benchmarks/products.py` makes the case."""
+"""Chooses, for each matrix product, between generated code and BLAS. `benchmarks/products.py` makes the case."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from fusewright.ops.products import TileShape, is_tiled, pack, product
 from fusewright.ops.tensor import Tensor
 
 _FEWEST_ROWS = 4  # to pay for packing the columns
+_LARGEST_SUMMED = 1 << 20  # elements; BLAS walks down the columns of a larger matrix more quickly
 _DEEPEST = 4096  # a deeper panel leaves the cache, and its sum would want to be taken in blocks
 
 
@@ -24,6 +25,8 @@ def tile_products(graph: Graph, tile: TileShape | None, sizes: Sizes) -> Graph:
             return None
         a, b = map(Tensor, inputs)
         (*stack, rows, columns), depth = node.shape, a.shape[-1]
+        if 1 in (rows, columns) and suits_a_sum(depth * rows * columns, sizes):
+            return node.op.as_sum(*inputs)
         if 0 in (*node.shape, depth) or not suits_a_tile(rows, depth, columns, tile.width(node.dtype), sizes):
             return None
         panels = pack(b[..., None, :, :] if b.ndim > 2 else b, 1, tile)
@@ -34,3 +37,8 @@ def tile_products(graph: Graph, tile: TileShape | None, sizes: Sizes) -> Graph:
 
 def suits_a_tile(rows: Dim, depth: Dim, columns: Dim, width: int, sizes: Sizes) -> bool:
     return all(map(sizes.decides, (rows - _FEWEST_ROWS, 2 * columns - width, _DEEPEST - depth)))
+
+
+def suits_a_sum(elements: Dim, sizes: Sizes) -> bool:
+    """For a matrix times a vector, which is then fused like any other reduction."""
+    return sizes.decides(_LARGEST_SUMMED - elements)
