@@ -33,7 +33,7 @@ def test_every_ragged_edge_stays_inside_its_arrays(dtype, each_width):
 
 
 def test_new_sizes_need_no_new_code():
-    multiply = check(lambda a, b: np.maximum(a @ b, 0), whole(50, 60), whole(60, 70))
+    multiply = check(lambda a, b: np.maximum(a @ b, 0), whole(48, 64), whole(64, 128))
     assert_same(multiply(whole(333, 41), whole(41, 99)), np.maximum(whole(333, 41) @ whole(41, 99), 0))
     assert multiply.cache_info().compiles == 1
 
@@ -68,9 +68,10 @@ def test_the_choice_rests_on_dtype_and_shape(shape, dtype, in_blas):
     assert bool(multiply.explain(*arguments).calls) == in_blas
 
 
-def test_the_reference_of_a_product():
-    a, b, tile = whole(3, 5, 7), whole(3, 1, 7, 21), TileShape(6, 64)
-    made = product(as_tensor(a), IndexMap.identity(a.shape), pack(as_tensor(b), 1, tile), 1, 21, tile)
+@pytest.mark.parametrize("columns", [5, 16, 21, 37])
+def test_the_reference_of_a_product(columns):
+    a, b, tile = whole(3, 5, 7), whole(3, 1, 7, columns), TileShape(6, 64)
+    made = product(as_tensor(a), IndexMap.identity(a.shape), pack(as_tensor(b), 1, tile), 1, columns, tile)
     assert np.array_equal(interpret(Graph((), (made.node,)), [])[0], a @ b[:, 0])
 
 

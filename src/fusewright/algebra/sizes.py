@@ -122,6 +122,11 @@ class Sizes:
         """Whether it is at least zero."""
         return bool(dims.is_nonnegative(size)) or self._assume(Guard(size, is_zero=False))
 
+    def proves_robustly(self, size: Dim) -> bool:
+        """As `proves`, but not where a division happens to come out even: the next size would need new code."""
+        nearby = {name: self.values[name] + 1 for name in dims.symbols(size)} if dims.compounds(size) else None
+        return (nearby is None or Guard(size, is_zero=False).holds(nearby)) and self.proves(size)
+
     def decides(self, size: Dim) -> bool:
         """As `proves`, but a no is guarded too, so that a later call for which it is a yes gets its own plan."""
         if not (answer := self.proves(size)):

@@ -63,7 +63,10 @@ class Product(Mapped):
         seen, panels = View(self.index_map).evaluate(arrays[0]), np.moveaxis(arrays[1], -self.depth - 2, -2)
         rows = seen.reshape(*self.leading, 1, -1)  # type: ignore[arg-type]
         columns = panels.reshape(*panels.shape[: -self.depth - 2], rows.shape[-1], -1)
-        return (rows @ columns)[..., 0, : self.columns]
+        width, count = panels.shape[-1], dims.evaluate(self.columns, {})
+        wanted = np.arange(count)
+        wanted[max(count // width, 1) * width :] += -count % width
+        return (rows @ columns)[..., 0, wanted]
 
     def sizes(self) -> Shape:
         return *super().sizes(), self.columns
@@ -73,14 +76,24 @@ class Product(Mapped):
 
 
 def pack(matrix: Tensor, depth: int, tile: TileShape) -> Tensor:
-    """From (..., *summed, columns) to (..., panels, *summed, width). The last column fills up the last panel."""
+    """From (..., *summed, columns) to (..., panels, *summed, width).
+
+    The last panel reaches back into the one before it. If there is none, the last column fills it up.
+    """
     width, (*others, columns) = tile.width(matrix.dtype), matrix.shape
     place = len(others) - depth
     shape = (*others[:place], dims.ceil_divide(columns, width), *others[place:], width)
     *at, within = positions(shape)
-    column = at.pop(place) * width + within
-    column = column if dims.remainder(columns, width) == 0 else dims.minimum(column, columns - 1)
+    panel = at.pop(place)
+    within = within if dims.remainder(columns, width) == 0 else dims.minimum(within, columns - 1)
+    column = first_column(panel, columns, width) + within
     return Tensor.of(View(IndexMap(shape, (*at, column))), matrix)
+
+
+def first_column(panel: Dim, columns: Dim, width: int) -> Dim:
+    if dims.remainder(columns, width) == 0:
+        return panel * width
+    return dims.minimum(panel * width, dims.maximum(columns - width, 0))
 
 
 def product(source: Tensor, seen: IndexMap, panels: Tensor, depth: int, columns: Dim, tile: TileShape) -> Tensor:

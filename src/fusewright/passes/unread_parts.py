@@ -17,6 +17,8 @@ def skip_unread_parts(graph: Graph, sizes: Sizes) -> Graph:
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
         if not (isinstance(node.op, View) and isinstance(inputs[0].op, Concatenate)):
             return None
+        if not node.op.index_map.is_affine and node.op.index_map.symbols:
+            return None  # whether its regions can be worked out would change from one size to the next
         whole, join = inputs[0], inputs[0].op
         links = [
             Link.placed(part.shape, [start * (axis == join.axis) for axis in range(len(part.shape))], whole.shape)

@@ -63,7 +63,7 @@ class _Cutter:
     def __init__(self, stores: list[Store], exprs: list[Expr], sizes: Sizes) -> None:
         nests = [each.axes for each in (*stores, *(each.form for each in exprs)) if isinstance(each, Store | Fold)]
         self._extents = {axis.name: axis.extent for nest in nests for axis in nest}
-        self._sizes, self._domain = sizes, Domain(self._extents, sizes.proves)
+        self._sizes, self._domain = sizes, Domain(self._extents, sizes.proves_robustly)
         self._axes: dict[tuple[Axis, Dim, Dim], Axis] = {}
 
     def run(self, stores: list[Store]) -> list[Store]:

@@ -18,7 +18,7 @@ from fusewright.ir.node import Node
 from fusewright.kernel import expr
 from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Position, Store, axes_in
 from fusewright.kernel.loops import Loop, Stage, Tile, statements
-from fusewright.ops.products import Product, rows_of
+from fusewright.ops.products import Product, first_column, rows_of
 from fusewright.schedule.groups import Group, Site
 from fusewright.schedule.layout import Home
 from fusewright.schedule.lowering import lower
@@ -51,7 +51,8 @@ def tiled_stage(group: Group, site: Site, homes: Mapping[Node, Sequence[Home]]) 
     indices |= dict.fromkeys(axes_in(column_index), panel.index * width + column.index)
 
     sums = Buffer("row", "tile", dtype, op.tile_rows * width)
-    total = expr.load(sums, (row.index * width + column.index) * dtype.itemsize)
+    repeated = panel.index * width - first_column(panel.index, op.columns, width)
+    total = expr.load(sums, (row.index * width + repeated + column.index) * dtype.itemsize)
     stores = _moved(lower(group, homes, given={site: total}), indices, (*batch, block, panel, tile, row, column))
     first = Domain({axis.name: axis.extent for axis in depth}).simplify(source.bytes_at(seen([*leading, *summed]))[0])
     left = Load(source.buffer, dims.substitute(first, indices))

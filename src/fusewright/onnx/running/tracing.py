@@ -168,6 +168,8 @@ class _Tracer:
     def _for_lowering(self, op: Operator, node: Node, place: int, staging: Staging) -> Any:
         if place in (op.weights_at, *op.weights_with) and node in self._outline.prepared:
             return self._outline.prepared[node] if place == op.weights_at else None
+        if place in op.sizes_at and node.inputs[place].dtype.kind == "f" and not node.inputs[place].is_constant:
+            raise NotLowered  # each other value would be another trace
         is_needed = place in op.sizes_at or place in op.settings_at
         operand = self._operand(node.inputs[place], by_value=is_needed)
         if not isinstance(operand, SizeTensor):
