@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fusewright.algebra.chains import Chains, Link
+from fusewright.algebra.dims import Dim
 from fusewright.algebra.regions import TooIntricate
 from fusewright.algebra.sizes import Sizes
 from fusewright.ir.graph import Graph
@@ -14,21 +15,26 @@ from fusewright.ops.views import View
 def skip_unread_parts(graph: Graph, sizes: Sizes) -> Graph:
     """A view that reaches just one part of a concatenation becomes a view of that part."""
 
+    def misses(part: Node, placing: Link, reader: Link, axis: int, start: Dim) -> bool:
+        """An affine view reaches its bounds, which hold for more sizes than regions that must be worked out anew."""
+        if not reader.index_map.is_affine:
+            return sizes.proves_that(_lets_nothing_through, Chains.identity(part.shape).then(placing).then(reader))
+        domain, at = reader.index_map.domain(sizes.proves), reader.index_map.source[axis] - start
+        return bool(domain.is_nonnegative(-at - 1) or domain.is_nonnegative(at - part.shape[axis]))
+
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
         if not (isinstance(node.op, View) and isinstance(inputs[0].op, Concatenate)):
             return None
-        if not node.op.index_map.is_affine and node.op.index_map.symbols:
-            return None  # whether its regions can be worked out would change from one size to the next
-        whole, join = inputs[0], inputs[0].op
+        whole, join, starts = inputs[0], inputs[0].op, inputs[0].op.starts(*inputs[0].inputs)
         links = [
             Link.placed(part.shape, [start * (axis == join.axis) for axis in range(len(part.shape))], whole.shape)
-            for part, start in zip(whole.inputs, join.starts(*whole.inputs), strict=True)
+            for part, start in zip(whole.inputs, starts, strict=True)
         ]
         reader = Link(node.op.index_map, whole.shape)
         seen = [
             (part, link)
-            for part, link in zip(whole.inputs, links, strict=True)
-            if not sizes.proves_that(_lets_nothing_through, Chains.identity(part.shape).then(link).then(reader))
+            for part, link, start in zip(whole.inputs, links, starts, strict=True)
+            if not misses(part, link, reader, join.axis, start)
         ]
         return Node(View(seen[0][1].index_map.then(node.op.index_map)), seen[0][0]) if len(seen) == 1 else None
 
