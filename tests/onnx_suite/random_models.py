@@ -4,19 +4,46 @@ A step is kept only if ONNX Runtime can run it at one set of sizes, which also t
 with. So a step may be careless, and the generator shares no knowledge of shapes with the optimizer.
 """
 
+import contextlib
+import functools
 import random
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
-from onnx_oracle import feeds_for, run
+from onnx_oracle import feeds_for, parse, run
+
+from fusewright.onnx.library import NEWEST_OPSET
 
 FLOAT, INT32, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL
 PROBE = {"a": 4, "b": 6, "c": 6}
 END = 2**63 - 1
 
 _MOST_ELEMENTS = 3000
+_SIZES = (1, 1, 1), (0, 2, 2), (4, 0, 0), (3, 1, 5), (1, 6, 1), (2, 9, 9), (0, 1, 0)
+SIZES = [PROBE, *(dict(zip("abc", each, strict=True)) for each in _SIZES)]
+
+
+@functools.cache
+def opsets():
+    """Those that this ONNX Runtime has."""
+    for newest in range(NEWEST_OPSET, 7, -1):
+        with contextlib.suppress(Exception):
+            run(model := parse("g (float[1] x) => (float[1] y) { y = Identity(x) }", newest), feeds_for(model))
+            return [*range(7, newest + 1), *[11, 13, 14, 17, 18] * 2]
+    raise AssertionError("ONNX Runtime runs no opset")
+
+
+def session(model):
+    """One serves all sizes."""
+    import onnxruntime  # after the oracle has turned its telemetry off
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options.enable_mem_reuse = False  # it would trust the onnx package's shapes, which can be wrong
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 class Value(NamedTuple):
@@ -30,9 +57,9 @@ class Value(NamedTuple):
 
 
 class RandomModel:
-    def __init__(self, seed, opsets):
+    def __init__(self, seed):
         self.random = random.Random(seed)
-        self.opset, self._count = self.pick(*opsets), 0
+        self.opset, self._count = self.pick(*opsets()), 0
         self.inputs, self.nodes, self.weights, self.values = [], [], [], []
         self._is_in_body = False
         for name in "xy":
@@ -46,6 +73,22 @@ class RandomModel:
             if len(self.values) < wanted:
                 self._attempt(self.pick(*steps))
         self.model = self._finished()
+        self.names = [name for node in self.nodes for name in node.output] or ["x"]
+        self.watched = self.with_outputs([onnx.ValueInfoProto(name=name) for name in self.names])
+
+    def comparable_runs(self, all_sizes=SIZES):
+        """The sizes, the feeds and all values by name, wherever ONNX Runtime's answers can be relied on."""
+        oracle, at_probe = session(self.watched), None
+        weights = {each.name: numpy_helper.to_array(each) for each in self.weights}
+        for sizes in all_sizes:
+            feeds = feeds_for(self.model, **sizes)
+            try:
+                values = dict(zip(self.names, oracle.run(None, feeds), strict=True)) | feeds | weights
+            except Exception:  # the model is not meant for these sizes
+                continue
+            at_probe = at_probe or values
+            if is_comparable(self.nodes, values, at_probe):
+                yield sizes, feeds, values
 
     def with_outputs(self, outputs):
         graph = helper.make_graph(self.nodes, "random", self.inputs, outputs, self.weights)

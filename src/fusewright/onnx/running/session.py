@@ -99,7 +99,7 @@ class Session:
         wanted = (
             [results[self._places[name]] for name in output_names] if output_names else results[: len(self._outputs)]
         )
-        taken = set(map(id, feeds.values()))
+        taken = {id(item) for each in feeds.values() for item in (each if isinstance(each, list) else [each])}
         return [_unshared(each, taken) for each in wanted]
 
     def _program_for(self, overridden: frozenset[str]) -> tuple[Program, list[str]]:
@@ -138,7 +138,7 @@ def run_watched(session: Session, runner: Runner, feeds: Mapping[str, Any]) -> l
 def _unshared(value: Any, taken: set[int]) -> Any:
     """The caller may write to a result, so it must not be a feed, a weight or another result."""
     if isinstance(value, list):
-        return [_unshared(each, set()).copy() for each in value]
+        return [_unshared(each, taken) for each in value]
     if not isinstance(value, np.ndarray):
         return value
     is_own = value.flags.owndata and value.flags.writeable and id(value) not in taken
