@@ -231,6 +231,10 @@ CASES |= {
     "dequantized_weights": Case(
         "w = DequantizeLinear (q, s) y = MatMul (x, w)", X | {"q": bytes_of(np.int8, 4, 30)(0), "s": weights(30)}
     ),
+    "dequantized_table": Case(
+        "t = DequantizeLinear <axis=0> (q, s) y = Gather (t, i)",
+        {"q": bytes_of(np.int8, 30, 4)(0), "s": weights(30), "i": integers(0, 30, "n")},
+    ),
     "widened_table": Case(
         "t = Cast <to=1> (h) y = Gather (t, i)", {"h": weights(30, 5).astype("e"), "i": integers(0, 30, "n")}
     ),
@@ -343,8 +347,18 @@ def test_a_new_length_needs_no_new_code(name):
     assert session.cache_info().compiles == compiles
 
 
-def test_quantized_weights_are_widened_once():
+def test_stacked_layers_run_one_after_another():
+    """With one name for their counters, each loop would be taken into the next one's turn."""
+    layers = (f"t{n} = LSTM <hidden_size=4> (x{n}, w, w) x{n + 1} = Squeeze (t{n}, a)" for n in range(6))
+    case = Case(" ".join(layers) + " y = Neg (x6)", {"x0": floats("n", 1, 4), "w": weights(1, 16, 4), "a": [1]})
+    model, feeds = model_for(case, True)[0], feeds_at(case, 300)
+    assert_close(fw.load(model).run(None, feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize("opset", [10, 13, 19, 21])
+def test_quantized_weights_are_widened_once(opset):
     case = CASES["dequantized_weights"]
+    case = case._replace(inputs=case.inputs | {"s": SCALE}, opset=opset)
     session = fw.load(model_for(case, True)[0])
     assert len(session.explain(feeds_at(case, 20)).kernels) == 1
 
@@ -388,6 +402,8 @@ MISFITS = {
     "group_norm": {"x": floats(1, "n", 2)},
     "instance_norm": {"g": weights(2)},
     "dequantize_blocked": {"s": floats(1, 3)},
+    "dequantized_table": {"s": weights(7)},
+    "dequantized_weights": {"s": weights(7)},
     "matmul_integer": {"b": np.uint8([1, 2])},
     "resize_old": {"s": f32(1, 1, np.nan, 1)},
     "resize_linear_to_sizes": {"s": [2, 3, -4, 1]},

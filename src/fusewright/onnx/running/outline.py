@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Mapping
 
@@ -62,9 +63,11 @@ class Outline:
             return list(node.inputs)
         packed = self._prepare(node, op)
         for place, operand in enumerate(op.operands(node.inputs)):  # a body takes what it captures for itself
-            is_table = isinstance(op, Gather) and place == 0 and operand in self._fixed  # or each run widens all rows
-            if (operand.is_constant or is_table) and place not in packed:
+            if operand.is_constant and place not in packed:
                 self.constants[operand] = self.weights.plain(operand)
+        if isinstance(op, Gather) and (table := node.inputs[0]) in self._fixed:  # or each run would widen all its rows
+            with contextlib.suppress(ValueError):  # a run reports it
+                self.constants[table] = self.weights.plain(table)
         return [operand for place, operand in enumerate(node.inputs) if place not in packed]
 
     def _prepare(self, node: Node, op: Operator) -> tuple[int, ...]:
