@@ -151,3 +151,20 @@ def test_a_layer_that_does_not_fit_is_refused(settings, shape, words):
     model = parse(f"bad (float[?, ?, ?] x) => (float[?, ?, ?] y) {{ y = Conv<{settings}>(x, w) }}", w=(8, 3, 3))
     with pytest.raises(fw.InputError, match=words):
         fw.load(model).run(None, {"x": normal(*shape)})
+
+
+@pytest.mark.parametrize("counts_pads", [0, 1])
+def test_a_window_far_larger_than_its_image_takes_no_room(counts_pads):
+    settings = f"kernel_shape=[900, 900], strides=[900, 900], ceil_mode=1, count_include_pad={counts_pads}"
+    model = parse(f"pool (float[n, 8, h, 7] x) => (float[n, 8, 1, 1] y) {{ y = AveragePool<{settings}>(x) }}", 22)
+    loaded = fw.load(model)
+    for height in 7, 30:
+        x = normal(2, 8, height, 7)
+        assert_close(loaded.run(None, {"x": x}), [x.mean((2, 3), keepdims=True)])
+        assert loaded.explain({"x": x}).temporary_bytes < x.nbytes
+
+
+def test_the_padded_images_of_a_deep_chain_share_memory():
+    layers = " ".join(f"v{n + 1} = Conv<pads=[1, 1, 1, 1]>(v{n}, w)" for n in range(12))
+    model = parse(f"deep (float[1, 16, 30, 30] v0) => (float[1, 16, 30, 30] v12) {{ {layers} }}", w=(16, 16, 3, 3))
+    assert fw.load(model).explain(feeds_for(model)).temporary_bytes == 2 * 16 * 32 * 32 * 4

@@ -64,7 +64,8 @@ def block_images(groups: Sequence[Group], homes: Homes, survey: Survey) -> dict[
     if not convolutions or not isinstance(width := convolutions[0].inputs[1].shape[-1], int):
         return {}
     accesses = {group: list(_accesses(group, homes, survey, width)) for group in groups}
-    makers = {each.root: group for group in groups for each in accesses[group] if each.role == "write"}
+    by_size = sorted(groups, key=lambda group: _typical(*(axis.extent for axis in group.nest)))
+    makers = {each.root: group for group in by_size for each in accesses[group] if each.role == "write"}
     free = {root for root in makers if _may_be_blocked(homes[root][0], survey.layout(root).order, width)}
     free -= {root for root in free if root in survey.given or (is_memory(root) and not isinstance(root.op, Empty))}
     made: set[Node] = set()

@@ -80,15 +80,16 @@ class Pool(Windowed):
             raise NotLowered
         given = self.padded_slides(s, x)
         slides = [self._with_overhang(s, each) for each in given]
+        kernel = [(each.span - 1) // each.dilation + 1 for each in slides]
         lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
         image = padded(s, channels_last(x), slides, lowest if self.op_type == "MaxPool" else 0)
-        seen = view(image, windows(s, image, slides, self["kernel_shape"]))
+        seen = view(image, windows(s, image, slides, kernel))
         taps = tuple(range(len(slides) + 1, seen.ndim - 1))
         if self.op_type == "MaxPool":
             return channels_first(seen.max(taps))
         if self.op_type == "LpPool":
             return channels_first(norm(seen, taps, self["p"])[(..., *[0] * len(taps), slice(None))])
-        axes = zip(given, slides, self["kernel_shape"], range(len(slides), 0, -1), strict=True)
+        axes = zip(given, slides, kernel, range(len(slides), 0, -1), strict=True)
         counts = (self._taps_counted(s, *each).astype(x.dtype) for each in axes)
         return channels_first(seen.sum(taps) / functools.reduce(np.multiply, counts))
 
@@ -98,18 +99,22 @@ class Pool(Windowed):
             return slide
         count = slide._replace(after=slide.after + slide.stride - 1).positions()
         count = s.least(count, dims.ceil_divide(slide.extent + slide.before, slide.stride))
+        whole = slide.before + slide.extent + slide.after
+        if slide.dilation == 1 and slide.stride > 1 and s.is_at_least(slide.span, whole + 1) and s.is_equal(count, 1):
+            return slide._replace(span=whole)  # some exporters spell a global pool as a window that is far too large
         reach = (count - 1) * slide.stride + slide.span - slide.before - slide.extent
         return slide._replace(after=s.greatest(reach, 0)) if slide.stride > 1 else slide
 
-    def _taps_counted(self, s: Staging, given: Slide, slide: Slide, size: int, later_axes: int) -> Any:
+    def _taps_counted(self, s: Staging, given: Slide, slide: Slide, size: Dim, later_axes: int) -> Any:
         """At each position along one axis."""
         start, end = given.before, given.before + given.extent
         start, end = (0, end + given.after) if self["count_include_pad"] else (start, end)
+        taps: Any = as_tensor(size)
         if start == 0 and s.is_at_least(end, slide.before + slide.extent + slide.after):
-            return as_tensor(size)
+            return taps
         first = coordinate((slide.positions(), *[1] * later_axes), lambda at, *_: at * slide.stride)
         below_end, below_start = (
-            np.clip((as_tensor(bound + slide.dilation - 1) - first) // slide.dilation, 0, size)
+            np.clip((as_tensor(bound + slide.dilation - 1) - first) // slide.dilation, 0, taps)
             for bound in (end, start)
         )
         return below_end - below_start

@@ -100,13 +100,16 @@ def padded(s: Staging, image: Tensor, slides: Sequence[Slide], filling: Any) -> 
     if not any(s.is_at_least(margin, 1) for pair in margins for margin in pair):
         return image
     shape = (image.shape[0], *(x.before + x.extent + x.after for x in slides), image.shape[-1])
-    result, inside = Tensor.of(Empty(TensorType(image.dtype, shape))), IndexMap.identity(shape)
+    inside, borders = IndexMap.identity(shape), []
     for axis, slide in enumerate(slides, 1):
-        for start, length in (0, slide.before), (slide.before + slide.extent, slide.after):
-            if s.is_at_least(length, 1):
-                result = update(result, _part(inside, axis, start, length), as_tensor(image.dtype.type(filling)))
+        ends = (0, slide.before), (slide.before + slide.extent, slide.after)
+        borders += [_part(inside, axis, start, length) for start, length in ends if s.is_at_least(length, 1)]
         inside = _part(inside, axis, slide.before, slide.extent)
-    return update(result, inside, image)
+    # Borders come last. They wait for nothing else, so every layer's would be filled at the start, and take memory.
+    result = update(Tensor.of(Empty(TensorType(image.dtype, shape))), inside, image)
+    for border in borders:
+        result = update(result, border, as_tensor(image.dtype.type(filling)))
+    return result
 
 
 def _part(box: IndexMap, axis: int, start: Dim, length: Dim) -> IndexMap:
