@@ -168,3 +168,22 @@ def test_the_padded_images_of_a_deep_chain_share_memory():
     layers = " ".join(f"v{n + 1} = Conv<pads=[1, 1, 1, 1]>(v{n}, w)" for n in range(12))
     model = parse(f"deep (float[1, 16, 30, 30] v0) => (float[1, 16, 30, 30] v12) {{ {layers} }}", w=(16, 16, 3, 3))
     assert fw.load(model).explain(feeds_for(model)).temporary_bytes == 2 * 16 * 32 * 32 * 4
+
+
+@pytest.mark.parametrize(
+    ("dtype", "nodes", "bytes_each"),
+    [
+        (np.float16, "h = Cast<to=10>(x) p = MatMul(h, w) y = Cast<to=1>(p)", 2),
+        (np.float16, "f = Cast<to=1>(w) y = MatMul(x, f)", 2),
+        (np.int8, "q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z) y = Cast<to=1>(p)", 1),
+        (np.uint8, "q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z) y = Cast<to=1>(p)", 2),
+    ],
+)
+def test_narrow_weights_stay_narrow(dtype, nodes, bytes_each, each_width):
+    limits = (0, 255) if dtype == np.uint8 else (-63, 63)  # with AVX2, ONNX Runtime saturates wider signed ones
+    weights = np.clip(normal(200, 256) * 60, *limits)
+    model = parse(f"narrow (float[7, 200] x) => (float[7, 256] y) {{ {nodes} }}", w=weights.astype(dtype))
+    loaded, feeds = fw.load(model), feeds_for(model)
+    (got,), (want,) = loaded.run(None, feeds), run(model, feeds)
+    np.testing.assert_allclose(got, want, atol=2e-3 * abs(want).max() * (dtype == np.float16))
+    assert max(each.bytes_read for each in loaded.explain(feeds).kernels) // weights.size == bytes_each

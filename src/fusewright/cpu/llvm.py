@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fusewright.cpu.target import Target
+from fusewright.kernel import half
 from fusewright.kernel.builder import BOOL, Builder, Primitive, State, Value, select
 
 POINTER: np.dtype[Any] = np.dtype(object)
@@ -205,6 +206,14 @@ class Function(Builder):
         if instruction.startswith("fpto"):  # out of range it is poison, which would spread to all that it touches
             return self._pure(dtype, value.lanes, f"freeze {typed(result)}")
         return result
+
+    def widen_half(self, value: Value) -> Value:
+        """As `half.widen`, in one instruction where there is one."""
+        if not (half.is_half(value) and self.module.target.widens_half):
+            return half.widen(value)
+        single, halves = np.dtype(np.float32), type_text(value.dtype, value.lanes).replace("i16", "half")
+        bits = self._pure(value.dtype, value.lanes, f"bitcast {typed(value)} to {halves}")
+        return self._pure(single, value.lanes, f"fpext {halves} {bits.text} to {type_text(single, value.lanes)}")
 
     @staticmethod
     def suffix(value: Value) -> str:

@@ -33,6 +33,10 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def widens_half(self) -> bool:
+        return not self.is_x86 or "+f16c" in self.features
+
+    @property
     def tile(self) -> TileShape:
         """Three quarters of the registers hold sums. The rest hold a row of the panel and a broadcast factor."""
         vectors = 4 if self.vector_registers >= 32 else 2

@@ -25,6 +25,7 @@ class _Routine(NamedTuple):
     """All that its code depends on."""
 
     dtype: DType
+    panel_dtype: DType
     rows: int
     width: int
     loops: int
@@ -46,7 +47,9 @@ def write_tile(f: Function, parameters: Parameters, tile: Tile, axes: Mapping[st
     numbers = [parameters.size(size, 0) for loop in loops for size in loop]
 
     def call(rows: int) -> None:
-        routine = _Routine(dtype, rows, tile.width, len(loops), is_unrolled, tile.ahead is not None)
+        routine = _Routine(
+            dtype, tile.right.buffer.dtype, rows, tile.width, len(loops), is_unrolled, tile.ahead is not None
+        )
         f.call_void(_define(f.module, routine), parameters.start_of(tile.sums), panel, *ahead, *starts[:rows], *numbers)
 
     if isinstance(tile.rows.extent, int):
@@ -98,6 +101,7 @@ class _Summer(NamedTuple):
         if self.routine.prefetches:
             prefetch(f, ahead)
             ahead = f.advance(ahead, self.prefetch_step, BYTE)
-        columns, factors = f.load(panel, dtype, width), (f.load(place, dtype) for place in places)
+        stored, factors = f.load(panel, self.routine.panel_dtype, width), (f.load(place, dtype) for place in places)
+        columns = f.widen_half(stored).cast(dtype)
         add = mul_add if columns.is_float else lambda a, b, c: a * b + c
-        return f.advance(panel, width, dtype), ahead, *map(add, factors, [columns] * len(sums), sums)
+        return f.advance(panel, width, stored.dtype), ahead, *map(add, factors, [columns] * len(sums), sums)

@@ -13,6 +13,7 @@ from fusewright.algebra.dims import Dim, Shape
 from fusewright.algebra.index_map import IndexMap, broadcast_shapes, positions
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType, TensorType
+from fusewright.ops.elementwise import Cast
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import Mapped, View
 
@@ -40,7 +41,8 @@ def has_few_columns(columns: Dim, dtype: DType, tile: TileShape) -> bool:
 class Product(Mapped):
     """Sums a view of its first input, times its second, over the view's last `depth` axes.
 
-    The view's other axes lead the result, and the columns follow. The second input is what `pack` gives.
+    The view's other axes lead the result, and the columns follow. The second input is what `pack` gives,
+    perhaps in a narrower dtype.
     """
 
     depth: int
@@ -54,7 +56,10 @@ class Product(Mapped):
     def infer(self, *inputs: Node) -> TensorType:
         source, panels = inputs
         seen, (*leading, _) = View(self.index_map).infer(source), panels.shape[: -self.depth - 1]
-        fits = panels.shape[-self.depth - 1 : -1] == seen.shape[-self.depth :] and panels.dtype == seen.dtype
+        fits = (
+            panels.shape[-self.depth - 1 : -1] == seen.shape[-self.depth :]
+            and panels.dtype.itemsize <= seen.dtype.itemsize
+        )
         if not (fits and is_tiled(seen.dtype) and broadcast_shapes(self.leading, tuple(leading)) == self.leading):
             raise ValueError(f"cannot multiply {seen} by the panels {panels.type}")
         return TensorType(seen.dtype, (*self.leading, self.columns))
@@ -66,7 +71,7 @@ class Product(Mapped):
         width, count = panels.shape[-1], dims.evaluate(self.columns, {})
         wanted = np.arange(count)
         wanted[max(count // width, 1) * width :] += -count % width
-        return (rows @ columns)[..., 0, wanted]
+        return (rows @ columns.astype(rows.dtype))[..., 0, wanted]
 
     def sizes(self) -> Shape:
         return *super().sizes(), self.columns
@@ -97,7 +102,11 @@ def first_column(panel: Dim, columns: Dim, width: int) -> Dim:
 
 
 def product(source: Tensor, seen: IndexMap, panels: Tensor, depth: int, columns: Dim, tile: TileShape) -> Tensor:
-    """`seen` must be affine."""
+    """`seen` must be affine. Constant panels that are stored narrow are widened as they are read."""
+    if panels.dtype != source.dtype:
+        raise ValueError(f"cannot multiply {source.dtype} by {panels.dtype}")
+    if isinstance(panels.node.op, Cast) and (narrow := panels.node.inputs[0]).is_constant:
+        panels = Tensor(narrow) if narrow.dtype.itemsize <= 2 and narrow.dtype.kind != "b" else panels
     return Tensor.of(Product(seen, depth, columns, tile.rows), source, panels)
 
 

@@ -60,7 +60,7 @@ def tiled_stage(group: Group, site: Site, homes: Mapping[Node, Sequence[Home]]) 
     stage = nest(stores)
     loops = {each.axis: each for each in statements(stage.body) if isinstance(each, Loop)}
     # Each tile asks for its share of the next panel, which then never has to be waited for.
-    share = dims.ceil_divide(width * dtype.itemsize, expr.at_first_turn(tile.extent))
+    share = dims.ceil_divide(width * panels.type.dtype.itemsize, expr.at_first_turn(tile.extent))
     ahead = (
         None if tile.extent == 1 else (panel_bytes + tile.index * share * dims.product(x.extent for x in depth), share)
     )

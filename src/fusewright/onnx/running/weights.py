@@ -37,10 +37,11 @@ class Weights:
     def prepared(self, op: Operator, operands: Sequence[Node]) -> Prepared | None:
         """From its weights and those that go with them, which are all fixed. None if it has no kernel for such."""
         staging = Staging(Sizes({}), self.tile, [], op.op_type, ())
+        is_narrow = any(x.dtype.itemsize <= 2 for x in Graph((), (operands[0],)).nodes if x.is_constant)
         try:
             with np.errstate(all="ignore"):
                 tensors = [None if each is ABSENT else widened(self._as_tensor(each)) for each in operands]
-                first, *others = (self._computed(x.node) for x in op.prepare_together(staging, *tensors))  # type: ignore[arg-type]
+                first, *others = (self._computed(x.node, is_narrow) for x in op.prepare_together(staging, *tensors))  # type: ignore[arg-type]
         except (NotLowered, ValueError, IndexError):
             return None
         return Prepared(operands[0].shape, first, tuple(others))
@@ -50,10 +51,12 @@ class Weights:
             return Tensor(weight)
         return self._derived.setdefault(weight, Tensor.of(_Derived(weight)))
 
-    def _computed(self, formula: Node) -> Tensor:
+    def _computed(self, formula: Node, is_narrow: bool) -> Tensor:
         if formula not in self._prepared:
             (value,) = interpret(Graph((), (formula,)), [])
-            self._prepared[formula] = Tensor.of(Constant(_aligned(value)))
+            self._prepared[formula] = Tensor.of(Constant(_aligned(_narrowest(value) if is_narrow else value))).astype(
+                value.dtype
+            )
         return self._prepared[formula]
 
 
@@ -73,6 +76,14 @@ class _Derived(Constant):
 
 def _value_of(weight: Node) -> Any:
     return weight.op.evaluate() if weight.is_constant else interpreter.interpret(Graph((), (weight,)), [])[0]
+
+
+def _narrowest(value: Array) -> Array:
+    """Weights that the file has in 8 or 16 bits stay so, wherever that loses nothing."""
+    for dtype in (np.int8, np.int16, np.float16) if value.dtype.itemsize > 2 else ():
+        if (narrow := value.astype(dtype)).astype(value.dtype).tobytes() == value.tobytes():
+            return narrow
+    return value
 
 
 def _aligned(value: Array) -> Array:
