@@ -187,3 +187,10 @@ def test_narrow_weights_stay_narrow(dtype, nodes, bytes_each, each_width):
     (got,), (want,) = loaded.run(None, feeds), run(model, feeds)
     np.testing.assert_allclose(got, want, atol=2e-3 * abs(want).max() * (dtype == np.float16))
     assert max(each.bytes_read for each in loaded.explain(feeds).kernels) // weights.size == bytes_each
+
+
+@pytest.mark.parametrize("settings", ['auto_pad="SAME_UPPER"', "output_shape=[10]"])
+def test_a_transposed_layer_takes_an_empty_batch(settings):
+    node = f"y = ConvTranspose<strides=[2], {settings}>(x, w)"
+    loaded = fw.load(parse(f"up (float[n, 3, 5] x) => (float[n, ?, ?] y) {{ {node} }}", w=(3, 4, 3)))
+    assert [loaded.run(None, {"x": normal(n, 3, 5)})[0].shape for n in (0, 2)] == [(0, 4, 10), (2, 4, 10)]

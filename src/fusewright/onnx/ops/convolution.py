@@ -104,10 +104,14 @@ class ConvTranspose(Windowed):
     weights_at = 1
 
     def shape(self, *inputs: Node) -> Shape:
-        if self.pads_to_fit or self["output_shape"]:
-            raise NotKnown
         slides = list(self.slides(*inputs))
-        extents = (whole - x.before - x.after for x, whole in zip(slides, self._uncropped(slides), strict=True))
+        extents = [whole - x.before - x.after for x, whole in zip(slides, self._uncropped(slides), strict=True)]
+        if self["output_shape"]:
+            extents = self["output_shape"][-len(slides) :]
+        elif self.pads_to_fit:
+            if not all(dims.is_nonnegative(x.span - x.stride) for x in slides) or any(self["output_padding"] or ()):
+                raise NotKnown("runtimes differ")
+            extents = [x.extent * x.stride for x in slides]
         return inputs[0].shape[0], inputs[1].shape[1] * self["group"], *extents
 
     def effort(self, node: Node) -> int:
