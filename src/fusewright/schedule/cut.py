@@ -142,6 +142,8 @@ class _Cutter:
             return self._at(axis, head) if may_cut else None
         if not self._sizes.proves_equal(tail := self._remainder(axis.extent, period), 0):
             return self._at(axis, axis.extent - tail) if may_cut else None
+        if axis.extent == period:  # it would be cut into itself, again and again
+            return None
         outer, inner = self._axis(axis, -1, axis.extent // period), self._axis(axis, -2, period)
         return [_Piece((outer, inner), outer.index * period + inner.index)]
 
