@@ -347,6 +347,32 @@ def test_a_new_length_needs_no_new_code(name):
     assert session.cache_info().compiles == compiles
 
 
+@pytest.mark.parametrize("mode", ["wrap", "reflect", "edge"])
+def test_pads_as_long_as_the_axis_and_longer(mode):
+    case = CASES[f"pad_{mode}"]
+    session = fw.load(model_for(case, True)[0])
+    for n in 2, 1, 3, 4:
+        feeds = feeds_at(case, n)
+        assert_close(session.run(None, feeds), [np.pad(feeds["x"], [(2, 3), (1, 0)], mode)])
+
+
+def test_a_recurrent_layer_takes_no_steps_and_no_batch():
+    case = CASES["LSTM_in_full"]
+    rows, hidden, _ = fw.load(model_for(case, True)[0]).run(None, feeds_at(case, 0))
+    assert_close([rows, hidden], [np.empty((0, 2, 3, 5), np.float32), case.inputs["h"]])
+    case = CASES["GRU_any_batch"]
+    assert [x.shape for x in fw.load(model_for(case, True)[0]).run(None, feeds_at(case, 0))] == [
+        (3, 2, 0, 5),
+        (2, 0, 5),
+    ]
+
+
+def test_nothing_is_quantized_with_a_scale_of_one():
+    case = CASES["dynamic_quantize"]
+    values, scale, zero = fw.load(model_for(case, True)[0]).run(None, feeds_at(case, 0))
+    assert (values.shape, scale, zero) == ((0, 4), 1, 0)
+
+
 def test_stacked_layers_run_one_after_another():
     """With one name for their counters, each loop would be taken into the next one's turn."""
     layers = (f"t{n} = LSTM <hidden_size=4> (x{n}, w, w) x{n + 1} = Squeeze (t{n}, a)" for n in range(6))

@@ -27,8 +27,8 @@ from fusewright.onnx.ops.products import MatMul, multiply, prepare_matrix
 from fusewright.onnx.ops.special import Pairwise
 from fusewright.onnx.ops.windows import Windowed
 from fusewright.onnx.protos import dtype_for
-from fusewright.onnx.staging import NotLowered, Prepared, Staging
-from fusewright.ops.tensor import Tensor
+from fusewright.onnx.staging import NotLowered, Prepared, Staging, empty
+from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import compose_view
 
 _WIDEST_DIFFERENCE = 255
@@ -90,7 +90,11 @@ class Dequantize(Quantization):
 
 @defines("DynamicQuantizeLinear")
 class DynamicQuantize(Operator):
+    takes_empty = True
+
     def lower(self, s: Staging, x: Any) -> Any:
+        if 0 in x.shape:
+            return empty(np.dtype(np.uint8), x.shape), as_tensor(np.float32(1)), as_tensor(np.uint8(0))
         low, high, byte = np.minimum(x.min(), 0), np.maximum(x.max(), 0), np.dtype(np.uint8)
         scale = np.where(high == low, 1, (high - low) / _WIDEST_DIFFERENCE)
         zero = _quantized(-low / scale, None, byte)

@@ -21,7 +21,7 @@ from fusewright.onnx.operator import (
 )
 from fusewright.onnx.ops.formulas import FORMULAS
 from fusewright.onnx.ops.products import multiply, prepare_matrix
-from fusewright.onnx.staging import Prepared, Staging
+from fusewright.onnx.staging import NotLowered, Prepared, Staging, empty
 from fusewright.ops.joining import concatenate
 from fusewright.ops.memory import Empty, Result, overwrite, update
 from fusewright.ops.tensor import Tensor, as_tensor
@@ -65,6 +65,7 @@ class Cell(NamedTuple):
 
 class Recurrent(Operator):
     weights_at, weights_with = 1, (2,)
+    takes_empty = True
     gates: ClassVar[int]
     states: ClassVar[int] = 1
     usual_activations: ClassVar[tuple[str, ...]]
@@ -109,7 +110,9 @@ class Recurrent(Operator):
         bias, lengths, peepholes = (optional(inputs, place) for place in (3, 4, 7))
         starts = [self._time_first(optional(inputs, 5 + n)) for n in range(self.states)]
         (turns, batch, _), size, ways = x.shape, weights.shape[1] // self.gates, self.backwards
-        if lengths is not None:
+        if 0 in (*weights.shape, x.shape[2]):
+            raise NotLowered
+        if lengths is not None and batch != 0:
             s.check_range("length", lengths, 0, turns)
             lengths = s.conform(lengths, (batch,))[:, None]
         bias, peepholes, *starts = (
@@ -120,6 +123,8 @@ class Recurrent(Operator):
                 *((each, (len(ways), batch, size)) for each in starts),
             )
         )
+        if 0 in (turns, batch):
+            return self._arranged(empty(x.dtype, (turns, len(ways), batch, size)), starts)
         panels, activations, results = iter((weights.tensor, *weights.others)), self._activations(), []
         for way, is_backwards in enumerate(ways):
             first, second = (s.slice(bias[way], 0, n * self.gates * size, self.gates * size) for n in (0, 1))
@@ -131,6 +136,9 @@ class Recurrent(Operator):
         rows, *finals = (
             concatenate(*(x[..., None, :, :] for x in each), axis=-3) for each in zip(*results, strict=True)
         )
+        return self._arranged(rows, finals)
+
+    def _arranged(self, rows: Any, finals: Sequence[Any]) -> tuple[Any, ...]:
         return np.transpose(rows, [2, 0, 1, 3]) if self["layout"] else rows, *map(self._time_first, finals)
 
     def _time_first(self, x: Any) -> Any:
