@@ -194,3 +194,26 @@ def test_a_transposed_layer_takes_an_empty_batch(settings):
     node = f"y = ConvTranspose<strides=[2], {settings}>(x, w)"
     loaded = fw.load(parse(f"up (float[n, 3, 5] x) => (float[n, ?, ?] y) {{ {node} }}", w=(3, 4, 3)))
     assert [loaded.run(None, {"x": normal(n, 3, 5)})[0].shape for n in (0, 2)] == [(0, 4, 10), (2, 4, 10)]
+
+
+@pytest.mark.parametrize(
+    ("node", "x", "shape", "axis", "is_narrow"),
+    [
+        ("MatMul(x, f)", [2, 7, 200], (200, 256), 1, True),
+        ("MatMul(x, f)", [7, 200], (200, 256), None, True),
+        ("MatMul(x, f)", [7, 256], (256, 256), 0, False),
+        ("Gemm<transB=1, alpha=2.0>(x, f, b)", [7, 200], (256, 200), -2, True),
+        ("Gemm<beta=2.0>(x, f, b)", [7, 200], (200, 256), 1, False),
+        ("Conv(x, f, b)", [1, 64, 3, 4], (256, 64, 3, 3), 0, True),
+    ],
+)
+def test_dequantized_weights_stay_narrow_if_their_scale_can_wait(node, x, shape, axis, is_narrow):
+    count = () if axis is None else (shape[axis],)
+    weights = {"w": (normal(*shape) * 20).astype(np.int8), "s": normal(*count), "z": np.full(count, 3, np.int8)}
+    text = f"f = DequantizeLinear<axis={axis or 0}>(w, s, z) y = {node}"
+    model = parse(f"q (float{x} x) => (float[{', '.join('?' * len(x))}] y) {{ {text} }}", **weights, b=(256,))
+    loaded, feeds = fw.load(model), feeds_for(model)
+    assert_close(loaded.run(None, feeds), run(model, feeds))
+    assert max(each.bytes_read for each in loaded.explain(feeds).kernels) // weights["w"].size == (
+        1 if is_narrow else 4
+    )

@@ -60,6 +60,10 @@ class Quantization(Operator):
 
     is_distinct = True
 
+    def evaluate(self, *arrays: Any) -> Any:
+        """The library has no reference for the older opsets, which later ones only extend."""
+        return self.in_opset(21, self.op_type).evaluate(*arrays) if self.opset < 19 else super().evaluate(*arrays)
+
     def spread(self, s: Staging, parameter: Any, x: Any) -> Any:
         """A scale or a zero point, ready to be broadcast to `x`."""
         axis, block = 1 if self["axis"] is None else self["axis"], self["block_size"] or 0

@@ -23,6 +23,7 @@ from fusewright.onnx.running.expansions import expanded
 from fusewright.onnx.running.explaining import Explainer
 from fusewright.onnx.running.host import CustomOps, unsupported
 from fusewright.onnx.running.program import Program, Runner, Shared
+from fusewright.onnx.running.scales import scale_results
 from fusewright.onnx.running.segments import Counts
 from fusewright.onnx.running.signature import Metadata, Signature, ValueInfo, hint
 from fusewright.onnx.running.weights import Weights
@@ -113,9 +114,8 @@ class Session:
         model.proto.graph.ClearField("input")
         model.proto.graph.input.extend(inputs)
         imported = read(model)
-        graph = optimize(
-            replace(imported, graph=expanded(imported.graph)), Settings(_FOLDING_BUDGET), lambda text: None
-        )
+        written_out = replace(imported, graph=expanded(imported.graph))
+        graph = scale_results(optimize(written_out, Settings(_FOLDING_BUDGET), lambda text: None))
         if missing := Counter(unsupported(graph, self._custom_ops)):
             listed = ", ".join(f"{name!r}" + f" ({count} nodes)" * (count > 1) for name, count in missing.items())
             raise UnsupportedError(f"the model has ops that cannot be run: {listed}; see load's custom_ops")
