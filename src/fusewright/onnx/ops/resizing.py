@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,18 @@ from fusewright.onnx.operator import (
 from fusewright.onnx.ops.sampling import Sampling, Stretch, simplest_ratio
 from fusewright.onnx.ops.views import extents_in
 from fusewright.onnx.staging import NotLowered, Staging, empty
+from fusewright.ops.joining import take
+from fusewright.ops.tensor import as_tensor
+from fusewright.ops.views import coordinate
 
 _PLAIN_MODES = (None, "align_corners", "asymmetric", "half_pixel", "pytorch_half_pixel")
 """In the others, runtimes differ at the borders."""
+
+_EXACT_IN_FLOAT32 = 1 << 22
+"""Up to here, float32 has two bits to spare after the point."""
+
+_NEARLY_A_TIE = 1e-6
+"""ONNX Runtime takes a place that is this near the middle of two elements to be the middle."""
 
 
 @defines("Resize Upsample")
@@ -51,6 +61,9 @@ class Resize(Operator):
 
     def evaluate(self, *arrays: Any) -> Any:
         if self.opset >= 11:
+            if (scales := optional(arrays, 2)) is not None and scales.size:
+                is_short = self._is_shorter_in_float64(arrays[0].shape, scales)
+                arrays = (*arrays[:2], np.where(is_short, np.nextafter(scales, np.inf), scales), *arrays[3:])
             return super().evaluate(*arrays)
         scales = np.array(self["scales"], np.float32) if self.opset < 9 else arrays[1]
         if self["mode"] == "nearest" and (scales < 1).any():
@@ -58,7 +71,12 @@ class Resize(Operator):
         later = self.in_opset(
             13, "Resize", scales=None, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
         )
-        return later.evaluate(arrays[0], None, scales)
+        return Resize(later.dialect, later.op_type, later.given).evaluate(arrays[0], None, scales)
+
+    def _is_shorter_in_float64(self, shape: Sequence[int], scales: Sequence[float]) -> list[bool]:
+        """For each scale. The library multiplies in float64, where 10 times a float32 0.7 is less than 7."""
+        pairs = zip((shape[axis] for axis in self["axes"] or range(len(shape))), scales, strict=True)
+        return [int(extent * float(scale)) < _scaled_in_float32(extent, scale) for extent, scale in pairs]
 
     def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
         x, y = operands[0], results[0]
@@ -67,6 +85,8 @@ class Resize(Operator):
         axes, scales = self["axes"] or range(x.ndim), self["scales"] or optional(operands, 1 if self.opset < 11 else 2)
         if scales is None or len(scales) == 0:
             scales = [y.shape[axis] / max(x.shape[axis], 1) for axis in axes]
+        elif any(self._is_shorter_in_float64(x.shape, scales)):
+            return False
         steps = [(float(scale), x.shape[axis], y.shape[axis]) for axis, scale in zip(axes, scales, strict=True)]
         if any(old == new and scale != 1 for scale, old, new in steps):  # some runtimes then copy the axis
             return False
@@ -103,7 +123,11 @@ class Resize(Operator):
             sampling = Sampling.of(s, each, transformation)
             if mode == "nearest":
                 unstated = "floor" if s.is_at_least(each.up, each.down) else "ceil"
-                x = sampling.nearest(x, self["nearest_mode"] or unstated)
+                rounding = self["nearest_mode"] or unstated
+                if transformation == "align_corners" or _has_exact_places(s, each):
+                    x = sampling.nearest(x, rounding)
+                else:
+                    x = take(x, _nearest_in_float32(each, transformation, rounding), axis=each.axis)
             elif mode == "linear":
                 x = sampling.linear(x)
             elif mode == "cubic":
@@ -119,8 +143,7 @@ class Resize(Operator):
             scales = self["scales"] or optional(inputs, 1 if self.opset < 11 else 2)
             if scales is None or len(scales) != len(axes) or len(set(axes)) < len(axes):
                 raise ValueError("it needs one scale or one size for each axis")
-            ratios = zip(axes, map(simplest_ratio, scales), strict=True)
-            return [Stretch(n, shape[n], shape[n] * up // down, up, down) for n, (up, down) in ratios]
+            return [_stretch_by(s, axis, shape[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
         wanted = facts.sizes_in(sizes)
         if len(wanted) != len(axes) or len(set(axes)) < len(axes):
             raise ValueError("it needs one scale or one size for each axis")
@@ -131,13 +154,71 @@ class Resize(Operator):
         for each in free[1:]:
             if s.is_at_least(up * each.down, each.up * down) == (policy == "not_larger"):
                 up, down = each.up, each.down
-        return [Stretch(x.axis, x.old, (2 * x.old * up + down) // (2 * down), up, down) for x in free]
+        scale, stretches = np.float32(s.sizes.pin(up)) / np.float32(s.sizes.pin(down)), []
+        for axis, old, *_ in free:
+            rounded = int(float(scale * np.float32(s.sizes.pin(old))) + 0.5)
+            stretches.append(Stretch(axis, old, _corrected(s, (2 * old * up + down) // (2 * down), rounded), up, down))
+        return stretches
+
+
+def _stretch_by(s: Staging, axis: int, old: Dim, scale: float) -> Stretch:
+    up, down = simplest_ratio(scale)
+    new = old * up // down
+    is_exact = Fraction(float(scale)) == Fraction(up, down) and s.sizes.proves(_EXACT_IN_FLOAT32 - old * up)
+    if not is_exact and up != down:
+        new = _corrected(s, new, _scaled_in_float32(s.sizes.pin(old), scale))
+    return Stretch(axis, old, new, up, down)
+
+
+def _corrected(s: Staging, extent: Dim, value: int) -> Dim:
+    """The value of an extent whose symbols are pinned. It stays an expression, so that other sizes share kernels."""
+    return extent + (value - s.sizes.pin(extent))
+
+
+def _scaled_in_float32(extent: int, scale: float) -> int:
+    return int(np.float32(extent) * np.float32(scale))
+
+
+def _has_exact_places(s: Staging, stretch: Stretch) -> bool:
+    """Whether float32 picks the same elements as fractions do, so that a view will serve."""
+    _, old, new, up, down = stretch
+    if isinstance(up, int) and isinstance(down, int):
+        return down.bit_count() == 1 and s.sizes.proves(_EXACT_IN_FLOAT32 - old * up)
+    return s.sizes.proves_equal(up // down * down, up) and s.sizes.proves(_EXACT_IN_FLOAT32 - new)
+
+
+def _nearest_in_float32(stretch: Stretch, transformation: str, rounding: str) -> Any:
+    """The indices that ONNX Runtime picks. Where a place is a tie, its rounding errors decide."""
+    old, new, up, down = (as_tensor(each).astype(np.float32) for each in stretch[1:])
+    at, scale = coordinate((stretch.new,), lambda at: at).astype(np.float32), up / down
+    if transformation == "asymmetric":
+        place = at / scale
+    elif transformation == "tf_half_pixel_for_nn":
+        place = (at + 0.5) / scale
+    elif transformation == "half_pixel_symmetric":
+        offset = old / 2 * (1 - new / (scale * old))
+        place = (offset + (at.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
+    else:
+        place = (at + 0.5) / scale - 0.5
+        if transformation == "pytorch_half_pixel":
+            place = np.where(new > 1, place, 0)
+    whole = np.floor(place)
+    if rounding == "ceil":
+        whole = np.ceil(place)
+    elif rounding == "round_prefer_ceil":
+        whole = np.where(place - whole - 0.5 >= -_NEARLY_A_TIE, whole + 1, whole)
+    elif rounding == "round_prefer_floor":
+        whole = np.where(place - whole - 0.5 > _NEARLY_A_TIE, whole + 1, whole)
+    elif rounding != "floor":
+        raise ValueError(f"there is no nearest_mode {rounding!r}")
+    last: Any = as_tensor(stretch.old - 1)
+    return np.minimum(np.maximum(whole.astype(np.int64), 0), last)
 
 
 def _scaled(extent: Dim, factor: float) -> Dim:
     """Runtimes multiply in float32 or in float64, so a product that is nearly whole may fall on either side."""
     if (factor * 16).is_integer():
         return extent * int(factor * 16) // 16
-    if isinstance(extent, int) and 0.01 < extent * factor % 1 < 0.99:
+    if isinstance(extent, int) and 0.01 < extent * factor % 1 < 0.99 and extent * factor < 1 << 17:
         return int(extent * factor)
     return facts.some_function_of("resize", extent, factor)
