@@ -5,6 +5,7 @@ from fusewright.onnx.ops import (  # noqa: F401
     control,
     convolution,
     creation,
+    detection,
     einsum,
     elementwise,
     indexing,

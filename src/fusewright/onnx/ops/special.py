@@ -34,19 +34,9 @@ class Pairwise(Operator):
         return super().effort(node) + self.effort_of_pair * math.prod(sorted(map(facts.bulk, types_around(node)))[-2:])
 
 
-@defines("DeformConv NonMaxSuppression")
+@defines("DeformConv")
 class PairwiseInPython(Pairwise):
     effort_of_pair = IN_PYTHON // 8
-
-
-@defines("RoiAlign")
-class RoiAlign(Operator):
-    def may_fold(self, *inputs: Node) -> bool:
-        """Runtimes differ on `max`, the library is wrong before opset 16, and only a ratio bounds the work."""
-        return super().may_fold(*inputs) and self.opset >= 16 and self["mode"] == "avg" and self["sampling_ratio"] > 0
-
-    def effort(self, node: Node) -> int:
-        return int(super().effort(node) * self["sampling_ratio"] ** 2)
 
 
 @defines("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss")
