@@ -10,7 +10,7 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 from onnx.backend import base
 
 from fusewright.api import load
-from fusewright.errors import InputError
+from fusewright.errors import InputError, ModelError, UnsupportedError
 from fusewright.onnx.library import NEWEST_OPSET
 from fusewright.onnx.running.session import Session
 
@@ -41,7 +41,12 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: ModelProto, device: str = "CPU", **options: Any) -> bool:
-        return cls.supports_device(device)
+        """Whether it loads."""
+        try:
+            cls.prepare(model, device, **options)
+        except (ModelError, UnsupportedError):
+            return False
+        return True
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:

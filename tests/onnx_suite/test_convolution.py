@@ -143,8 +143,11 @@ def test_blocks_are_chosen_where_a_pixel_overflows_the_cache():
     [
         ("group=1", (1, 4, 9), r"shape \[1, 4, 9\], where \[1, 3, 9\] is needed"),
         ("group=1", (1, 3, 2), "window does not fit"),
-        ("strides=[-1]", (1, 3, 9), "steps that are positive"),
-        ("kernel_shape=[5]", (1, 3, 9), "kernel_shape does not fit"),
+        ("strides=[-1]", (1, 3, 9), "strides must be 1 numbers from 1 up"),
+        ("kernel_shape=[5]", (1, 3, 9), "does not fit its input or its kernel_shape"),
+        (f"strides=[{2**62}]", (1, 3, 9), "strides must be"),
+        ("pads=[1]", (1, 3, 9), "pads must be 2 numbers"),
+        ('auto_pad="FOO"', (1, 3, 9), "auto_pad is 'FOO'"),
     ],
 )
 def test_a_layer_that_does_not_fit_is_refused(settings, shape, words):
@@ -217,3 +220,48 @@ def test_dequantized_weights_stay_narrow_if_their_scale_can_wait(node, x, shape,
     assert max(each.bytes_read for each in loaded.explain(feeds).kernels) // weights["w"].size == (
         1 if is_narrow else 4
     )
+
+
+@pytest.mark.parametrize("settings", ["strides=[0]", "kernel_shape=[5]", 'auto_pad="FOO"'])
+def test_a_transposed_layer_that_does_not_fit_is_refused(settings):
+    model = parse(
+        f"bad (float[1, 3, 9] x) => (float[?, ?, ?] y) {{ y = ConvTranspose<{settings}>(x, w) }}", w=(3, 8, 3)
+    )
+    with pytest.raises(fw.InputError, match=settings.partition("=")[0]):
+        fw.load(model).run(None, {"x": normal(1, 3, 9)})
+
+
+@pytest.mark.parametrize("settings", ["strides=[2]", "strides=[5]", "strides=[2], dilations=[3]", "dilations=[2]"])
+def test_infinity_reaches_only_the_results_that_it_touches(settings):
+    text = f"up (float[1, 1, 4] x) => (float[?, ?, ?] y) {{ y = ConvTranspose<{settings}>(x, w) }}"
+    model, feeds = parse(text, w=np.ones((1, 4, 3), "f")), {"x": np.float32([[[1, np.inf, 1, 1]]])}
+    np.testing.assert_array_equal(fw.load(model).run(None, feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize("layer", ["Conv<{}>({}, w)", "AveragePool<kernel_shape=[3, 4], {}>({})"])
+@pytest.mark.parametrize("side", ["UPPER", "LOWER"])
+def test_padding_to_fit_takes_one_trace_for_all_sizes(layer, side):
+    first, second = (layer.format(f'auto_pad="SAME_{side}", strides=[2, 3]', name) for name in "xv")
+    model = parse(f"same (float[1, 8, h, n] x) => (float[?, ?, ?, ?] y) {{ v = {first} y = {second} }}", w=(8, 8, 3, 4))
+    loaded = fw.load(model)
+    for extent in range(40, 50):
+        feeds = feeds_for(model, h=extent, n=2 * extent)
+        assert_close(loaded.run(None, feeds), run(model, feeds))
+    assert loaded.cache_info().traces == 1
+
+
+def test_an_empty_batch_needs_no_weights(tmp_path):
+    model = parse("layer (float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }", w=(64, 64))
+    (path := tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    loaded = fw.load(path)
+    path.unlink()
+    assert loaded.run(None, {"x": normal(0, 64)})[0].shape == (0, 64)
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_deep_product_keeps_its_digits(rows):
+    model = parse(f"deep (float[{rows}, k] a, float[k, 20] b) => (float[{rows}, 20] y) {{ y = MatMul(a, b) }}")
+    feeds = {"a": np.full((rows, 20_000), 0.1, "f"), "b": np.ones((20_000, 20), "f")}
+    loaded = fw.load(model)
+    np.testing.assert_allclose(loaded.run(None, feeds)[0], 2000, rtol=4e-6)
+    assert any("tile" in each.loops for each in loaded.explain(feeds).kernels) == (rows > 1)

@@ -19,6 +19,7 @@ from fusewright.kernel.builder import State, Value, lesser, mul_add
 from fusewright.kernel.loops import Tile
 
 _UNROLLED = 4
+_BLOCK = 256  # terms that are summed in turn, so that rounding errors grow no more than in BLAS
 
 
 class _Routine(NamedTuple):
@@ -32,6 +33,8 @@ class _Routine(NamedTuple):
     is_unrolled: bool
     """If so, the innermost loop is contiguous and a multiple of `_UNROLLED` long."""
     prefetches: bool
+    is_deep: bool
+    """If so, the sums go to memory after each block of the innermost loop."""
 
 
 def write_tile(f: Function, parameters: Parameters, tile: Tile, axes: Mapping[str, Value]) -> None:
@@ -44,12 +47,12 @@ def write_tile(f: Function, parameters: Parameters, tile: Tile, axes: Mapping[st
     ahead = f.advance(panel, parameters.index(distance, axes), BYTE), parameters.size(step, 0)
     loops = [(axis.extent, dims.coefficient(tile.left.index, axis.name)) for axis in tile.depth]
     is_unrolled = loops[-1][1] == dtype.itemsize and dims.remainder(loops[-1][0], _UNROLLED) == 0
+    is_deep = not isinstance(loops[-1][0], int) or loops[-1][0] > 2 * _BLOCK
     numbers = [parameters.size(size, 0) for loop in loops for size in loop]
 
     def call(rows: int) -> None:
-        routine = _Routine(
-            dtype, tile.right.buffer.dtype, rows, tile.width, len(loops), is_unrolled, tile.ahead is not None
-        )
+        dtypes = dtype, tile.right.buffer.dtype
+        routine = _Routine(*dtypes, rows, tile.width, len(loops), is_unrolled, tile.ahead is not None, is_deep)
         f.call_void(_define(f.module, routine), parameters.start_of(tile.sums), panel, *ahead, *starts[:rows], *numbers)
 
     if isinstance(tile.rows.extent, int):
@@ -68,10 +71,12 @@ def _define(module: Module, routine: _Routine) -> str:
     if name not in module.definitions:
         with module.function(name, [*[POINTER] * 3, INT, *[POINTER] * rows, *[INT] * 2 * routine.loops]) as f:
             sums, panel, ahead, step, *rest = f.parameters
-            zero = f.spread(f.constant(0, routine.dtype), routine.width)
-            _, _, *totals = _Summer(f, routine, step).sum(rest[rows:], rest[:rows], (panel, ahead, *[zero] * rows))
-            for row, total in enumerate(totals):
-                f.store(f.advance(sums, row * routine.width, routine.dtype), total)
+            summer = _Summer(f, routine, sums, step)
+            if routine.is_deep:
+                summer.store(summer.zeros)
+            _, _, *totals = summer.sum(rest[rows:], rest[:rows], (panel, ahead, *summer.zeros))
+            if not routine.is_deep:
+                summer.store(totals)
     return name
 
 
@@ -80,7 +85,18 @@ class _Summer(NamedTuple):
 
     f: Function
     routine: _Routine
+    sums: Value
     prefetch_step: Value
+
+    @property
+    def zeros(self) -> list[Value]:
+        return [self.f.spread(self.f.constant(0, self.routine.dtype), self.routine.width)] * self.routine.rows
+
+    def store(self, totals: Sequence[Value], adds: bool = False) -> None:
+        f, dtype, width = self.f, self.routine.dtype, self.routine.width
+        for row, total in enumerate(totals):
+            place = f.advance(self.sums, row * width, dtype)
+            f.store(place, total + f.load(place, dtype, width) if adds else total)
 
     def sum(self, loops: Sequence[Value], starts: Sequence[Value], state: State) -> State:
         f, (extent, stride, *inner) = self.f, loops
@@ -94,6 +110,13 @@ class _Summer(NamedTuple):
                 state = self.sum(inner, places, state) if inner else self._add_products(places, state)
             return state
 
+        def block(first: Value, places: State) -> State:
+            panel, ahead, *totals = f.count(first, lesser(first + _BLOCK, extent), steps, turn, (*places, *self.zeros))
+            self.store(totals, adds=True)
+            return panel, ahead
+
+        if self.routine.is_deep and not inner:
+            return *f.count(f.constant(0), extent, _BLOCK, block, state[:2]), *state[2:]
         return f.count(f.constant(0), extent, steps, turn, state)
 
     def _add_products(self, places: Sequence[Value], state: State) -> State:

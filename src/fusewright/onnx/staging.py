@@ -133,8 +133,9 @@ class Staging:
         known = values.constant
         if known is not None and all(map(self.sizes.proves, (int(known.min()) - least, most - int(known.max())))):
             return
-        where = f"in the input {' or '.join(map(repr, self.sources))}, for" if self.sources else "for"
-        message = f"the {noun} {{}} " + f"{where} {self.label},".replace("{", "{{").replace("}", "}}")
+        inputs = " or ".join(map(repr, self.sources))
+        where = f"in the input {inputs}, for {self.label}," if inputs else f"for {self.label}"
+        message = f"the {noun} {{}} " + where.replace("{", "{{").replace("}", "}}")
         message += " is out of range: it must be from {} to {}"
         values, first, last = (as_tensor(each).astype(np.int64) for each in (values, least, most))
         low, high = values.min(), values.max()

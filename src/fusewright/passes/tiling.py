@@ -13,7 +13,7 @@ from fusewright.ops.tensor import Tensor
 
 _FEWEST_ROWS = 4  # to pay for packing the columns
 _LARGEST_SUMMED = 1 << 20  # elements; BLAS walks down the columns of a larger matrix more quickly
-_DEEPEST = 4096  # a deeper panel leaves the cache, and its sum would want to be taken in blocks
+_DEEPEST = 4096  # a deeper panel leaves the cache
 
 
 def tile_products(graph: Graph, tile: TileShape | None, sizes: Sizes) -> Graph:

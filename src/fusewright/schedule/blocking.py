@@ -11,7 +11,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from fusewright.algebra.assignment import Choice, Step, assign_layouts
 from fusewright.algebra.dims import Dim
@@ -66,37 +66,56 @@ def block_images(groups: Sequence[Group], homes: Homes, survey: Survey) -> dict[
     accesses = {group: list(_accesses(group, homes, survey, width)) for group in groups}
     by_size = sorted(groups, key=lambda group: _typical(*(axis.extent for axis in group.nest)))
     makers = {each.root: group for group in by_size for each in accesses[group] if each.role == "write"}
-    free = {root for root in makers if _may_be_blocked(homes[root][0], survey.layout(root).order, width)}
-    free -= {root for root in free if root in survey.given or (is_memory(root) and not isinstance(root.op, Empty))}
-    made: set[Node] = set()
+    free = _free_values(accesses, makers, homes, survey, width)
+    steps = [_step(group, [x for x in accesses[group] if x.root in free], makers) for group in groups]
+    chosen = assign_layouts(steps, (), False, lambda root, *_: COSTS.second_copy * _typical(*root.shape))
+    choices = (step.choices[place] for step, place in zip(steps, chosen.choices, strict=True))
+    wishes = {
+        group: dict(zip((*step.inputs, *step.outputs), (*choice.inputs, *choice.outputs), strict=True))
+        for group, step, choice in zip(groups, steps, choices, strict=True)
+    }
+    return _rehoused(accesses, wishes, homes, survey, width)
+
+
+def _free_values(
+    accesses: Mapping[Group, Sequence[_Access]], makers: Mapping[Node, Group], homes: Homes, survey: Survey, width: int
+) -> set[Node]:
+    """Those that only kernels touch, each along the channels, and that are read only once they are made."""
+    own = (root for root in makers if root not in survey.given and (isinstance(root.op, Empty) or not is_memory(root)))
+    free, made = (
+        {root for root in own if _may_be_blocked(homes[root][0], survey.layout(root).order, width)},
+        set[Node](),
+    )
     for group, touches in accesses.items():
         free -= {x.root for x in touches if not x.fits or (x.role != "write" and x.root not in made)}
         made |= {x.root for x in touches if makers.get(x.root) is group}
-    steps = [_step(group, [x for x in accesses[group] if x.root in free], makers) for group in groups]
-    chosen = assign_layouts(steps, (), False, lambda root, *_: COSTS.second_copy * _typical(*root.shape))
+    return free
 
+
+def _rehoused(
+    accesses: Mapping[Group, Sequence[_Access]],
+    wishes: Mapping[Group, Mapping[Any, Any]],
+    homes: Homes,
+    survey: Survey,
+    width: int,
+) -> dict[Group, Homes]:
+    """A kernel wishes each of its values blocked or not. It reads that form, and writes all that any kernel wishes."""
     forms: dict[Node, dict[bool, Home]] = defaultdict(dict)
-    reads: dict[Group, dict[Node, bool]] = {}
-    for group, step, place in zip(groups, steps, chosen.choices, strict=True):
-        choice = step.choices[place]
-        reads[group] = dict(zip(step.inputs, choice.inputs, strict=True))  # type: ignore[arg-type]
-        for root, is_blocked in (*reads[group].items(), *zip(step.outputs, choice.outputs, strict=True)):
-            assert isinstance(root, Node) and isinstance(is_blocked, bool)
-            home = homes[root][0]
-            if is_blocked and is_blocked not in forms[root]:
-                home = home.blocked(survey.layout(root).order, width)
-            forms[root].setdefault(is_blocked, home)
+    for root, is_blocked in dict.fromkeys(wish for each in wishes.values() for wish in each.items()):
+        plain = homes[root][0]
+        forms[root][is_blocked] = plain.blocked(survey.layout(root).order, width) if is_blocked else plain
     versions = defaultdict(list)
     for node in homes:
         versions[survey.roots[node]].append(node)
+
+    def used(group: Group, access: _Access) -> list[Home]:
+        made = forms[access.root]
+        return list(made.values()) if access.role == "write" else [made[wishes[group][access.root]]]
+
     return {
-        group: {
-            version: [forms[x.root][reads[group][x.root]]] if x.role != "write" else list(forms[x.root].values())
-            for x in touched
-            for version in versions[x.root]
-        }
-        for group in groups
-        if (touched := [x for x in accesses[group] if True in forms.get(x.root, ())])
+        group: {version: used(group, each) for each in touched for version in versions[each.root]}
+        for group, touches in accesses.items()
+        if (touched := [each for each in touches if True in forms.get(each.root, ())])
     }
 
 

@@ -1,7 +1,7 @@
 """The loops of a kernel that holds a product: blocks of rows, panels of columns, and an epilogue for each tile.
 
-Each tile is summed over its whole depth at once. A panel then stays in the second-level cache while the rows of a block
-stream past it, at a few bytes in a cycle, so no block of the depth is needed.
+Each tile is finished before the next is begun. A panel then stays in the second-level cache while the rows of a block
+stream past it, at a few bytes in a cycle.
 """
 
 from __future__ import annotations

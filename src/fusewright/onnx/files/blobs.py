@@ -6,7 +6,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 import numpy as np
@@ -48,10 +48,25 @@ class InFile(Blob):
 
     path: str
     offset: int
+    stamp: tuple[int, int] | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "stamp", _stamp_of(self.path))
 
     def pieces(self) -> Iterator[bytes]:
+        if _stamp_of(self.path) != self.stamp:
+            raise ModelError(
+                f"{self.path} has changed since the model was read, so its weights are gone: read it again"
+            )
         with open(self.path, "rb", buffering=0) as file:
             yield from _pieces_of(file, self.offset, self.size, self.path)
+
+
+def _stamp_of(path: str) -> tuple[int, int] | None:
+    try:
+        return (found := os.stat(path)).st_size, found.st_mtime_ns
+    except OSError:
+        return None
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,6 +23,7 @@ from fusewright.onnx.ops import (  # noqa: F401
     selecting,
     signals,
     special,
+    transposed,
     views,
     warping,
     windows,

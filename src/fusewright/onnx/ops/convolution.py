@@ -6,7 +6,6 @@ follows its memory, so a chain of layers is converted once at each end.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,13 +17,12 @@ from fusewright.algebra.index_map import IndexMap, positions
 from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
 from fusewright.onnx import facts
-from fusewright.onnx.facts import NotKnown
 from fusewright.onnx.operator import IN_PYTHON, defines
 from fusewright.onnx.ops.windows import Slide, Windowed, channels_first, channels_last, padded, windows
 from fusewright.onnx.staging import NotLowered, Prepared, Staging
 from fusewright.ops.products import TileShape, has_few_columns, is_tiled, pack, product
 from fusewright.ops.tensor import Tensor
-from fusewright.ops.views import compose_view, coordinate, view
+from fusewright.ops.views import view
 
 
 @defines("Conv")
@@ -49,7 +47,7 @@ class Conv(Windowed):
         return prepare_filters(weights, self["group"], tile)
 
     def lower(self, s: Staging, x: Any, filters: Prepared, bias: Any = None) -> Any:
-        result = convolve(s, x, filters, self.padded_slides(s, x, filters), self["group"])
+        result = convolve(s, x, filters, self.padded_slides(x, filters), self["group"])
         return result if bias is None else result + s.along_channels(bias, result)
 
 
@@ -94,86 +92,3 @@ def convolve(s: Staging, x: Any, filters: Prepared, slides: Sequence[Slide], gro
 
 def _is_depthwise(channels: Dim, groups: int) -> bool:
     return channels == 1 and groups > 1
-
-
-@defines("ConvTranspose")
-class ConvTranspose(Windowed):
-    """Positions of the result that are a stride apart take the same taps. So it is a convolution, with a result for
-    each of those phases, and no zeros between the pixels."""
-
-    weights_at = 1
-
-    def shape(self, *inputs: Node) -> Shape:
-        slides = list(self.slides(*inputs))
-        extents = [whole - x.before - x.after for x, whole in zip(slides, self._uncropped(slides), strict=True)]
-        if self["output_shape"]:
-            extents = self["output_shape"][-len(slides) :]
-        elif self.pads_to_fit:
-            if not all(dims.is_nonnegative(x.span - x.stride) for x in slides) or any(self["output_padding"] or ()):
-                raise NotKnown("runtimes differ")
-            extents = [x.extent * x.stride for x in slides]
-        return inputs[0].shape[0], inputs[1].shape[1] * self["group"], *extents
-
-    def effort(self, node: Node) -> int:
-        """Its reference loops over each pair of an input element and an element of a filter."""
-        x, filters = (each.type for each in node.inputs[:2])
-        taps = TensorType(filters.dtype, (facts.shape_if_known(filters) or ())[1:])
-        return (facts.bulk(x) * facts.bulk(taps) + facts.bulk(node.type)) * IN_PYTHON
-
-    def _uncropped(self, slides: Sequence[Slide]) -> list[Dim]:
-        extras = self["output_padding"] or [0] * len(slides)
-        return [x.stride * (x.extent - 1) + x.span + extra for x, extra in zip(slides, extras, strict=True)]
-
-    def _phases(self, shape: Shape) -> Shape:
-        """The shape of the filters of that convolution. Its results go by group, then phase, then channel."""
-        of = TensorType(facts.BOOL, shape)
-        slides, groups = list(self.slides(of, of)), self["group"]
-        if dims.symbols(*shape) or groups < 1 or dims.remainder(shape[0], groups) != 0:
-            raise NotLowered
-        results = groups * math.prod(x.stride for x in slides) * shape[1]
-        return results, shape[0] // groups, *(dims.ceil_divide(x.span, x.stride) for x in slides)
-
-    def prepare(self, weights: Tensor, tile: TileShape) -> Tensor:
-        (_, results, *kernel), merged = weights.shape, self._phases(weights.shape)
-        strides, dilations = (self[name] or [1] * len(kernel) for name in ("strides", "dilations"))
-        shape = (self["group"], *strides, results, *merged[1:])
-        group, *at = positions(shape)
-        phases, (result, channel, *taps) = at[: len(kernel)], at[len(kernel) :]
-        # The offset in the dilated kernel, which may fall between its taps or beyond its end.
-        offsets = [p + n * (most - 1 - t) for p, n, most, t in zip(phases, strides, merged[2:], taps, strict=True)]
-        nearest = [dims.minimum(x // step, n - 1) for x, step, n in zip(offsets, dilations, kernel, strict=True)]
-        missed = sum(x - tap * step for x, tap, step in zip(offsets, nearest, dilations, strict=True))
-        taken = view(weights, IndexMap(shape, (group * merged[1] + channel, result, *nearest)))
-        spread: Any = np.where(coordinate(shape, lambda *_: -missed, bool), taken, 0)
-        return prepare_filters(view(spread, IndexMap.reshape(shape, merged, lambda a, b: a == b)), self["group"], tile)
-
-    def lower(self, s: Staging, x: Any, filters: Prepared, bias: Any = None) -> Any:
-        slides, merged, groups = list(self.slides(x, filters)), self._phases(filters.shape), self["group"]
-        crops, rank = self._crops(s, slides), len(slides)
-        full = [
-            Slide(each.extent, taps, 1, taps - 1, s.greatest(dims.ceil_divide(sum(crop), each.stride) - each.extent, 0))
-            for each, taps, crop in zip(slides, merged[2:], crops, strict=True)
-        ]
-        sums = channels_last(convolve(s, x, Prepared(merged, filters.tensor), full, groups))
-        strides, results = [each.stride for each in slides], filters.shape[1]
-        sums = s.reshape(sums, (*sums.shape[:-1], groups, *strides, results))
-        pairs = [axis for n in range(1, rank + 1) for axis in (n, n + rank + 1)]
-        sums = compose_view(sums, IndexMap.rearrange(sums.shape, [0, *pairs, rank + 1, 2 * rank + 2]))
-        extents = (sums.shape[2 * n + 1] * stride for n, stride in enumerate(strides))
-        result = channels_first(s.reshape(sums, (x.shape[0], *extents, groups * results)))
-        for axis, crop in enumerate(crops, 2):
-            result = s.slice(result, axis, *crop)
-        return result if bias is None else result + s.along_channels(bias, result)
-
-    def _crops(self, s: Staging, slides: Sequence[Slide]) -> list[tuple[Dim, Dim]]:
-        """Where the result starts on each axis, and its extent."""
-        crops, wanted = [], (self["output_shape"] or [])[-len(slides) :]
-        for axis, (slide, whole) in enumerate(zip(slides, self._uncropped(slides), strict=True)):
-            if wanted or self.pads_to_fit:
-                # Where the stride outruns the kernel, ONNX Runtime gives less than the standard's extent.
-                extent = wanted[axis] if wanted else s.least(slide.extent * slide.stride, whole)
-                total = s.greatest(whole - extent, 0)
-                crops.append(((total + (self["auto_pad"] != "SAME_UPPER")) // 2, extent))
-            else:
-                crops.append((slide.before, whole - slide.before - slide.after))
-        return crops

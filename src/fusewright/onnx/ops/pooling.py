@@ -78,7 +78,7 @@ class Pool(Windowed):
     def lower(self, s: Staging, x: Any) -> Any:
         if len(self.outputs) > 1:
             raise NotLowered
-        given = self.padded_slides(s, x)
+        given = self.padded_slides(x)
         slides = [self._with_overhang(s, each) for each in given]
         kernel = [(each.span - 1) // each.dilation + 1 for each in slides]
         lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
@@ -112,7 +112,7 @@ class Pool(Windowed):
         taps: Any = as_tensor(size)
         if start == 0 and s.is_at_least(end, slide.before + slide.extent + slide.after):
             return taps
-        first = coordinate((slide.positions(), *[1] * later_axes), lambda at, *_: at * slide.stride)
+        first = coordinate((slide.positions(), *[1] * later_axes), lambda at, *_: at * slide.stride + slide.skipped)
         below_end, below_start = (
             np.clip((as_tensor(bound + slide.dilation - 1) - first) // slide.dilation, 0, taps)
             for bound in (end, start)

@@ -13,8 +13,10 @@ from fusewright.ir.types import TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.staging import NotLowered, Prepared, Staging
+from fusewright.ops.calls import Contract
 from fusewright.ops.products import TileShape, is_tiled, pack, product
 from fusewright.ops.tensor import Tensor
+from fusewright.ops.views import View
 
 _IN_BLAS = 16  # multiplications in a nanosecond
 
@@ -33,10 +35,14 @@ def multiply(s: Staging, a: Any, b: Prepared) -> Any:
         raise ValueError(f"{a.dtype}{s.shown(a.shape)} cannot be multiplied by {panels.dtype}{s.shown(b.shape)}")
     rows = a[None] if a.ndim == 1 else a
     shape = (*s.common_shape(rows.shape[:-2], tuple(stack)), rows.shape[-2], depth)
-    if stack:  # the same panels serve every row
-        panels = s.toward(panels, (*shape[:-2], *panels.shape[-3:]))[..., None, :, :, :]
     rows = s.toward(rows, shape)
-    result = product(rows, IndexMap.broadcast(rows.shape, shape), panels, 1, columns, s.tile)
+    if isinstance(panels.node.op, View) and 1 in (shape[-2], columns):  # packing it would take longer than using it
+        matrix = s.toward(Tensor(panels.node.inputs[0]), (*shape[:-2], depth, columns))
+        result: Any = Tensor(Contract().as_sum(rows.node, matrix.node))
+    else:
+        if stack:  # the same panels serve every row
+            panels = s.toward(panels, (*shape[:-2], *panels.shape[-3:]))[..., None, :, :, :]
+        result = product(rows, IndexMap.broadcast(rows.shape, shape), panels, 1, columns, s.tile)
     result = result[..., 0, :] if a.ndim == 1 else result
     return result if len(b.shape) > 1 else result[..., 0]
 

@@ -157,7 +157,7 @@ class IntegerFilters(Pairwise, Windowed):
 
     def sums(self, s: Staging, x: Any, zero: Any, filters: Prepared) -> Any:
         centred = _centred(x, _per_axis(s, zero, x, 1)).astype(filters.tensor.dtype)
-        return convolve(s, centred, filters, self.padded_slides(s, x, filters), self["group"]).astype(INT32)
+        return convolve(s, centred, filters, self.padded_slides(x, filters), self["group"]).astype(INT32)
 
 
 @defines("ConvInteger")

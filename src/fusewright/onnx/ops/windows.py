@@ -12,6 +12,7 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.operator import DOES_NOT_FIT, Operator, types_around
+from fusewright.onnx.ops.moving import FAR
 from fusewright.onnx.staging import Staging
 from fusewright.ops.memory import Empty, update
 from fusewright.ops.tensor import Tensor, as_tensor
@@ -28,6 +29,8 @@ class Slide(NamedTuple):
     after: Any
     """Numbers, unless they stand for `auto_pad`."""
     dilation: int = 1
+    skipped: Dim = 0
+    """How much of the pad before the image the first window leaves out."""
 
     def positions(self) -> Dim:
         reach: Dim = self.extent + self.before + self.after
@@ -47,20 +50,36 @@ class Windowed(Operator):
         spans = [dilation * (size - 1) + 1 for dilation, size in zip(dilations, kernel, strict=True)]
         return (Slide(*each) for each in zip(extents, spans, strides, pads[:rank], pads[rank:], dilations, strict=True))
 
-    def padded_slides(self, s: Staging, *inputs: Any) -> list[Slide]:
-        """With the pads that `auto_pad` stands for."""
-        slides = list(self.slides(*inputs))
-        if len(inputs) > 1 and tuple(self["kernel_shape"] or inputs[1].shape[2:]) != inputs[1].shape[2:]:
-            raise ValueError(f"kernel_shape does not fit filters of the shape {s.shown(inputs[1].shape)}")
-        if not slides or any(
-            min(x.stride, x.dilation) < 1 or not s.is_at_least(s.least(x.before, x.after), 0) for x in slides
+    def checked_slides(self, *inputs: Any) -> list[Slide]:
+        rank = len(inputs[0].shape) - 2
+        for name, count in ("kernel_shape", rank), ("strides", rank), ("dilations", rank), ("pads", 2 * rank):
+            least, given = int(name != "pads"), self[name] or ()
+            if rank < 1 or len(given) not in (0, count) or not all(least <= each < FAR for each in given):
+                raise ValueError(
+                    f"for {rank + 2} axes, {name} must be {count} numbers from {least} up, not {list(given)}"
+                )
+        if len(inputs) > 1 and (
+            len(shape := inputs[1].shape) != rank + 2
+            or (self["kernel_shape"] or shape[2:]) not in (shape[2:], list(shape[2:]))
         ):
-            raise ValueError("it needs an axis to slide along, steps that are positive, and pads that are not negative")
-        for place, x in enumerate(slides if self.pads_to_fit else ()):
-            total = s.greatest((dims.ceil_divide(x.extent, x.stride) - 1) * x.stride + x.span - x.extent, 0)
-            before = (total + (self["auto_pad"] == "SAME_LOWER")) // 2
-            slides[place] = x._replace(before=before, after=total - before)
-        return slides
+            raise ValueError(
+                f"its filters have the shape {list(shape)}, which does not fit its input or its kernel_shape"
+            )
+        if self["auto_pad"] not in ("NOTSET", "VALID", "") and not self.pads_to_fit:
+            raise ValueError(f"auto_pad is {self['auto_pad']!r}")
+        return list(self.slides(*inputs))
+
+    def padded_slides(self, *inputs: Any) -> list[Slide]:
+        """With the pads that `auto_pad` stands for."""
+        slides = self.checked_slides(*inputs)
+        return list(map(self._padded_to_fit, slides)) if self.pads_to_fit else slides
+
+    def _padded_to_fit(self, x: Slide) -> Slide:
+        """A dynamic extent gets the most that any needs, or each remainder by the stride would be another trace."""
+        total = dims.maximum((dims.ceil_divide(x.extent, x.stride) - 1) * x.stride + x.span - x.extent, 0)
+        most = total if isinstance(total, int) else x.span - 1
+        before, used = ((each + (self["auto_pad"] == "SAME_LOWER")) // 2 for each in (most, total))
+        return x._replace(before=before, after=most - before, skipped=before - used)
 
     def effort(self, node: Node) -> int:
         """Each window is copied out of a padded input."""
@@ -122,5 +141,5 @@ def windows(s: Staging, image: Tensor, slides: Sequence[Slide], kernel: Sequence
         raise ValueError(f"its window does not fit an image of the shape {s.shown(image.shape[1:-1])}")
     shape = (image.shape[0], *(each.positions() for each in slides), *kernel, image.shape[-1])
     batch, *at, channel = positions(shape)
-    pixel = (at[n] * x.stride + at[n + len(slides)] * x.dilation for n, x in enumerate(slides))
+    pixel = (at[n] * x.stride + at[n + len(slides)] * x.dilation + x.skipped for n, x in enumerate(slides))
     return IndexMap(shape, (batch, *pixel, channel))

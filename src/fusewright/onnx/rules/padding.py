@@ -6,9 +6,9 @@ from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim
 from fusewright.ir.node import Node
 from fusewright.onnx.operator import op_of
-from fusewright.onnx.ops.convolution import ConvTranspose
 from fusewright.onnx.ops.moving import FAR, Cut
 from fusewright.onnx.ops.padding import Pad
+from fusewright.onnx.ops.transposed import ConvTranspose
 from fusewright.onnx.ops.windows import Slide
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, private, rule, var
 from fusewright.onnx.rules.reading import cuts_of, is_dequantized, margins_of, op_as
@@ -54,7 +54,7 @@ def fold_crop(at: Site, layer: Node) -> Outcome:
 
 def _shortest_result(slide: Slide) -> int:
     """Of a ConvTranspose, at any size at which it runs."""
-    extent, span, stride, before, after, _ = slide
+    extent, span, stride, before, after, *_ = slide
     if not isinstance(span, int):
         raise ValueError("the kernel is dynamic")
     if isinstance(extent, int):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
+from fusewright.algebra import dims
 from fusewright.errors import Error, InputError
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Constant, Input, Node
@@ -16,6 +17,7 @@ from fusewright.onnx import facts, library
 from fusewright.onnx.files.model import STANDARD_DOMAINS
 from fusewright.onnx.interpreter import evaluate
 from fusewright.onnx.operator import ABSENT, Foreign, Operator
+from fusewright.onnx.running.weights import value_of
 
 CustomOps: TypeAlias = Mapping[str, Callable[..., Any]]
 
@@ -41,16 +43,23 @@ def unsupported(graph: Graph, custom_ops: CustomOps) -> Iterator[str]:
 
 
 def run_on_host(
-    node: Node, operands: Sequence[Any], label: Callable[[Node], str], custom_ops: CustomOps, **options: Any
+    node: Node,
+    operands: Sequence[Any],
+    packed: Collection[int],
+    label: Callable[[Node], str],
+    custom_ops: CustomOps,
+    **options: Any,
 ) -> Any:
+    """At the places `packed` are weights that are held only for kernels. If need be, they are read again."""
     op = node.op
     assert isinstance(op, Operator)
     if isinstance(op, Foreign):
         return _run_custom(op, custom_ops[full_name(op)], operands)
     if not op.bodies and any(isinstance(x, np.ndarray) and not x.size for x in operands):
-        empties = _results_if_empty(op, operands)
+        empties = _results_if_empty(op, [_blank(x) if n in packed else operands[n] for n, x in enumerate(node.inputs)])
         if empties is not None:
             return empties
+    operands = [value_of(x) if n in packed else operands[n] for n, x in enumerate(node.inputs)]
     try:
         return evaluate(node, operands, **options)
     except Error:
@@ -71,6 +80,10 @@ def _results_if_empty(op: Operator, operands: Sequence[Any]) -> Any:
         return None
     results = tuple(np.empty(each.shape, each.dtype) for each in parts)
     return results if len(results) > 1 else results[0]
+
+
+def _blank(weight: Node) -> Any:
+    return np.broadcast_to(np.zeros((), weight.dtype), dims.evaluate_all(weight.shape, {}))
 
 
 def _like(array: Any) -> Input:

@@ -40,7 +40,9 @@ class Outline:
             self.steering.update(_steering_inputs(node, node in self.steering))
         self.sources: dict[Node, tuple[str, ...]] = {node: (name,) for node, name in names.items()}
         for node in self.steps:
-            read = () if isinstance(node.op, ShapeOf) else (x for x in node.inputs if x.dtype.kind in "iu")
+            read = (
+                () if isinstance(node.op, ShapeOf) else (x for x in node.inputs if x.dtype.kind in "iu" or x in names)
+            )
             self.sources[node] = tuple(dict.fromkeys(name for x in read for name in self.sources.get(x, ())))
 
     def label(self, node: Node) -> str:

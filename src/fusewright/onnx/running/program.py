@@ -72,13 +72,12 @@ class Program:
         outline, steps = self._outline, self._outline.steps
         node, op = steps[place], steps[place].op
         assert isinstance(op, Operator)
-        # Weights that only kernels were expected to read are fetched again. Captured ones are in the body already.
-        operands = [
-            values[x] if x in values else outline.weights.plain(x) if x in op.operands(node.inputs) else None
-            for x in node.inputs
-        ]
+        operands = [values.get(x) for x in node.inputs]
         options = {"run_body": lambda body, given: self._bodies[node, body].run(given, runner)} if op.bodies else {}
-        compute = functools.partial(run_on_host, node, operands, outline.label, self._shared.custom_ops, **options)
+        packed = [place for place, x in enumerate(op.operands(node.inputs)) if x not in values]
+        compute = functools.partial(
+            run_on_host, node, operands, packed, outline.label, self._shared.custom_ops, **options
+        )
         made = values[node] = dense(runner.on_host(outline, node, compute))
         while (place := place + 1) < len(steps) and isinstance(part := steps[place].op, Part):
             values[steps[place]] = dense(made[part.place])

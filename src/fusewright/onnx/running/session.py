@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ import numpy as np
 
 from fusewright.compiler import CacheInfo, Compiler
 from fusewright.cpu import target
-from fusewright.errors import InputError, ModelError, UnsupportedError
+from fusewright.errors import InputError, UnsupportedError
 from fusewright.explain import Report
 from fusewright.onnx.files.loading import Source, load
 from fusewright.onnx.functions import inlined
@@ -42,11 +41,6 @@ class Session:
     def __init__(self, source: Source, custom_ops: CustomOps) -> None:
         model = inlined(load(source))
         self._model = with_opset(model, OLDEST_OPSET) if (model.opset or OLDEST_OPSET) < OLDEST_OPSET else model
-        self._files = {
-            *model.data_files,
-            *([os.path.realpath(source)] if isinstance(source, str | os.PathLike) else []),
-        }
-        self._stamps = self._stamps_now()
         graph, self._custom_ops, self._compiler = model.proto.graph, dict(custom_ops), Compiler(Options())
         weights = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
         self._inputs = [each for each in graph.input if each.name not in weights or model.proto.ir_version >= 4]
@@ -107,8 +101,6 @@ class Session:
         """With the names of its inputs. Initializers that are not fed are constants, which can be packed and folded."""
         if found := self._programs.get(overridden):
             return found
-        if self._stamps_now() != self._stamps:
-            raise ModelError("the model's file has changed since it was loaded, so its weights are gone: load it again")
         model = self._model.copy()
         inputs = [each for each in model.proto.graph.input if each.name not in self._overridable - overridden]
         model.proto.graph.ClearField("input")
@@ -124,10 +116,6 @@ class Session:
         return self._programs.put(
             overridden, (Program(graph, shared, dict(zip(graph.inputs, names, strict=True))), names)
         )
-
-    def _stamps_now(self) -> list[tuple[int, int] | None]:
-        stats = (os.stat(path) if os.path.isfile(path) else None for path in self._files)
-        return [each and (each.st_size, each.st_mtime_ns) for each in stats]
 
 
 def run_watched(session: Session, runner: Runner, feeds: Mapping[str, Any]) -> list[Any]:

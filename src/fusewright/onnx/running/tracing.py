@@ -84,6 +84,7 @@ class _Tracer:
         self._measured: dict[Node, Tensor | None] = {}
         self._inspected: dict[Node, Any] = {}
         self._symbols: dict[Any, Dim] = {}
+        """By value, for elements; by what the model calls it and its value, for extents."""
         self._checks: list[Node] = []
         self._origins: dict[Node, Origin] = {}
 

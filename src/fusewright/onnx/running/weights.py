@@ -30,7 +30,7 @@ class Weights:
 
     def plain(self, weight: Node) -> Array:
         if weight not in self._plain:
-            self._plain[weight] = np.asarray(_value_of(weight), order="C").view()
+            self._plain[weight] = np.asarray(value_of(weight), order="C").view()
             self._plain[weight].flags.writeable = False
         return self._plain[weight]
 
@@ -42,7 +42,7 @@ class Weights:
             with np.errstate(all="ignore"):
                 tensors = [None if each is ABSENT else widened(self._as_tensor(each)) for each in operands]
                 first, *others = (self._computed(x.node, is_narrow) for x in op.prepare_together(staging, *tensors))  # type: ignore[arg-type]
-        except (NotLowered, ValueError, IndexError):
+        except (NotLowered, ValueError, IndexError, ArithmeticError):
             return None
         return Prepared(operands[0].shape, first, tuple(others))
 
@@ -68,13 +68,13 @@ class _Derived(Constant):
 
     @property
     def value(self) -> Any:  # type: ignore[override]
-        return _value_of(self.weight)
+        return value_of(self.weight)
 
     def infer(self, *inputs: Node) -> TensorType:
         return TensorType(self.weight.dtype, self.weight.shape)
 
 
-def _value_of(weight: Node) -> Any:
+def value_of(weight: Node) -> Any:
     return weight.op.evaluate() if weight.is_constant else interpreter.interpret(Graph((), (weight,)), [])[0]
 
 

@@ -1,0 +1,157 @@
+"""Transposed convolution.
+
+Positions of the result that are a stride apart take the same taps. So it is a few convolutions, with a result for each
+such phase. No zero stands between the pixels or among the taps, where it would waste time and turn infinity into NaN.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fusewright.algebra import dims
+from fusewright.algebra.dims import Dim, Shape
+from fusewright.algebra.index_map import IndexMap, positions
+from fusewright.ir.node import Node
+from fusewright.ir.types import TensorType
+from fusewright.onnx import facts
+from fusewright.onnx.facts import NotKnown
+from fusewright.onnx.operator import IN_PYTHON, defines
+from fusewright.onnx.ops.convolution import convolve, prepare_filters
+from fusewright.onnx.ops.windows import Slide, Windowed, channels_first, channels_last
+from fusewright.onnx.staging import NotLowered, Prepared, Staging
+from fusewright.ops.joining import concatenate
+from fusewright.ops.tensor import Tensor, as_tensor
+from fusewright.ops.views import compose_view, view
+
+_MOST_DILATED_PHASES = 16
+
+
+class _Run(NamedTuple):
+    """Neighbouring phases along one axis that have as many taps."""
+
+    phases: int
+    taps: int
+    first: int
+    step: int
+    """The first phase's taps in the kernel."""
+    back: int
+    spacing: int
+    """How far back the first of them reaches in the input, and each further one."""
+
+
+@defines("ConvTranspose")
+class ConvTranspose(Windowed):
+    weights_at = 1
+
+    def shape(self, *inputs: Node) -> Shape:
+        slides = list(self.slides(*inputs))
+        extents = [whole - x.before - x.after for x, whole in zip(slides, self._uncropped(slides), strict=True)]
+        if self["output_shape"]:
+            extents = self["output_shape"][-len(slides) :]
+        elif self.pads_to_fit:
+            if not all(dims.is_nonnegative(x.span - x.stride) for x in slides) or any(self["output_padding"] or ()):
+                raise NotKnown("runtimes differ")
+            extents = [x.extent * x.stride for x in slides]
+        return inputs[0].shape[0], inputs[1].shape[1] * self["group"], *extents
+
+    def effort(self, node: Node) -> int:
+        """Its reference loops over each pair of an input element and an element of a filter."""
+        x, filters = (each.type for each in node.inputs[:2])
+        taps = TensorType(filters.dtype, (facts.shape_if_known(filters) or ())[1:])
+        return (facts.bulk(x) * facts.bulk(taps) + facts.bulk(node.type)) * IN_PYTHON
+
+    def _uncropped(self, slides: Sequence[Slide]) -> list[Dim]:
+        extras = self["output_padding"] or [0] * len(slides)
+        return [x.stride * (x.extent - 1) + x.span + extra for x, extra in zip(slides, extras, strict=True)]
+
+    def _runs(self, filters: Any) -> list[list[_Run]]:
+        """For each axis."""
+        if dims.symbols(*filters.shape) or self["group"] < 1 or filters.shape[0] % self["group"]:
+            raise NotLowered
+        return list(map(_runs_of, self.checked_slides(filters, filters), filters.shape[2:]))
+
+    def _merged(self, shape: Shape, runs: Sequence[_Run]) -> Shape:
+        """Of the filters for one run on each axis. Their results go by group, then phase, then channel."""
+        results = self["group"] * math.prod(run.phases for run in runs) * shape[1]
+        return results, shape[0] // self["group"], *(run.taps for run in runs)
+
+    def prepare_together(self, s: Staging, weights: Tensor, *others: Any) -> list[Tensor]:
+        prepared = []
+        for runs in _with_taps(self._runs(weights)):
+            merged, rank = self._merged(weights.shape, runs), len(runs)
+            shape = (self["group"], *(run.phases for run in runs), weights.shape[1], *merged[1:])
+            group, *at = positions(shape)
+            phases, (result, channel, *taps) = at[:rank], at[rank:]
+            places = (
+                x.first + phase + (x.taps - 1 - tap) * x.step for x, phase, tap in zip(runs, phases, taps, strict=True)
+            )
+            taken = view(weights, IndexMap(shape, (group * merged[1] + channel, result, *places)))
+            prepared.append(prepare_filters(s.reshape(taken, merged), self["group"], s.tile))
+        return prepared
+
+    def lower(self, s: Staging, x: Any, filters: Prepared, bias: Any = None) -> Any:
+        slides, runs, rank = self.checked_slides(x, filters), self._runs(filters), x.ndim - 2
+        crops = self._crops(s, slides)
+        counts = [dims.ceil_divide(sum(crop), slide.stride) for crop, slide in zip(crops, slides, strict=True)]
+        weights = dict(zip(_with_taps(runs), (filters.tensor, *filters.others), strict=True))
+        parts = [self._part(s, x, filters.shape, each, weights.get(each), counts) for each in itertools.product(*runs)]
+        for axis in reversed(range(rank)):
+            count = len(runs[axis])
+            parts = [concatenate(*parts[at : at + count], axis=rank + 2 + axis) for at in range(0, len(parts), count)]
+        pairs = [axis for n in range(1, rank + 1) for axis in (n, n + rank + 1)]
+        woven = compose_view(parts[0], IndexMap.rearrange(parts[0].shape, [0, *pairs, rank + 1, 2 * rank + 2]))
+        extents = (count * slide.stride for count, slide in zip(counts, slides, strict=True))
+        result = channels_first(s.reshape(woven, (x.shape[0], *extents, self["group"] * filters.shape[1])))
+        for axis, crop in enumerate(crops, 2):
+            result = s.slice(result, axis, *crop)
+        return result if bias is None else result + s.along_channels(bias, result)
+
+    def _part(
+        self, s: Staging, x: Any, shape: Shape, runs: Sequence[_Run], weights: Tensor | None, counts: Sequence[Dim]
+    ) -> Any:
+        """As (batch, *counts, groups, *phases, channels)."""
+        wanted = (x.shape[0], *counts, self["group"], *(run.phases for run in runs), shape[1])
+        if weights is None:
+            return s.expand(as_tensor(x.dtype.type(0)), wanted)
+        slides = []
+        for run, extent, count in zip(runs, x.shape[2:], counts, strict=True):
+            span, after = (run.taps - 1) * run.spacing + 1, s.greatest(count - extent - run.back, 0)
+            slides.append(Slide(extent, span, 1, run.back + span - 1, after, run.spacing))
+        sums = channels_last(convolve(s, x, Prepared(self._merged(shape, runs), weights), slides, self["group"]))
+        for axis, count in enumerate(counts, 1):
+            sums = s.slice(sums, axis, 0, count)
+        return s.conform(s.reshape(sums, wanted), wanted)
+
+    def _crops(self, s: Staging, slides: Sequence[Slide]) -> list[tuple[Dim, Dim]]:
+        """Where the result starts on each axis, and its extent."""
+        crops, wanted = [], (self["output_shape"] or [])[-len(slides) :]
+        for axis, (slide, whole) in enumerate(zip(slides, self._uncropped(slides), strict=True)):
+            if wanted or self.pads_to_fit:
+                # Where the stride outruns the kernel, ONNX Runtime gives less than the standard's extent.
+                extent = wanted[axis] if wanted else s.least(slide.extent * slide.stride, whole)
+                total = s.greatest(whole - extent, 0)
+                crops.append(((total + (self["auto_pad"] != "SAME_UPPER")) // 2, extent))
+            else:
+                crops.append((slide.before, whole - slide.before - slide.after))
+        return crops
+
+
+def _runs_of(slide: Slide, size: int) -> list[_Run]:
+    stride, dilation = slide.stride, slide.dilation
+    if dilation == 1:
+        taps, longer = divmod(size, stride)
+        runs = _Run(longer, taps + 1, 0, stride, 0, 1), _Run(stride - longer, taps, longer, stride, 0, 1)
+        return [run for run in runs if run.phases]
+    if stride > _MOST_DILATED_PHASES:
+        raise NotLowered
+    common = math.gcd(stride, dilation)
+    by_phase = ([tap for tap in range(size) if tap * dilation % stride == phase] for phase in range(stride))
+    firsts = ((len(taps), taps[0] if taps else 0) for taps in by_phase)
+    return [_Run(1, n, first, stride // common, first * dilation // stride, dilation // common) for n, first in firsts]
+
+
+def _with_taps(runs: Sequence[Sequence[_Run]]) -> list[tuple[_Run, ...]]:
+    return [each for each in itertools.product(*runs) if all(run.taps for run in each)]
