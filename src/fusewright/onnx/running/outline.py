@@ -41,7 +41,9 @@ class Outline:
         self.sources: dict[Node, tuple[str, ...]] = {node: (name,) for node, name in names.items()}
         for node in self.steps:
             read = (
-                () if isinstance(node.op, ShapeOf) else (x for x in node.inputs if x.dtype.kind in "iu" or x in names)
+                ()
+                if isinstance(node.op, ShapeOf)
+                else (x for x in node.inputs if x.dtype.kind in "iu" or isinstance(node.op, Cast))
             )
             self.sources[node] = tuple(dict.fromkeys(name for x in read for name in self.sources.get(x, ())))
 
