@@ -114,3 +114,12 @@ def test_a_wild_region_is_refused(name, bad):
     feeds[name].flat[-1] = bad
     with pytest.raises(fw.InputError):
         fw.load(alignment("sampling_ratio=0")).run(None, feeds)
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_top_k_puts_the_first_of_equals_first(largest, axis):
+    text = f"""g (float[a, b, c] x, int64[1] k) => (float[d, e, f] y, int64[d, e, f] places) {{
+        y, places = TopK <axis={axis}, largest={largest}> (x, k) }}"""
+    x = normal(9, 40, 12)
+    agreeing(parse(text), [{"x": each, "k": np.int64([k])} for each in (x, x.round(), x * 0) for k in (0, 1, 5, 9)])

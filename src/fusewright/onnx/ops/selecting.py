@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from fusewright.ir.node import Node
-from fusewright.ir.types import TensorType
+from fusewright.ir.types import Array, TensorType
 from fusewright.onnx.facts import INT64
 from fusewright.onnx.operator import (
     Operator,
     defines,
+    has_nan,
 )
 from fusewright.onnx.ops.views import extents_in
 
@@ -30,12 +31,33 @@ class TopK(Operator):
         x, axis, count = arrays[0], self["axis"], self["k"] if self.opset < 10 else arrays[1].item()
         if not 0 <= count <= x.shape[axis]:
             raise ValueError(f"it cannot take {count} of {x.shape[axis]} elements")
-        if self["largest"] == 0:
-            order = np.argsort(x, axis, kind="stable")
-        else:  # of equal elements, the first comes first
-            order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
-        chosen = np.take(order, np.arange(count), axis)
+        rows, wants_largest = np.moveaxis(x, axis, -1), self["largest"] != 0
+        if rows.size and 0 < count < rows.shape[-1] and x.dtype.kind in "iuf" and not has_nan(x):
+            best = _best_places(rows, count, wants_largest)
+            order = np.take_along_axis(best, _ranking(np.take_along_axis(rows, best, -1), wants_largest), -1)
+        else:
+            order = _ranking(rows, wants_largest)[..., :count]
+        chosen = np.moveaxis(order, -1, axis)
         return np.take_along_axis(x, chosen, axis), chosen
+
+
+def _ranking(rows: Array, wants_largest: bool) -> Array:
+    """Of equal elements, the first comes first."""
+    if wants_largest:
+        return np.asarray(rows.shape[-1] - 1 - np.argsort(rows[..., ::-1], kind="stable")[..., ::-1])
+    return np.argsort(rows, kind="stable")
+
+
+def _best_places(rows: Array, count: int, wants_largest: bool) -> Array:
+    """Of the best elements of each row, from left to right."""
+    rank = -count if wants_largest else count - 1
+    worst = np.partition(rows, rank)[..., rank, None]
+    is_chosen = rows >= worst if wants_largest else rows <= worst
+    if np.count_nonzero(is_chosen) > count * worst.size:  # of those that tie for the last place, the first ones stay
+        is_tied = rows == worst
+        is_chosen ^= is_tied
+        is_chosen |= is_tied & (is_tied.cumsum(-1) <= count - is_chosen.sum(-1, keepdims=True))
+    return np.asarray(np.flatnonzero(is_chosen).reshape(*rows.shape[:-1], count) % rows.shape[-1])
 
 
 @defines("NonZero")
