@@ -30,7 +30,7 @@ strides. Operators, subscripts and assignments are compiled, and so are the meth
 
 A form that a kernel cannot take, such as `sum(where=...)` or `pad(mode="median")`, becomes a call or a graph break.
 Matrix products run as generated tiles, or are fused as sums if they are small or have a vector. NumPy's BLAS takes
-those that are complex, deeper than 4,096, of 2 or 3 rows or a few columns, or of a vector and over a million elements.
+those that are complex, deeper than 4,096, of 2 or 3 rows or a few columns, or of a vector and a large matrix.
 
 ## As calls inside the plan
 

@@ -12,7 +12,7 @@ from fusewright.ops.products import TileShape, is_tiled, pack, product
 from fusewright.ops.tensor import Tensor
 
 _FEWEST_ROWS = 4  # to pay for packing the columns
-_LARGEST_SUMMED = 1 << 20  # elements; BLAS walks down the columns of a larger matrix more quickly
+_LARGEST_BY_ROWS, _LARGEST_BY_COLUMNS = 1 << 20, 1 << 16  # elements of a matrix that meets a vector
 _DEEPEST = 4096  # a deeper panel leaves the cache
 
 
@@ -25,7 +25,7 @@ def tile_products(graph: Graph, tile: TileShape | None, sizes: Sizes) -> Graph:
             return None
         a, b = map(Tensor, inputs)
         (*stack, rows, columns), depth = node.shape, a.shape[-1]
-        if 1 in (rows, columns) and suits_a_sum(depth * rows * columns, sizes):
+        if 1 in (rows, columns) and suits_a_sum(rows, depth, columns, sizes):
             return node.op.as_sum(*inputs)
         if 0 in (*node.shape, depth) or not suits_a_tile(rows, depth, columns, tile.width(node.dtype), sizes):
             return None
@@ -39,6 +39,6 @@ def suits_a_tile(rows: Dim, depth: Dim, columns: Dim, width: int, sizes: Sizes) 
     return all(map(sizes.decides, (rows - _FEWEST_ROWS, 2 * columns - width, _DEEPEST - depth)))
 
 
-def suits_a_sum(elements: Dim, sizes: Sizes) -> bool:
-    """For a matrix times a vector, which is then fused like any other reduction."""
-    return sizes.decides(_LARGEST_SUMMED - elements)
+def suits_a_sum(rows: Dim, depth: Dim, columns: Dim, sizes: Sizes) -> bool:
+    """For a matrix and a vector, whose product is then fused like any other reduction."""
+    return sizes.decides((_LARGEST_BY_ROWS if columns == 1 else _LARGEST_BY_COLUMNS) - rows * depth * columns)
