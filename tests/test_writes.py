@@ -369,3 +369,14 @@ def test_an_index_that_has_been_written_is_read_as_it_is_now():
         return table[picks[0]] * 2
 
     check_effects(function, lambda: (normal(5, 3), (picks := np.zeros(2, int)), picks[...]))
+
+
+@pytest.mark.parametrize(("key", "value"), [(99, 1), ((0, 0, 0), 1), ((..., -99), 1), ([99], 1), (0, "text")])
+def test_a_read_only_target_is_the_first_thing_wrong(key, value):
+    def write(x):
+        x += 1
+        x.diagonal()[key] = value
+
+    with pytest.raises(ValueError, match="read-only"):
+        fw.jit(write)(x := np.zeros((20, 20)))
+    assert (x == 1).all()

@@ -32,7 +32,11 @@ def get_item(recorder: Recorder, array: Any, key: Any) -> Any:
 
 
 def set_item(recorder: Recorder, array: Any, key: Any, given_value: Any) -> None:
-    array, value = selection.forced(array), _as_assigned(recorder, given_value, array.dtype)
+    array = selection.forced(array)
+    if type(array) is TracedArray and not array._geometry.is_writeable:  # NumPy says so before it looks at the key
+        recorder.run_now(operator.setitem, (array, recorder.realized_now(key), given_value), {})
+        return
+    value = _as_assigned(recorder, given_value, array.dtype)
     parts = _parts(recorder, key)
     if parts is None and (masked := _masked(array, key)) and selection.assign_selected(recorder, *masked, value):
         return
