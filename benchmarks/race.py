@@ -5,26 +5,24 @@ Prints a Markdown table. Run nothing else meanwhile.
 """
 
 import argparse
+import contextlib
 import importlib.util
 import inspect
-import multiprocessing
 import os
 import statistics
 import tempfile
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
 
 import floors
 import numpy as np
-import other_programs
-import programs
+from all_programs import PROGRAMS, SETS
+from workers import Worker
 from workloads import agree, listed, with_module
 
-PROGRAMS = {each.name: each for each in (*programs.PROGRAMS, *other_programs.PROGRAMS)}
-SETS = {"first": [x.name for x in programs.PROGRAMS], "second": [x.name for x in other_programs.PROGRAMS]}
 ROUNDS, ROUND_SECONDS, SETTLE_SECONDS = 3, 0.15, 0.15
-CONTESTANTS = ["numpy", "numexpr", "numba", "jax", "torch", "fusewright"]
+PEERS = ["numexpr", "numba", "jax", "torch"]
+CONTESTANTS = ["numpy", *PEERS, "fusewright"]
 
 entered = {}  # in a contestant's process: the call that is being timed
 
@@ -79,37 +77,55 @@ def time_one_round():
     return statistics.median(samples)
 
 
-def race(pools, name):
-    """Each finisher's best round, and each contestant's first result, in seconds."""
-    first = {contestant: pool.submit(enter, contestant, name).result() for contestant, pool in pools.items()}
+def race(workers, name, limit):
+    """Each finisher's best round, and the first result of each contestant that kept to the limit, in seconds."""
+    first = {}
+    for contestant, worker in workers.items():
+        with contextlib.suppress(TimeoutError):
+            first[contestant] = worker.run(enter, contestant, name, limit=limit if contestant in PEERS else None)
     best = {contestant: np.inf for contestant, seconds in first.items() if seconds is not None}
     for _ in range(ROUNDS):
         for contestant in best:
-            best[contestant] = min(best[contestant], pools[contestant].submit(time_one_round).result())
+            best[contestant] = min(best[contestant], workers[contestant].run(time_one_round))
     return best, first
+
+
+def cell(contestant, best, first):
+    return f"{1e3 * best[contestant]:.3g}" if contestant in best else "-" if contestant in first else "timed out"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="*", help="default: all; `first` and `second` name the two sets")
-    names = [name for each in parser.parse_args().programs or SETS for name in SETS.get(each, [each])]
+    parser.add_argument(
+        "--limit", type=float, default=120, help="seconds that a peer has for its first result: 120, or 0 for no limit"
+    )
+    options = parser.parse_args()
+    names = [name for each in options.programs or SETS for name in SETS.get(each, [each])]
+    if unknown := [name for name in names if name not in PROGRAMS]:
+        parser.error(f"there is no program {unknown[0]}; choose from {', '.join([*SETS, *PROGRAMS])}")
+    if not options.limit >= 0:
+        parser.error("the limit must be 0 or more")
     contestants = [each for each in CONTESTANTS if importlib.util.find_spec(each)]
-    pools = {each: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for each in contestants}
+    workers = {each: Worker() for each in contestants}
     print(f"| Program | {' | '.join(contestants)} | Over the fastest other | Share of floor | First result |")
     print("|---" + "|--:" * (len(contestants) + 3) + "|")
-    ratios, firsts = [], []
+    ratios, firsts, late = [], [], []
     for name in names:
-        best, first = race(pools, name)
-        cells = [f"{1e3 * best[each]:.3g}" if each in best else "-" for each in contestants]
+        best, first = race(workers, name, options.limit or None)
+        cells = [cell(each, best, first) for each in contestants]
+        late += [f"{each} on `{name}`" for each in contestants if each not in first]
         ours = best.pop("fusewright")
         ratios.append(min(best.values()) / ours)
         firsts.append(first["fusewright"])
         share = floors.share_text(floors.floor_of_program(PROGRAMS[name]), ours)
         print(f"| `{name}` | {' | '.join(cells)} | {ratios[-1]:.2f}x | {share} | {firsts[-1]:.2f} s |", flush=True)
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x; median first result {np.median(firsts):.2f} s.")
+    if late:
+        print(f"No first result in {options.limit:g} s, so left out of the ratios: {', '.join(late)}.")
     print(floors.machine_text())
-    for pool in pools.values():
-        pool.shutdown()
+    for worker in workers.values():
+        worker.close()
 
 
 if __name__ == "__main__":
