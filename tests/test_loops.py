@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from oracle import agrees, agrees_in_effect, check, check_effects, normal
+from programs import mandelbrot
 
 import fusewright as fw
 
@@ -120,15 +121,6 @@ def test_a_window_that_runs_off_the_end():
         return out
 
     check(function, normal(50))
-
-
-def mandelbrot(cx, cy):
-    x, y, count = np.zeros_like(cx), np.zeros_like(cx), np.zeros(cx.shape, np.int32)
-    for _ in range(30):
-        inside = x * x + y * y < 4
-        x, y = np.where(inside, x * x - y * y + cx, x), np.where(inside, 2 * x * y + cy, y)
-        count = count + inside
-    return count
 
 
 def driven_oscillators(x, v):
