@@ -1,33 +1,34 @@
 """Memory for large results and arenas, as a NumPy allocator (NEP 49).
 
 Fresh pages cost a fault and a clearing each, which can take longer than the kernel that fills them. So the last few
-large blocks that were freed are kept for the next call. Results are still ordinary arrays that own their data.
+large blocks that were freed are kept for the next call, and what exceeds their bound goes to the `reserve`. Results
+are still ordinary arrays that own their data.
 """
 
 from __future__ import annotations
 
 import ctypes
+import sys
+from typing import Any
 
 import numpy as np
 
-from fusewright.codegen.function import BYTE, INT, POINTER
+from fusewright.codegen.function import INT, POINTER
+from fusewright.cpu import blocks, reserve
 from fusewright.cpu.llvm import Function, Module
 from fusewright.cpu.machine import Library
 from fusewright.cpu.python_api import builtin_function, numpy_api, python_function, python_symbols
+from fusewright.ir.types import Array
 from fusewright.kernel.builder import Value, lesser
-from fusewright.schedule.arena import ALIGNMENT
 
 SMALLEST_POOLED = 1 << 17  # from here up the C library gives memory back to the system
 MOST_KEPT_BYTES = 1 << 28
 _HANDLERS = ("allocate", "allocate_zeros", "reallocate", "release")
-EXPORTS = (*_HANDLERS, "new_array")
+EXPORTS = (*_HANDLERS, "new_array", "free_held")
 
-# The allocator's memory, in 64-bit words: NumPy's own allocator, which ours draws on, and a ring of kept blocks.
-_CONTEXT, _MALLOC, _CALLOC, _REALLOC, _FREE, _KEPT_BYTES, _OLDEST, _RING = range(8)
+# The allocator's memory, in 64-bit words: those of `blocks` and `reserve`, and a ring of kept blocks.
+_KEPT_BYTES, _OLDEST, _RING = range(reserve.WORDS, reserve.WORDS + 3)
 _RING_LENGTH = 8
-# The two words before a block.
-_SIZE, _START = -1, -2
-_PADDING = 2 * ALIGNMENT
 
 # Places in NumPy's table of C functions.
 _SET_HANDLER, _DEFAULT_HANDLER = 304, 306
@@ -35,11 +36,12 @@ _SET_HANDLER, _DEFAULT_HANDLER = 304, 306
 
 def imports() -> dict[str, int]:
     names = "PyTuple_GetItem", "PyObject_Vectorcall", "Py_DecRef", "PyErr_Fetch", "PyErr_Restore"
-    return python_symbols(*names) | {"PyDataMem_SetHandler": numpy_api()[_SET_HANDLER]}
+    return python_symbols(*names, *reserve.PYTHON_SYMBOLS) | {"PyDataMem_SetHandler": numpy_api()[_SET_HANDLER]}
 
 
 def write_allocator(module: Module) -> None:
     """NumPy calls these with the GIL held, which is all the locking that they need."""
+    reserve.write_reserve(module)
     with module.function("allocate", [POINTER, INT], POINTER) as f:
         _allocate(f, *f.parameters)
     with module.function("release", [POINTER, POINTER, INT]) as f:
@@ -51,8 +53,8 @@ def write_allocator(module: Module) -> None:
     with module.function("reallocate", [POINTER, POINTER, INT], POINTER) as f:
         own, old, size = f.parameters
         block = _allocate_or_leave(f, own, size)
-        with f.when(old.bitcast(INT) != 0):
-            f.copy_bytes(block, old, lesser(size, f.load(f.advance(old, _SIZE))))
+        with f.when(blocks.exists(old)):
+            f.copy_bytes(block, old, lesser(size, blocks.size_of(f, old)))
             f.call_void("release", own, old, size)
         f.leave(block)
     with module.function("new_array", [POINTER, POINTER, INT], POINTER) as f:
@@ -78,7 +80,7 @@ def _new_array(f: Function, own: Value, arguments: Value, count: Value) -> None:
 
 def _allocate_or_leave(f: Function, own: Value, size: Value) -> Value:
     block = f.call("allocate", POINTER, own, size)
-    with f.when(block.bitcast(INT) == 0):
+    with f.when(~blocks.exists(block)):
         f.leave(block)
     return block
 
@@ -88,50 +90,48 @@ def _allocate(f: Function, own: Value, size: Value) -> None:
     with f.each(_RING_LENGTH) as age:  # the newest is the likeliest to be in cache
         slot = f.advance(own, ((newest - age) & (_RING_LENGTH - 1)) + _RING)
         block = f.load(slot, POINTER)
-        with f.when(block.bitcast(INT) != 0), f.when(f.load(f.advance(block, _SIZE)) == size):
-            _take_out(f, own, slot, size)
+        with f.when(blocks.exists(block)), f.when(blocks.size_of(f, block) == size):
+            _take_out(f, own, slot, block)
             f.leave(block)
-    start = f.call(_word(f, own, _MALLOC), POINTER, _word(f, own, _CONTEXT), size + _PADDING)
-    with f.when(start.bitcast(INT) == 0):
-        f.leave(start)
-    block = f.advance(start, _PADDING - (start.bitcast(INT) & (ALIGNMENT - 1)), BYTE)
-    f.store(f.advance(block, _SIZE), size)
-    f.store(f.advance(block, _START), start)
-    f.leave(block)
+    held = f.call("take_held", POINTER, own, size)
+    with f.when(blocks.exists(held)):
+        f.leave(held)
+    with f.each(2):  # the second try has all that we kept
+        blocks.leave_with_new(f, own, size)
+        _make_room(f, own, f.constant(MOST_KEPT_BYTES))
+        f.call_void("free_held", own, f.constant(sys.maxsize))
+    f.leave(f.constant(0, POINTER))
 
 
 def _release(f: Function, own: Value, block: Value) -> None:
-    with f.when(block.bitcast(INT) == 0):
+    with f.when(~blocks.exists(block)):
         f.leave()
-    size = f.load(f.advance(block, _SIZE))
+    size = blocks.size_of(f, block)
     with f.when(size > MOST_KEPT_BYTES):
-        _free(f, own, block)
+        f.call_void("hold_or_free", own, block)
         f.leave()
+    _make_room(f, own, size)
     oldest = f.load(f.advance(own, _OLDEST))
-    with f.each(_RING_LENGTH) as age:
-        slot = f.advance(own, ((oldest + age) & (_RING_LENGTH - 1)) + _RING)
-        kept = f.load(slot, POINTER)
-        needs_room = (age == 0) | (f.load(f.advance(own, _KEPT_BYTES)) + size > MOST_KEPT_BYTES)
-        with f.when(needs_room & (kept.bitcast(INT) != 0)):
-            _take_out(f, own, slot, f.load(f.advance(kept, _SIZE)))
-            _free(f, own, kept)
     f.store(f.advance(own, oldest + _RING), block)
     f.store(f.advance(own, _OLDEST), (oldest + 1) & (_RING_LENGTH - 1))
     f.store(f.advance(own, _KEPT_BYTES), f.load(f.advance(own, _KEPT_BYTES)) + size)
 
 
-def _take_out(f: Function, own: Value, slot: Value, size: Value) -> None:
+def _make_room(f: Function, own: Value, size: Value) -> None:
+    """In the ring's oldest slot."""
+    oldest = f.load(f.advance(own, _OLDEST))
+    with f.each(_RING_LENGTH) as age:
+        slot = f.advance(own, ((oldest + age) & (_RING_LENGTH - 1)) + _RING)
+        kept = f.load(slot, POINTER)
+        needs_room = (age == 0) | (f.load(f.advance(own, _KEPT_BYTES)) + size > MOST_KEPT_BYTES)
+        with f.when(needs_room & blocks.exists(kept)):
+            _take_out(f, own, slot, kept)
+            f.call_void("hold_or_free", own, kept)
+
+
+def _take_out(f: Function, own: Value, slot: Value, block: Value) -> None:
     f.store(slot, f.constant(0))
-    f.store(f.advance(own, _KEPT_BYTES), f.load(f.advance(own, _KEPT_BYTES)) - size)
-
-
-def _free(f: Function, own: Value, block: Value) -> None:
-    size = f.load(f.advance(block, _SIZE)) + _PADDING
-    f.call_void(_word(f, own, _FREE), _word(f, own, _CONTEXT), _word(f, block, _START), size)
-
-
-def _word(f: Function, base: Value, place: int) -> Value:
-    return f.load(f.advance(base, place), POINTER)
+    f.store(f.advance(own, _KEPT_BYTES), f.load(f.advance(own, _KEPT_BYTES)) - blocks.size_of(f, block))
 
 
 class _Handler(ctypes.Structure):
@@ -147,13 +147,30 @@ class Allocator:
         self._capsule_name = b"mem_handler"
         default = ctypes.py_object.from_address(numpy_api()[_DEFAULT_HANDLER]).value
         self._words = np.zeros(_RING + _RING_LENGTH, np.int64)
-        self._words[:_KEPT_BYTES] = _Handler.from_address(unwrap(default, self._capsule_name)).allocator
+        self._words[reserve.SWEEP_INTERVAL] = reserve.MICROSECONDS_PER_SWEEP
+        self._words[: blocks.WORDS] = _Handler.from_address(unwrap(default, self._capsule_name)).allocator
         self._handler = _Handler(b"fusewright", 1, (self._words.ctypes.data, *map(library.address, _HANDLERS)))
         self._capsule = wrap(ctypes.addressof(self._handler), self._capsule_name, None)
         self.new_array = builtin_function(
             b"new_array", library.address("new_array"), (self._capsule, default, np.ndarray)
         )
         """`np.ndarray`, from the pool unless the program has chosen an allocator of its own."""
+        self._free_held = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address("free_held"))
+
+    def new_huge_array(self, *arguments: Any) -> Array:
+        """One that may end in the reserve. Limits can change, and asking costs nothing beside filling it."""
+        self._words[reserve.IS_OPEN] = is_open = reserve.is_harmless()
+        if not is_open:
+            self.empty_reserve()
+        return self.new_array(*arguments)  # type: ignore[no-any-return]
+
+    def empty_reserve(self) -> None:
+        self._free_held(self._words.ctypes.data, sys.maxsize)
+
+    def forget_watch(self) -> None:
+        """For a process that does not have the reserve's thread."""
+        self.empty_reserve()
+        self._words[reserve.IS_WATCHED] = 0
 
     @property
     def kept_bytes(self) -> int:

@@ -11,8 +11,8 @@ from __future__ import annotations
 import os
 
 from fusewright.codegen.function import INT, POINTER
-from fusewright.cpu import interrupts
-from fusewright.cpu.llvm import Function, Module, typed
+from fusewright.cpu import atomics, interrupts
+from fusewright.cpu.llvm import Function, Module
 from fusewright.cpu.python_api import C_INT
 from fusewright.kernel.builder import BOOL, State, Value, lesser, select
 
@@ -50,27 +50,27 @@ def _is_open_to(thread: Value, unclaimed: Value) -> Value:
 
 def _take_tasks(f: Function, pool: Value, thread: Value, watch: Value) -> None:
     """Only the caller has a watch. The tasks of a cancelled job are claimed as usual, but not done."""
-    threads = _read(f, f.advance(pool, WORKERS)) + 1
+    threads = atomics.read(f, f.advance(pool, WORKERS)) + 1
     with f.each(threads) as distance:
         owner = (thread + distance) % threads
         unclaimed = f.advance(_words_of(f, pool, owner), UNCLAIMED)
 
         def claim(seen: State) -> State:
-            with f.when(_compare_and_swap(f, unclaimed, seen[0], seen[0] - 1)):
+            with f.when(atomics.compare_and_swap(f, unclaimed, seen[0], seen[0] - 1)):
                 # Only now is the job sure to stay: it cannot end before this task does.
                 stage, arrays, parameters = (f.load(f.advance(pool, at), POINTER) for at in (STAGE, ARRAYS, PARAMETERS))
                 tasks, shares = (f.load(f.advance(pool, at)) for at in (TASKS, SHARES))
-                is_wanted = _read(f, f.advance(pool, IS_CANCELLED)) == 0
+                is_wanted = atomics.read(f, f.advance(pool, IS_CANCELLED)) == 0
                 with f.when(is_wanted):
                     f.call_void(stage, arrays, parameters, (owner + 1) * tasks / shares - (seen[0] & _COUNT), thread)
-                _atomically(f, "sub", f.advance(pool, UNFINISHED), 1)
+                atomics.update(f, "sub", f.advance(pool, UNFINISHED), 1)
                 with f.when(is_wanted & (thread == 0)):
                     interrupts.count_task(f, watch)
                     with f.when(interrupts.must_stop(f, watch)):
-                        _atomically(f, "xchg", f.advance(pool, IS_CANCELLED), 1)
-            return (_read(f, unclaimed),)
+                        atomics.update(f, "xchg", f.advance(pool, IS_CANCELLED), 1)
+            return (atomics.read(f, unclaimed),)
 
-        f.loop(lambda seen: _is_open_to(thread, seen[0]), claim, (_read(f, unclaimed),))
+        f.loop(lambda seen: _is_open_to(thread, seen[0]), claim, (atomics.read(f, unclaimed),))
 
 
 def _run_stage(
@@ -78,7 +78,7 @@ def _run_stage(
 ) -> None:
     caller, shares = f.constant(0), lesser(tasks, threads)
     (has_pool,) = f.branch(
-        shares > 1, lambda: (_atomically(f, "xchg", f.advance(pool, BUSY), 1) == 0,), (f.constant(False, BOOL),)
+        shares > 1, lambda: (atomics.update(f, "xchg", f.advance(pool, BUSY), 1) == 0,), (f.constant(False, BOOL),)
     )
     with f.when(~has_pool):  # too little work, or another thread's call has the pool
         with f.each(tasks) as task:
@@ -87,15 +87,15 @@ def _run_stage(
             with f.when(interrupts.must_stop(f, watch)):
                 f.leave()
         f.leave()
-    shares = lesser(shares, _read(f, f.advance(pool, WORKERS)) + 1)
+    shares = lesser(shares, atomics.read(f, f.advance(pool, WORKERS)) + 1)
     job = {STAGE: stage, ARRAYS: arrays, PARAMETERS: parameters, TASKS: tasks, SHARES: shares, UNFINISHED: tasks}
     for word, value in (*job.items(), (IS_CANCELLED, f.constant(0))):
         f.store(f.advance(pool, word), value)
     with f.each(shares) as thread:
         own = _words_of(f, pool, thread)
         share = (thread + 1) * tasks / shares - thread * tasks / shares
-        _atomically(f, "xchg", f.advance(own, UNCLAIMED), shares << _COUNT_BITS | share)
-        with f.when(_atomically(f, "xchg", f.advance(own, IS_ASLEEP), 0) != 0):
+        atomics.update(f, "xchg", f.advance(own, UNCLAIMED), shares << _COUNT_BITS | share)
+        with f.when(atomics.update(f, "xchg", f.advance(own, IS_ASLEEP), 0) != 0):
             f.call_void("PyThread_release_lock", f.load(f.advance(own, LOCK), POINTER))
     f.call_void("take_tasks", pool, caller, watch)
 
@@ -106,8 +106,8 @@ def _run_stage(
                 f.call("sched_yield", C_INT)
         return (spins[0] + 1,)
 
-    f.loop(lambda _: _read(f, f.advance(pool, UNFINISHED)) != 0, wait, (f.constant(0),))
-    with f.when(_atomically(f, "xchg", f.advance(pool, BUSY), 0) == 0):
+    f.loop(lambda _: atomics.read(f, f.advance(pool, UNFINISHED)) != 0, wait, (f.constant(0),))
+    with f.when(atomics.update(f, "xchg", f.advance(pool, BUSY), 0) == 0):
         interrupts.stop(f, watch)  # a signal's handler forked, and this is the child, which lacks the workers' tasks
 
 
@@ -116,17 +116,17 @@ def _worker(f: Function, own: Value) -> None:
     unclaimed, is_asleep = f.advance(own, UNCLAIMED), f.advance(own, IS_ASLEEP)
 
     def work(idle: State) -> State:
-        has_work = _is_open_to(thread, _read(f, unclaimed))
+        has_work = _is_open_to(thread, atomics.read(f, unclaimed))
         with f.when(has_work):
             f.call_void("take_tasks", pool, thread, f.constant(0, POINTER))
         _pause(f)
         is_tired = ~has_work & (idle[0] > _SPINS_BEFORE_SLEEP)
         with f.when(is_tired):
-            _atomically(f, "xchg", is_asleep, 1)
+            atomics.update(f, "xchg", is_asleep, 1)
             # A job may have come just now. Whoever clears the flag first decides: a caller that does owes a release.
             (must_wait,) = f.branch(
-                _is_open_to(thread, _read(f, unclaimed)),
-                lambda: (_atomically(f, "xchg", is_asleep, 0) == 0,),
+                _is_open_to(thread, atomics.read(f, unclaimed)),
+                lambda: (atomics.update(f, "xchg", is_asleep, 0) == 0,),
                 (f.constant(True, BOOL),),
             )
             with f.when(must_wait):
@@ -134,20 +134,6 @@ def _worker(f: Function, own: Value) -> None:
         return (select(has_work | is_tired, 0, idle[0] + 1),)
 
     f.loop(lambda _: f.constant(True, BOOL), work, (f.constant(0),))
-
-
-def _read(f: Function, address: Value) -> Value:
-    return f.emit(INT, 1, f"load atomic i64, {typed(address)} seq_cst, align 8")
-
-
-def _atomically(f: Function, operation: str, address: Value, operand: Value | int) -> Value:
-    """The word's value before the operation."""
-    return f.emit(INT, 1, f"atomicrmw {operation} {typed(address)}, {typed(f.constant(0).like(operand))} seq_cst")
-
-
-def _compare_and_swap(f: Function, address: Value, expected: Value, new: Value) -> Value:
-    pair = f.emit(INT, 1, f"cmpxchg {typed(address)}, {typed(expected)}, {typed(new)} seq_cst seq_cst")
-    return f.emit(BOOL, 1, f"extractvalue {{i64, i1}} {pair.text}, 1")
 
 
 def _pause(f: Function) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 
 from fusewright.codegen.binding import HEADER_WORDS
 from fusewright.codegen.function import BYTE, INT, POINTER
-from fusewright.cpu import allocator, interrupts, machine, pool
+from fusewright.cpu import allocator, interrupts, machine, pool, reserve
 from fusewright.cpu.llvm import Function, Module
 from fusewright.cpu.python_api import builtin_function, keep_forever, python_function, python_symbols
 from fusewright.cpu.target import Target, host
@@ -92,8 +92,10 @@ class Runtime:
         return self._entries.get(threads := allowed_here()) or self._new_entry(threads)
 
     def array_maker(self, shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...] | None) -> Callable[[], Array]:
-        is_large = math.prod(shape) * dtype.itemsize >= allocator.SMALLEST_POOLED
-        return functools.partial(self._allocator.new_array if is_large else np.ndarray, shape, dtype, None, 0, strides)
+        size = math.prod(shape) * dtype.itemsize
+        pooled = self._allocator.new_huge_array if size >= reserve.SMALLEST_HELD else self._allocator.new_array
+        make = pooled if size >= allocator.SMALLEST_POOLED else np.ndarray
+        return functools.partial(make, shape, dtype, None, 0, strides)
 
     @staticmethod
     def write_making(script: Script, maker: Callable[[], Array]) -> Slot:
@@ -102,9 +104,10 @@ class Runtime:
                 return script.new_array(shape, dtype, strides)
         return script.call(maker)
 
-    def forget_workers(self) -> None:
+    def forget_threads(self) -> None:
         self._words[:] = 0
         self._entries.clear()
+        self._allocator.forget_watch()
 
     def _new_entry(self, threads: int) -> Entry:
         own = np.array([self._words.ctypes.data, threads], np.int64)
@@ -141,7 +144,7 @@ def runtime() -> Runtime:
 def _after_fork() -> None:
     """The child has none of the parent's threads; it starts its own when it needs them."""
     if _runtime:
-        _runtime.forget_workers()
+        _runtime.forget_threads()
 
 
 if hasattr(os, "register_at_fork"):
