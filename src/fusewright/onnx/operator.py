@@ -6,19 +6,21 @@ import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 from onnx import NodeProto
 
 from fusewright.algebra.dims import Dim, Shape
-from fusewright.ir.graph import Graph
-from fusewright.ir.node import Input, Node, Op
-from fusewright.ir.types import Array, DType, TensorType
+from fusewright.ir.node import Node, Op
+from fusewright.ir.types import DType, TensorType
 from fusewright.onnx import facts, library
-from fusewright.onnx.facts import UNKNOWN_DTYPE, NotKnown, Several, Unranked
+from fusewright.onnx.attributes import key_of, with_changes
+from fusewright.onnx.facts import NotKnown
+from fusewright.onnx.operands import ABSENT, floats_in, optional, trimmed, types_around
 from fusewright.onnx.staging import Staging
+from fusewright.onnx.wiring import Body
 from fusewright.ops.products import TileShape
 from fusewright.ops.tensor import Tensor
 
@@ -41,50 +43,6 @@ def defines(names: str) -> Callable[[T], T]:
         return kind
 
     return register
-
-
-class Placeholder(Input):
-    """An input of a graph or of a body. Names repeat between scopes, so each is known by its identity."""
-
-    __eq__, __hash__ = object.__eq__, object.__hash__
-
-
-@dataclass(frozen=True)
-class Absent(Op):
-    """An optional input that is not given."""
-
-    def infer(self, *inputs: Node) -> TensorType:
-        return Unranked()
-
-    def evaluate(self, *arrays: Array) -> None:
-        return None
-
-
-ABSENT = Node(Absent())
-
-
-@dataclass(frozen=True)
-class Part(Op):
-    """One output of a node that has several."""
-
-    place: int
-    name = "Part"
-
-    def infer(self, *inputs: Node) -> TensorType:
-        of = inputs[0].type
-        assert isinstance(of, Several)
-        return of.parts[self.place]
-
-    def evaluate(self, *arrays: Any) -> Any:
-        return arrays[0][self.place]
-
-
-class Body(NamedTuple):
-    """A subgraph. After its own inputs it takes the values of outer scopes, which are its node's last inputs."""
-
-    attribute: str
-    graph: Graph
-    source: ir.Graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,15 +121,11 @@ class Operator(Op):
 
     def on(self, *inputs: Node, **attributes: Any) -> Node:
         """A node of this op, with some attributes changed. None removes one."""
-        return Node(replace(self, given=self._changed(attributes)) if attributes else self, *trimmed(inputs))
+        return Node(replace(self, given=with_changes(self.given, attributes)) if attributes else self, *trimmed(inputs))
 
     def in_opset(self, opset: int, op_type: str, **attributes: Any) -> Operator:
         """A later op whose reference serves for this one, with some attributes changed."""
-        return Operator(Dialect(opset), op_type, self._changed(attributes), self.outputs)
-
-    def _changed(self, attributes: Mapping[str, Any]) -> dict[str, ir.Attr]:
-        given = {name: each for name, each in self.given.items() if name not in attributes}
-        return given | {name: _attribute(name, value) for name, value in attributes.items() if value is not None}
+        return Operator(Dialect(opset), op_type, with_changes(self.given, attributes), self.outputs)
 
     # Equality
 
@@ -180,10 +134,7 @@ class Operator(Op):
         if self.is_distinct or self.is_kept or self.bodies:
             return id(self)
         defaults = library.defaults_for(self.op_type, self.opset)
-        settings = (
-            (name, _attribute_key(each)) for name, each in self.given.items() if each.value != defaults.get(name)
-        )
-        return self.dialect, self.op_type, self.outputs, frozenset(settings)
+        return self.dialect, self.op_type, self.outputs, key_of(self.given, defaults)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Operator) and self._key == other._key
@@ -305,52 +256,6 @@ def op_of(node: Node) -> Operator:
     return node.op
 
 
-def optional(inputs: Sequence[Any], place: int) -> Any:
-    """A node or an array, or None if it is not given."""
-    return inputs[place] if place < len(inputs) and inputs[place] is not ABSENT else None
-
-
-def trimmed(inputs: Sequence[Node]) -> Sequence[Node]:
-    while inputs and inputs[-1] is ABSENT:
-        inputs = inputs[:-1]
-    return inputs
-
-
-def axis_in(axis: int, rank: int) -> int:
-    return range(rank)[axis]
-
-
-def known_dtype(*values: Node) -> DType:
-    """Of values that all have the same one."""
-    return next((each.dtype for each in values if each.dtype != UNKNOWN_DTYPE), UNKNOWN_DTYPE)
-
-
-def types_around(node: Node) -> list[TensorType]:
-    """Of its operands and of its results."""
-    return [each.type for each in node.inputs] + list(getattr(node.type, "parts", [node.type]))
-
-
-def floats_in(*values: Any) -> list[Array]:
-    return [each for each in values if isinstance(each, np.ndarray) and facts.is_float(each.dtype)]
-
-
-def has_nan(*values: Any) -> bool:
-    return any(np.isnan(each).any() for each in floats_in(*values))
-
-
 def _may_hold_sizes(of: TensorType) -> bool:
     is_static = of.dtype in (facts.INT64, facts.INT32, facts.BOOL) and facts.static_size(of) is not None
     return is_static and facts.bulk(of) <= facts.MOST_CONTENTS
-
-
-def _attribute(name: str, value: Any) -> ir.Attr:
-    if isinstance(value, list | tuple):
-        return ir.AttrInt64s(name, [int(each) for each in value])
-    return ir.convenience.convert_attribute(name, ir.tensor(value) if isinstance(value, np.ndarray) else value)
-
-
-def _attribute_key(attribute: ir.Attr) -> Hashable:
-    if attribute.type == ir.AttributeType.TENSOR:
-        tensor = ir.serde.serialize_tensor(attribute.value)
-        return tensor.data_type, tuple(tensor.dims), tensor.raw_data or tensor.SerializeToString()
-    return repr(attribute.value)

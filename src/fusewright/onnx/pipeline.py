@@ -8,7 +8,7 @@ from functools import partial
 
 from fusewright.ir.graph import Graph
 from fusewright.ir.printer import format_graph
-from fusewright.onnx.operator import ABSENT
+from fusewright.onnx.operands import ABSENT
 from fusewright.onnx.passes.bodies import INLINING, inline_branches, optimize_bodies
 from fusewright.onnx.passes.duplicates import MERGING, merge_equal_weights
 from fusewright.onnx.passes.equalities import unify_extents

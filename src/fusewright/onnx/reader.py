@@ -20,10 +20,12 @@ from fusewright.onnx import awkward, facts, library
 from fusewright.onnx.facts import Unranked
 from fusewright.onnx.files.loading import MOST_AXES
 from fusewright.onnx.files.model import LARGEST_INLINE, STANDARD_DOMAINS, Model
-from fusewright.onnx.operator import ABSENT, OPERATORS, Body, Dialect, Foreign, Operator, Part, Placeholder, trimmed
+from fusewright.onnx.operands import ABSENT, trimmed
+from fusewright.onnx.operator import OPERATORS, Dialect, Foreign, Operator
 from fusewright.onnx.protos import dtype_for, type_from
 from fusewright.onnx.schemas import OLDEST_OPSET, fits_its_schema, is_unread_and_foreign
 from fusewright.onnx.weights import KeptWeight, Weight
+from fusewright.onnx.wiring import Body, Part, Placeholder
 
 _CONSTANT_DTYPES = {
     "value_float": np.float32,

@@ -15,10 +15,12 @@ from fusewright.ir.node import Node
 from fusewright.onnx import awkward, facts
 from fusewright.onnx.files.model import Model
 from fusewright.onnx.naming import Names
-from fusewright.onnx.operator import ABSENT, Body, Foreign, Operator, Part, op_of
+from fusewright.onnx.operands import ABSENT
+from fusewright.onnx.operator import Foreign, Operator, op_of
 from fusewright.onnx.protos import proto_from
 from fusewright.onnx.reader import Imported
 from fusewright.onnx.weights import KeptWeight, Weight, stored_bytes
+from fusewright.onnx.wiring import Body, Part
 from fusewright.support.dag import postorder
 
 _LARGEST_LOCAL = 128

@@ -9,7 +9,8 @@ import numpy as np
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array
 from fusewright.onnx.facts import INT64
-from fusewright.onnx.operator import Operator, defines, optional
+from fusewright.onnx.operands import optional
+from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.ops.special import Pairwise
 
 _BOXES_AT_ONCE = 128

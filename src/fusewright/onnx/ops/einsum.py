@@ -14,12 +14,8 @@ from fusewright.algebra.index_map import IndexMap, positions
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType
 from fusewright.onnx import facts
-from fusewright.onnx.operator import (
-    DOES_NOT_FIT,
-    Operator,
-    defines,
-    known_dtype,
-)
+from fusewright.onnx.operands import known_dtype
+from fusewright.onnx.operator import DOES_NOT_FIT, Operator, defines
 from fusewright.onnx.ops.products import multiply, prepare_matrix
 from fusewright.onnx.staging import Prepared, Staging
 from fusewright.ops.products import is_tiled

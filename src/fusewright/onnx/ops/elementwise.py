@@ -16,7 +16,8 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.onnx import facts, library
 from fusewright.onnx.facts import BOOL, INT32, INT64, NotKnown, Unranked
-from fusewright.onnx.operator import ABSENT, Operator, defines, has_nan, known_dtype
+from fusewright.onnx.operands import ABSENT, has_nan, known_dtype
+from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.ops.formulas import FORMULAS
 from fusewright.onnx.protos import dtype_for
 from fusewright.onnx.staging import Staging

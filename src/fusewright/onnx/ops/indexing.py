@@ -13,11 +13,8 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import INT64, NotKnown
-from fusewright.onnx.operator import (
-    Operator,
-    axis_in,
-    defines,
-)
+from fusewright.onnx.operands import axis_in
+from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.ops.ranges import check_indices
 from fusewright.onnx.ops.views import Movement, extents_in
 from fusewright.onnx.staging import NotLowered, Staging, empty

@@ -15,12 +15,8 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import SMALL_CASES, NotKnown
-from fusewright.onnx.operator import (
-    axis_in,
-    defines,
-    known_dtype,
-    optional,
-)
+from fusewright.onnx.operands import axis_in, known_dtype, optional
+from fusewright.onnx.operator import defines
 from fusewright.onnx.ops.views import Movement
 from fusewright.onnx.staging import NotLowered, Staging
 from fusewright.ops.joining import concatenate

@@ -8,11 +8,8 @@ import numpy as np
 
 from fusewright.algebra import dims
 from fusewright.algebra.index_map import IndexMap, positions
-from fusewright.onnx.operator import (
-    Operator,
-    axis_in,
-    defines,
-)
+from fusewright.onnx.operands import axis_in
+from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.ops.reductions import SameShape, mean, norm
 from fusewright.onnx.staging import NotLowered, Staging
 from fusewright.ops.views import coordinate, view

@@ -13,12 +13,8 @@ from fusewright.algebra.index_map import IndexMap
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array
 from fusewright.onnx import facts
-from fusewright.onnx.operator import (
-    Operator,
-    axis_in,
-    defines,
-    optional,
-)
+from fusewright.onnx.operands import axis_in, optional
+from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.staging import NotLowered, Staging
 from fusewright.ops.joining import concatenate
 from fusewright.ops.tensor import as_tensor

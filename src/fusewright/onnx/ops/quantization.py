@@ -16,12 +16,8 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import DType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import INT32
-from fusewright.onnx.operator import (
-    Operator,
-    axis_in,
-    defines,
-    optional,
-)
+from fusewright.onnx.operands import axis_in, optional
+from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.ops.convolution import convolve, prepare_filters
 from fusewright.onnx.ops.products import MatMul, multiply, prepare_matrix
 from fusewright.onnx.ops.special import Pairwise

@@ -14,11 +14,8 @@ from fusewright.algebra.dims import Dim, Shape
 from fusewright.algebra.index_map import IndexMap, positions
 from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
-from fusewright.onnx.operator import (
-    Operator,
-    defines,
-    optional,
-)
+from fusewright.onnx.operands import optional
+from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.ops.formulas import FORMULAS
 from fusewright.onnx.ops.products import multiply, prepare_matrix
 from fusewright.onnx.ops.ranges import check_range

@@ -13,12 +13,8 @@ from fusewright.algebra.dims import Shape
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
 from fusewright.onnx.facts import NotKnown
-from fusewright.onnx.operator import (
-    Operator,
-    axis_in,
-    defines,
-    has_nan,
-)
+from fusewright.onnx.operands import axis_in, has_nan
+from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.staging import Staging
 from fusewright.ops.joining import concatenate
 from fusewright.ops.tensor import as_tensor

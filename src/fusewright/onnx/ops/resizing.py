@@ -12,13 +12,8 @@ import numpy as np
 from fusewright.algebra.dims import Dim, Shape
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.operator import (
-    IN_PYTHON,
-    Operator,
-    axis_in,
-    defines,
-    optional,
-)
+from fusewright.onnx.operands import axis_in, optional
+from fusewright.onnx.operator import IN_PYTHON, Operator, defines
 from fusewright.onnx.ops.sampling import Sampling, Stretch, simplest_ratio
 from fusewright.onnx.ops.views import extents_in
 from fusewright.onnx.staging import NotLowered, Staging, empty

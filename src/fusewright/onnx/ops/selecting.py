@@ -9,11 +9,8 @@ import numpy as np
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, TensorType
 from fusewright.onnx.facts import INT64
-from fusewright.onnx.operator import (
-    Operator,
-    defines,
-    has_nan,
-)
+from fusewright.onnx.operands import has_nan
+from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.ops.views import extents_in
 
 

@@ -8,11 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fusewright.onnx import facts
-from fusewright.onnx.operator import (
-    Operator,
-    defines,
-    optional,
-)
+from fusewright.onnx.operands import optional
+from fusewright.onnx.operator import Operator, defines
 
 
 @defines("STFT")

@@ -8,12 +8,8 @@ from typing import Any
 
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.operator import (
-    IN_PYTHON,
-    Operator,
-    defines,
-    types_around,
-)
+from fusewright.onnx.operands import types_around
+from fusewright.onnx.operator import IN_PYTHON, Operator, defines
 
 
 @defines("ImageDecoder RegexFullMatch")

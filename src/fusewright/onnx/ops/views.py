@@ -13,7 +13,8 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import NotKnown, Unranked
-from fusewright.onnx.operator import ABSENT, Operator, axis_in, defines
+from fusewright.onnx.operands import ABSENT, axis_in
+from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.staging import Staging
 from fusewright.ops.views import compose_view
 

@@ -11,7 +11,8 @@ from fusewright.algebra.index_map import IndexMap, positions
 from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
 from fusewright.onnx import facts
-from fusewright.onnx.operator import DOES_NOT_FIT, Operator, types_around
+from fusewright.onnx.operands import types_around
+from fusewright.onnx.operator import DOES_NOT_FIT, Operator
 from fusewright.onnx.ops.moving import FAR
 from fusewright.onnx.staging import Staging
 from fusewright.ops.memory import Empty, update

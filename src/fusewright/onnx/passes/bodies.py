@@ -11,9 +11,10 @@ from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
 from fusewright.onnx.facts import NotKnown
-from fusewright.onnx.operator import Part, Placeholder, op_of
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.ops.control import Control, If
 from fusewright.onnx.weights import Weight
+from fusewright.onnx.wiring import Part, Placeholder
 
 INLINING = "inline_decided_branch"
 

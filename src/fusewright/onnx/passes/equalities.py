@@ -9,7 +9,8 @@ from fusewright.algebra.dims import Dim
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.operator import DOES_NOT_FIT, Operator, Placeholder
+from fusewright.onnx.operator import DOES_NOT_FIT, Operator
+from fusewright.onnx.wiring import Placeholder
 
 
 def unify_extents(graph: Graph) -> Graph:

@@ -16,8 +16,10 @@ from fusewright.onnx import facts
 from fusewright.onnx.facts import Several
 from fusewright.onnx.files.blobs import Scratch
 from fusewright.onnx.interpreter import evaluate
-from fusewright.onnx.operator import ABSENT, Operator, Part, op_of, types_around
+from fusewright.onnx.operands import ABSENT, types_around
+from fusewright.onnx.operator import Operator, op_of
 from fusewright.onnx.weights import constant, stored_bytes
+from fusewright.onnx.wiring import Part
 from fusewright.passes.fold import Folder
 
 FOLDING = "fold_constants"

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.onnx.facts import INT64, SizeTensor
-from fusewright.onnx.operator import DOES_NOT_FIT, Dialect, Part
+from fusewright.onnx.operator import DOES_NOT_FIT, Dialect
 from fusewright.onnx.ops.moving import Slice, Split
 from fusewright.onnx.weights import constant
+from fusewright.onnx.wiring import Part
 
 SPLITTING = "merge_slices_into_split"
 

@@ -7,7 +7,8 @@ import sys
 
 from fusewright.ir.node import Node
 from fusewright.onnx.facts import FLOATS
-from fusewright.onnx.operator import ABSENT, op_of, optional
+from fusewright.onnx.operands import ABSENT, optional
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, private, rule
 from fusewright.onnx.rules.reading import HALF_OR_SINGLE, scalar_value
 from fusewright.onnx.weights import constant

@@ -11,7 +11,8 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import Array
 from fusewright.onnx import facts
 from fusewright.onnx.facts import FLOATS
-from fusewright.onnx.operator import op_of, optional
+from fusewright.onnx.operands import optional
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.ops.normalization import BatchNormalization
 from fusewright.onnx.rules.building import narrowed
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, private, rule, var

@@ -8,7 +8,8 @@ import numpy as np
 
 from fusewright.ir.node import Node
 from fusewright.onnx.facts import FLOATS, UNKNOWN_DTYPE
-from fusewright.onnx.operator import op_of, optional
+from fusewright.onnx.operands import optional
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.protos import code_for
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, private, rule, var
 from fusewright.onnx.rules.reading import is_plain, stretches, uniform_value

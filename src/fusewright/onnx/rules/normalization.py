@@ -9,7 +9,8 @@ import numpy as np
 
 from fusewright.algebra.dims import Shape
 from fusewright.ir.node import Node
-from fusewright.onnx.operator import axis_in, op_of, optional
+from fusewright.onnx.operands import axis_in, optional
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.rules.building import integers
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, private, rule, var
 from fusewright.onnx.rules.reading import HALF_OR_SINGLE, axes_of, scalar_value, uniform_value

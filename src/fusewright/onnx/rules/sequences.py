@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.operator import axis_in, op_of, optional
+from fusewright.onnx.operands import axis_in, optional
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.passes.splits import split
 from fusewright.onnx.rules.building import integers
 from fusewright.onnx.rules.declaring import Outcome, Site, named, op, rule, var

@@ -9,7 +9,8 @@ import numpy as np
 from fusewright.algebra.dims import Dim
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.operator import axis_in, op_of
+from fusewright.onnx.operands import axis_in
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.ops.moving import FAR, Cut
 from fusewright.onnx.rules.building import sliced
 from fusewright.onnx.rules.declaring import Outcome, Site, is_a, named, op, rule, var

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.operator import axis_in, op_of
+from fusewright.onnx.operands import axis_in
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.rules.building import integers, reduced
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, private, rule, var
 from fusewright.onnx.rules.reading import REDUCTIONS, axes_of, cuts_of

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.operator import ABSENT, axis_in, op_of
+from fusewright.onnx.operands import ABSENT, axis_in
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.ops.elementwise import Pointwise
 from fusewright.onnx.rules.building import padded, reduced, sliced
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, named, op, private, rule, var

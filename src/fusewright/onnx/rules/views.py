@@ -10,7 +10,8 @@ from fusewright.algebra.factoring import Factored
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
 from fusewright.onnx.facts import NotKnown, SizeTensor
-from fusewright.onnx.operator import ABSENT, op_of
+from fusewright.onnx.operands import ABSENT
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.ops.elementwise import Pointwise
 from fusewright.onnx.rules.building import fixed_target, integers, reshaped
 from fusewright.onnx.rules.declaring import Outcome, Site, any_of, is_a, op, rule, var

@@ -14,9 +14,11 @@ from fusewright.onnx import library
 from fusewright.onnx.facts import UNKNOWN_DTYPE
 from fusewright.onnx.files.model import Model
 from fusewright.onnx.functions import inlined
-from fusewright.onnx.operator import ABSENT, Foreign, Operator, Part
+from fusewright.onnx.operands import ABSENT
+from fusewright.onnx.operator import Foreign, Operator
 from fusewright.onnx.protos import proto_from
 from fusewright.onnx.reader import read
+from fusewright.onnx.wiring import Part
 
 _DOMAIN = "expansion"
 

@@ -17,11 +17,12 @@ from fusewright.explain.workings import HostRun, ModelGraph, ModelStep, PlanRun,
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY, TensorType
-from fusewright.onnx.operator import Part, Placeholder, op_of
+from fusewright.onnx.operator import op_of
 from fusewright.onnx.running.host import full_name
 from fusewright.onnx.running.outline import Outline
 from fusewright.onnx.running.program import Runner
 from fusewright.onnx.running.segments import Bound
+from fusewright.onnx.wiring import Part, Placeholder
 
 
 class Explainer(Runner):

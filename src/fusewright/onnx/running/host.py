@@ -16,7 +16,8 @@ from fusewright.ir.types import TensorType
 from fusewright.onnx import facts, library
 from fusewright.onnx.files.model import STANDARD_DOMAINS
 from fusewright.onnx.interpreter import evaluate
-from fusewright.onnx.operator import ABSENT, Foreign, Operator
+from fusewright.onnx.operands import ABSENT
+from fusewright.onnx.operator import Foreign, Operator
 from fusewright.onnx.running.weights import value_of
 
 CustomOps: TypeAlias = Mapping[str, Callable[..., Any]]

@@ -11,7 +11,8 @@ from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array
 from fusewright.onnx import facts
-from fusewright.onnx.operator import ABSENT, Operator, Part, Placeholder, op_of, optional
+from fusewright.onnx.operands import ABSENT, optional
+from fusewright.onnx.operator import Operator, op_of
 from fusewright.onnx.ops.creation import ShapeOf
 from fusewright.onnx.ops.elementwise import Cast
 from fusewright.onnx.ops.indexing import Gather
@@ -20,6 +21,7 @@ from fusewright.onnx.ops.views import Regrouping, Transpose
 from fusewright.onnx.running.values import kernels_hold
 from fusewright.onnx.running.weights import Weights
 from fusewright.onnx.staging import Prepared
+from fusewright.onnx.wiring import Part, Placeholder
 from fusewright.support.threads import map_on_threads
 
 _WORTH_THREADS = 1 << 22  # elements

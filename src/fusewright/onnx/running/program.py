@@ -13,7 +13,7 @@ from fusewright.cpu.program import Launch
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array
-from fusewright.onnx.operator import Operator, Part
+from fusewright.onnx.operator import Operator
 from fusewright.onnx.running.arrays import dense
 from fusewright.onnx.running.counts import Counts
 from fusewright.onnx.running.host import CustomOps, run_on_host
@@ -21,6 +21,7 @@ from fusewright.onnx.running.outline import Outline
 from fusewright.onnx.running.records import OneLaunch
 from fusewright.onnx.running.segments import Bound, Segment
 from fusewright.onnx.running.weights import Weights
+from fusewright.onnx.wiring import Part
 
 
 class Shared(NamedTuple):

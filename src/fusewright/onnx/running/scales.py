@@ -9,7 +9,8 @@ import numpy as np
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
-from fusewright.onnx.operator import ABSENT, Operator, op_of, optional
+from fusewright.onnx.operands import ABSENT, optional
+from fusewright.onnx.operator import Operator, op_of
 from fusewright.onnx.ops.quantization import Dequantize
 from fusewright.onnx.weights import constant
 

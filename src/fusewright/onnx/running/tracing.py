@@ -20,12 +20,14 @@ from fusewright.ir.node import Constant, Input, Node
 from fusewright.ir.types import Array, TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import UNKNOWN_DTYPE, NotKnown, SizeTensor
-from fusewright.onnx.operator import ABSENT, Operator, Part, optional
+from fusewright.onnx.operands import ABSENT, optional
+from fusewright.onnx.operator import Operator
 from fusewright.onnx.ops.creation import ShapeOf
 from fusewright.onnx.ops.moving import FAR
 from fusewright.onnx.running.outline import Outline
 from fusewright.onnx.running.values import as_data, kernels_hold, widened
 from fusewright.onnx.staging import NotLowered, Prepared, Staging, empty
+from fusewright.onnx.wiring import Part
 from fusewright.ops.memory import Empty
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import Mapped

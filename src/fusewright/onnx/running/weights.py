@@ -13,7 +13,8 @@ from fusewright.ir.interpreter import interpret
 from fusewright.ir.node import Constant, Node
 from fusewright.ir.types import Array, TensorType
 from fusewright.onnx import interpreter
-from fusewright.onnx.operator import ABSENT, Operator
+from fusewright.onnx.operands import ABSENT
+from fusewright.onnx.operator import Operator
 from fusewright.onnx.running.arrays import aligned_array
 from fusewright.onnx.running.values import widened
 from fusewright.onnx.staging import NotLowered, Prepared, Staging
