@@ -6,6 +6,7 @@ import pickle
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -20,13 +21,27 @@ from fusewright.support import disk_cache
 pytestmark = pytest.mark.usefixtures("cache_folder")
 
 LAYER = parse("g (float[N,64] x) => (float[N,64] y) { m = MatMul(x, w)  y = Add(m, b) }", w=(64, 64), b=(64,))
-FEEDS, LONGER = feeds_for(LAYER), feeds_for(LAYER, N=40)
+FEEDS, ONE_ROW = feeds_for(LAYER), feeds_for(LAYER, N=1)
+SELECTING = parse(
+    """g (float[N,64] x) => (float[K,64] y) {
+        m = MatMul(x, w)  first = Gather<axis=1>(x, zero)  is_wanted = Greater(first, least)
+        rows = Compress<axis=0>(m, is_wanted)  y = Softmax(rows) }""",
+    w=(64, 64),
+    zero=0,
+    least=0.0,
+)
 
 
 def was_recalled(source, feeds=FEEDS, like=LAYER):
     loaded = fw.load(source)
     assert_close(loaded.run(None, feeds), run(like, feeds))
     return not loaded.cache_info().traces
+
+
+def selecting(count, among=40):
+    x = normal(among, 64)
+    x[:, 0] = np.where(np.arange(among) < count, 1, -1)
+    return {"x": x}
 
 
 def with_last_weight_changed(model):
@@ -47,14 +62,62 @@ model = fw.load({str(path)!r})
 print(model.run(None, {{"x": np.ones((3, 64), "f")}})[0].tobytes().hex(), "fusewright.onnx.pipeline" in sys.modules)
 """
     (result,) = fw.load(path).run(None, {"x": np.ones((3, 64), "f")})
-    assert run_python(source).split() == [result.tobytes().hex(), "False"]
+    assert run_python(source, FUSEWRIGHT_NUM_THREADS="3").split() == [result.tobytes().hex(), "False"]
 
 
-def test_each_shape_has_a_record_and_all_share_the_weights():
+def test_a_record_serves_other_sizes_and_grows_by_those_that_it_does_not():
     assert not was_recalled(LAYER)
     weights = entries("weights")
-    assert [was_recalled(LAYER, each) for each in (LONGER, LONGER, FEEDS)] == [False, True, True]
+    all_feeds = feeds_for(LAYER, N=4), ONE_ROW, ONE_ROW, FEEDS
+    assert [was_recalled(LAYER, each) for each in all_feeds] == [True, False, True, True]
     assert sorted(entries("weights")) == sorted(weights)
+
+
+def test_a_record_serves_shapes_that_depend_on_values():
+    counts = 20, 20, 23, 1, 0, 1, 0, 22  # with one row or none, a run leaves the record half way
+    recalled = [was_recalled(SELECTING, selecting(count), SELECTING) for count in counts]
+    assert recalled == [False, True, True, False, False, True, True, True]
+
+
+def test_routes_of_a_graph_that_was_optimized_otherwise_are_not_mixed_in(monkeypatch):
+    was_recalled(SELECTING, selecting(20), SELECTING)
+    with monkeypatch.context() as patch:
+        patch.setattr(building, "scale_results", lambda graph: replace(graph, origins={}))
+        was_recalled(SELECTING, selecting(1), SELECTING)
+    assert [was_recalled(SELECTING, selecting(count), SELECTING) for count in (1, 20)] == [True, False]
+
+
+def test_branches_and_loops_are_recorded_as_they_are_taken():
+    model = parse(
+        """g (float[N,64] x, bool p, int64 n) => (float[N,64] y, float[T,N,64] all) {
+            y, all = Loop(n, go, x) <
+              body = b (int64 i, bool c, float[N,64] h) => (bool d, float[N,64] k, float[N,64] r) {
+                d = Identity(c)  r = Tanh(h)
+                k = If(p) <then_branch = t () => (float[N,64] a) { a = MatMul(r, w) },
+                           else_branch = e () => (float[N,64] z) { z = Identity(h) }> }> }""",
+        w=normal(64, 64) / 8,
+        go=True,
+    )
+    all_feeds = [
+        FEEDS | {"p": np.array(p), "n": np.array(n)} for p, n in ((False, 2), (False, 3), (True, 2), (True, 1))
+    ]
+    assert [was_recalled(model, each, model) for each in all_feeds] == [False, True, False, True]
+    assert (loaded := fw.load(model)).run(None, all_feeds[0] | {"n": np.array(0)})[1].shape == (0, 0, 64)
+    assert not loaded.cache_info().traces
+
+
+@pytest.mark.parametrize("seed", ["", "<seed=1.0>"])
+def test_noise_is_drawn_as_without_the_cache(seed):
+    model = parse(f"g (float[N] x) => (float[N] y) {{ r = RandomNormalLike{seed}(x)  y = Add(r, x) }}")
+
+    def draws(loaded):
+        return [loaded.run(None, {"x": np.zeros(n, "f")})[0][0] for n in (20, 20, 1)]
+
+    first = draws(fw.load(model))
+    disk_cache.clear(disk_cache.folder())
+    fw.load(model).run(None, {"x": np.zeros(20, "f")})
+    second = draws(fw.load(model))
+    assert first == second if seed else len({*first, *second}) == 6
 
 
 @pytest.mark.parametrize("is_external", [False, True])
@@ -81,8 +144,10 @@ def test_the_source_may_change_after_the_load(has_room, tmp_path, monkeypatch):
     from_file, from_proto = fw.load(path), fw.load(proto)
     proto.graph.initializer[0].raw_data = bytes(64 * 64 * 4)
     onnx.save(proto, path)
-    for rows, loaded in (20, from_file), (30, from_proto):
-        assert_close(loaded.run(None, feeds := feeds_for(LAYER, N=rows)), run(LAYER, feeds))
+    for loaded in from_file, from_proto:
+        assert_close(loaded.run(None, ONE_ROW), run(LAYER, ONE_ROW))
+        assert loaded.cache_info().traces
+        disk_cache.clear(disk_cache.folder())
 
 
 @pytest.mark.parametrize("kind", ["model", "run", "weights", "stage", "module"])
@@ -122,9 +187,19 @@ def test_indices_are_still_checked_and_results_are_the_callers_own():
         "g (float[6] x, int64[2] n) => (int64[1,A] y) { r = Sub(n, two)  y = NonZero(r) }",
     ],
 )
-def test_a_run_that_depends_on_values_has_no_record(text):
+def test_a_run_follows_the_values_that_it_depends_on(text):
     model = parse(text, two=2)
-    assert not any(was_recalled(model, {"x": normal(6), "n": np.array(n)}, model) for n in ([2, 3], [3, 2]))
+    was_recalled(model, {"x": normal(6), "n": np.array([2, 3])}, model)
+    assert all(was_recalled(model, {"x": normal(6), "n": np.array(n)}, model) for n in ([2, 3], [3, 2]))
+
+
+def test_text_that_is_recalled_is_the_callers_own():
+    model = parse(
+        "g (float[N] x) => (float[N] y, string[2] same) { y = Neg(x)  same = Identity(words) }", words=["a", "b"]
+    )
+    fw.load(model).run(None, feeds := feeds_for(model))
+    (loaded := fw.load(model)).run(None, feeds)[1][0] = "c"
+    assert loaded.run(None, feeds)[1].tolist() == ["a", "b"] and not loaded.cache_info().traces
 
 
 def test_an_initializer_that_is_fed_has_its_own_record():
@@ -146,18 +221,15 @@ def test_a_recalled_model_explains_pickles_and_is_built_once(monkeypatch):
     assert_close(pickle.loads(pickle.dumps(fw.load(LAYER))).run(None, FEEDS), run(LAYER, FEEDS))
     built, build, loaded = [], building.build, fw.load(LAYER)
     monkeypatch.setattr(building, "build", lambda *arguments: built.append(1) or build(*arguments))
-    all_feeds = [FEEDS, LONGER] * 4
+    all_feeds = [FEEDS, ONE_ROW] * 4
     with ThreadPoolExecutor(8) as pool:
         for feeds, results in zip(all_feeds, pool.map(loaded.run, [None] * 8, all_feeds), strict=True):
             assert_close(results, run(LAYER, feeds))
     assert len(built) == 1
 
 
-def test_records_are_for_one_processor_and_one_size_of_pool(monkeypatch):
+def test_records_are_for_one_processor(monkeypatch):
     was_recalled(LAYER)
-    with monkeypatch.context() as patch:
-        patch.setattr("fusewright.onnx.running.records.pool_size", lambda: 77)
-        assert not was_recalled(LAYER)
     monkeypatch.setattr("fusewright.cpu.machine.identity", lambda target: "another")
     assert not was_recalled(LAYER)
 

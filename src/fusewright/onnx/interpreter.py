@@ -9,7 +9,7 @@ import numpy as np
 
 from fusewright.ir.graph import Graph
 from fusewright.ir.interpreter import walk
-from fusewright.ir.node import Node
+from fusewright.ir.node import Node, Op
 from fusewright.ir.types import TensorType
 from fusewright.onnx.facts import UNKNOWN_DTYPE, NotKnown, Several, shape_if_known
 
@@ -18,13 +18,17 @@ def interpret(graph: Graph, values: Sequence[Any]) -> list[Any]:
     return walk(graph, values, evaluate)
 
 
-def evaluate(node: Node, operands: Sequence[Any], **options: Any) -> Any:
+def evaluate(node: Node, operands: Sequence[Any]) -> Any:
+    return apply(node.op, node.type, operands)
+
+
+def apply(op: Op, of: TensorType, operands: Sequence[Any], **options: Any) -> Any:
     """Raises ValueError if the operands do not suit the op, or if its reference cannot be trusted with them."""
     try:
         with np.errstate(all="ignore"):
-            return _as_type(node.op.evaluate(*operands, **options), node.type)
+            return _as_type(op.evaluate(*operands, **options), of)
     except (NotKnown, IndexError, TypeError, ArithmeticError, MemoryError) as error:
-        raise ValueError(f"{node.op.name} failed: {error}") from error
+        raise ValueError(f"{op.name} failed: {error}") from error
 
 
 def _as_type(value: Any, of: TensorType) -> Any:

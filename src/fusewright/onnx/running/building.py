@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -12,20 +12,23 @@ from fusewright.errors import UnsupportedError
 from fusewright.onnx.files.model import Model
 from fusewright.onnx.pipeline import Settings, optimize
 from fusewright.onnx.reader import read
+from fusewright.onnx.running.compiling import CompilingProgram, Shared
 from fusewright.onnx.running.counts import Counts
 from fusewright.onnx.running.expansions import expanded
 from fusewright.onnx.running.host import CustomOps, unsupported
-from fusewright.onnx.running.program import Program, Shared
 from fusewright.onnx.running.scales import scale_results
 from fusewright.onnx.running.weights import Weights
 from fusewright.ops.products import WHOLE
 from fusewright.support.collector import no_full_collections
 
 _FOLDING_BUDGET = 1 << 24
+_MOST_UNRECORDED = 4096
 
 
 @no_full_collections()
-def build(model: Model, unfed: Collection[str], compiler: Compiler, custom_ops: CustomOps, counts: Counts) -> Program:
+def build(
+    model: Model, unfed: Collection[str], compiler: Compiler, custom_ops: CustomOps, counts: Counts, is_recorded: bool
+) -> CompilingProgram:
     """The initializers that are `unfed` are constants, which can be packed and folded."""
     model = model.copy()
     inputs = [each for each in model.proto.graph.input if each.name not in unfed]
@@ -39,4 +42,5 @@ def build(model: Model, unfed: Collection[str], compiler: Compiler, custom_ops: 
         raise UnsupportedError(f"the model has ops that cannot be run: {listed}; see load's custom_ops")
     weights = Weights(WHOLE if compiler.has_model_on_gpu else target.host().tile)
     names = {node: node.op.label for node in graph.inputs}  # type: ignore[attr-defined]
-    return Program(graph, Shared(compiler, weights, custom_ops, counts), names)
+    shared = Shared(compiler, weights, custom_ops, counts, deque(maxlen=_MOST_UNRECORDED * is_recorded))
+    return CompilingProgram(graph, shared, names)

@@ -7,4 +7,3 @@ from dataclasses import dataclass
 class Counts:
     hits: int = 0
     traces: int = 0
-    bindings: int = 0

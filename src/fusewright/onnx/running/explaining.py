@@ -20,8 +20,7 @@ from fusewright.ir.types import NO_ARRAY, TensorType
 from fusewright.onnx.operator import op_of
 from fusewright.onnx.running.host import full_name
 from fusewright.onnx.running.outline import Outline
-from fusewright.onnx.running.program import Runner
-from fusewright.onnx.running.segments import Bound
+from fusewright.onnx.running.program import Bound, Runner
 from fusewright.onnx.wiring import Part, Placeholder
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -15,12 +15,25 @@ from fusewright.ir.node import Constant, Input, Node
 from fusewright.ir.types import TensorType
 from fusewright.onnx import facts, library
 from fusewright.onnx.files.model import STANDARD_DOMAINS
-from fusewright.onnx.interpreter import evaluate
+from fusewright.onnx.interpreter import apply
 from fusewright.onnx.operands import ABSENT
 from fusewright.onnx.operator import Foreign, Operator
 from fusewright.onnx.running.weights import value_of
 
 CustomOps: TypeAlias = Mapping[str, Callable[..., Any]]
+
+
+class HostStep(NamedTuple):
+    place: int
+    label: str
+    op: Operator
+    type: TensorType
+    operands: tuple[Node, ...]
+    packed: Mapping[int, Node]
+    """By their places, the operands that are weights held only for kernels. If need be, they are read again."""
+    result: Node
+    parts: Mapping[Node, int]
+    """Of its result, with their places in it."""
 
 
 def full_name(op: Operator) -> str:
@@ -43,32 +56,23 @@ def unsupported(graph: Graph, custom_ops: CustomOps) -> Iterator[str]:
             yield from unsupported(body.graph, custom_ops)
 
 
-def run_on_host(
-    node: Node,
-    operands: Sequence[Any],
-    packed: Collection[int],
-    label: Callable[[Node], str],
-    custom_ops: CustomOps,
-    **options: Any,
-) -> Any:
-    """At the places `packed` are weights that are held only for kernels. If need be, they are read again."""
-    op = node.op
-    assert isinstance(op, Operator)
+def run_on_host(step: HostStep, operands: Sequence[Any], custom_ops: CustomOps, **options: Any) -> Any:
+    op, packed = step.op, step.packed
     if isinstance(op, Foreign):
         return _run_custom(op, custom_ops[full_name(op)], operands)
     if not op.bodies and any(isinstance(x, np.ndarray) and not x.size for x in operands):
-        empties = _results_if_empty(op, [_blank(x) if n in packed else operands[n] for n, x in enumerate(node.inputs)])
+        empties = _results_if_empty(op, [_blank(packed[n]) if n in packed else x for n, x in enumerate(operands)])
         if empties is not None:
             return empties
-    operands = [value_of(x) if n in packed else operands[n] for n, x in enumerate(node.inputs)]
+    operands = [value_of(packed[n]) if n in packed else x for n, x in enumerate(operands)]
     try:
-        return evaluate(node, operands, **options)
+        return apply(op, step.type, operands, **options)
     except Error:
         raise
     except ValueError as error:
         if isinstance(cause := error.__cause__, MemoryError):
             raise cause from None
-        raise InputError(f"{label(node)} cannot run: {error}") from error
+        raise InputError(f"{step.label} cannot run: {error}") from error
 
 
 def _results_if_empty(op: Operator, operands: Sequence[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 from collections import defaultdict
 from collections.abc import Mapping
@@ -43,6 +44,7 @@ class Outline:
         self.constants |= {node: weights.plain(node) for node in graph.outputs if node.is_constant}
         self.last_read = {operand: place for place, node in enumerate(self.steps) for operand in node.inputs}
         self.last_read |= dict.fromkeys(graph.outputs, len(self.steps))
+        self._by_last_read = sorted(self.last_read, key=self.last_read.__getitem__)
 
         self.steering: set[Node] = set()
         """Values that decide shapes and settings, and those that they are computed from."""
@@ -61,6 +63,10 @@ class Outline:
         op, value = node.op, self.graph.origin(node).value
         name = getattr(getattr(op, "source", None), "name", None) or (value.name if value else "")
         return f"the {getattr(op, 'op_type', op.name)} node" + (f" {name!r}" if name else "")
+
+    def dying_between(self, start: int, end: int) -> list[Node]:
+        first, stop = (bisect.bisect_left(self._by_last_read, x, key=self.last_read.__getitem__) for x in (start, end))
+        return self._by_last_read[first:stop]
 
     def _needed_steps(self, steps: list[Node]) -> list[Node]:
         """Without those that only widen weights, which is done here and now."""

@@ -18,8 +18,7 @@ from fusewright.explain import Locate, ModelNode
 from fusewright.ir.node import Node
 from fusewright.onnx.running.explaining import locator, model_node
 from fusewright.onnx.running.outline import Outline
-from fusewright.onnx.running.program import Runner
-from fusewright.onnx.running.segments import Bound
+from fusewright.onnx.running.program import Bound, Runner
 from fusewright.ops.calls import Check
 from fusewright.ops.products import Product
 from fusewright.schedule.plan import HostCall, Kernel

@@ -1,40 +1,78 @@
-"""Runs a graph: stretches of it as kernels, and the steps between them in Python."""
+"""Runs a graph: stretches of it as kernels, and the steps between them in Python.
+
+The stretches are compiled as runs reach them (`compiling`), or read from the disk cache (`recalling`).
+"""
 
 from __future__ import annotations
 
-import bisect
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fusewright.compiler import Compiler
-from fusewright.cpu.program import Launch
+from fusewright.algebra.dims import Values
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array
-from fusewright.onnx.operator import Operator
 from fusewright.onnx.running.arrays import dense
-from fusewright.onnx.running.counts import Counts
-from fusewright.onnx.running.host import CustomOps, run_on_host
-from fusewright.onnx.running.outline import Outline
-from fusewright.onnx.running.records import OneLaunch
-from fusewright.onnx.running.segments import Bound, Segment
-from fusewright.onnx.running.weights import Weights
-from fusewright.onnx.wiring import Part
+from fusewright.onnx.running.host import CustomOps, HostStep, run_on_host
+from fusewright.onnx.running.traces import Held, Trace
+from fusewright.pipeline import Planned
+from fusewright.support.bounded import BoundedDict
+
+if TYPE_CHECKING:
+    from fusewright.onnx.running.outline import Outline
+
+MOST_TRACES = 64
+_MOST_BINDINGS = 256
 
 
-class Shared(NamedTuple):
-    """By a model's graph and all its bodies."""
+class Frame(NamedTuple):
+    """What all runs of a graph have in common."""
 
-    compiler: Compiler
-    weights: Weights
-    custom_ops: CustomOps
-    counts: Counts
+    inputs: tuple[Node, ...]
+    names: tuple[str, ...]
+    """Of the inputs, if the user gives them."""
+    outputs: tuple[Node, ...]
+    constants: dict[Node, Array | None]
+    steps: int
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    trace: Trace
+    sizes: Values
+    known: Mapping[Node, Array]
+    launch: Callable[[Sequence[Array]], list[Array]] | None = None
+    planned: Planned | None = None
+
+
+class Segment(ABC):
+    """The kernels that follow one step. A run finds a trace that holds for it, and binds that to its sizes."""
+
+    def __init__(self) -> None:
+        self._used: tuple[Trace, ...] = ()
+        self._bindings: BoundedDict[Hashable, Bound] = BoundedDict(_MOST_BINDINGS)
+
+    def bound_to(self, values: Held) -> Bound:
+        for each in self._used:
+            if bound := self._bindings.get(each.key(values)):
+                return bound
+        bound = self._bind(values)
+        self._use(bound.trace)
+        return self._bindings.put(bound.trace.key(values), bound)
+
+    def _use(self, trace: Trace) -> None:
+        if trace not in self._used:
+            self._used = (trace, *self._used)[:MOST_TRACES]
+
+    @abstractmethod
+    def _bind(self, values: Held) -> Bound: ...
 
 
 class Runner:
-    """Does the two kinds of work that a run consists of. Another one may also watch them."""
+    """Does the two kinds of work that a run consists of. Another one may also watch them, if they were compiled."""
 
     def kernels(self, outline: Outline, bound: Bound, arguments: Sequence[Any]) -> Sequence[Any]:
         assert bound.launch
@@ -47,94 +85,45 @@ class Runner:
 _PLAIN = Runner()
 
 
-class Program:
-    def __init__(self, graph: Graph, shared: Shared, names: Mapping[Node, str]) -> None:
-        self._outline, self._shared = Outline(graph, shared.weights, names), shared
-        self._names = names
-        self._segments: dict[int, Segment] = {}
-        self._dying: dict[tuple[int, int], list[Node]] = {}
-        self._by_last_read = sorted(self._outline.last_read, key=self._outline.last_read.__getitem__)
-        self._bodies = {
-            (node, body.graph): Program(_with_captured_constants(node, body.graph), shared, {})
-            for node in self._outline.steps
-            for body in getattr(node.op, "bodies", ())
-        }
+class Program(ABC):
+    def __init__(self, frame: Frame, custom_ops: CustomOps, outline: Any = None) -> None:
+        """The outline is only handed to runners."""
+        self.frame, self.outline, self._custom_ops = frame, outline, custom_ops
 
-    @property
-    def weights(self) -> list[Array]:
-        return self._shared.weights.held
-
-    @property
-    def may_be_one_launch(self) -> bool:
-        """As far as can be told before a run."""
-        operators = (node.op for node in self._outline.steps if isinstance(node.op, Operator))
-        return all(op.has_kernel for op in operators) and self._outline.steering.isdisjoint(self._names)
-
-    def run_on(self, feeds: Mapping[str, Any], runner: Runner | None) -> list[Any]:
-        return self.run([feeds.get(name) for name in self._names.values()], runner or _PLAIN)
-
-    def as_one_launch(self, feeds: Mapping[str, Any]) -> OneLaunch | None:
-        """A run that it has just made, if that was all on the CPU's kernels and depended only on the feeds' shapes."""
-        outline, places = self._outline, {name: place for place, name in enumerate(feeds)}
-        if not outline.steps or not all(name in places for name in self._names.values()):
-            return None
-        bound = self._segments[0].bound_to(outline.constants | {x: feeds[name] for x, name in self._names.items()})
-        trace = bound.trace
-        if trace.end < len(outline.steps) or trace.inspected or not isinstance(bound.launch, Launch):
-            return None
-        held = {**outline.constants, **bound.known}
-        fixed = {x: array for x in (*trace.arguments, *outline.graph.outputs) if (array := held.get(x)) is not None}
-        numbers = {node: places[name] for node, name in self._names.items()}
-        numbers |= {node: number for number, node in enumerate((*fixed, *trace.results), len(feeds))}
-        if not all(node in numbers for node in outline.graph.outputs):
-            return None
-        arguments, outputs = ([numbers[node] for node in nodes] for nodes in (trace.arguments, outline.graph.outputs))
-        return OneLaunch(bound.launch, list(fixed.values()), arguments, outputs)
+    def run_on(self, feeds: Mapping[str, Any], runner: Runner | None = None) -> list[Any]:
+        return self.run([feeds.get(name) for name in self.frame.names], runner or _PLAIN)
 
     def run(self, inputs: Sequence[Any], runner: Runner) -> list[Any]:
         """The results may be the inputs themselves, or constants."""
-        outline, place = self._outline, 0
-        values: dict[Node, Any] = outline.constants | dict(zip(outline.graph.inputs, map(dense, inputs), strict=True))
-        while place < len(outline.steps):
-            if (start := place) not in self._segments:
-                self._segments[start] = Segment(outline, start, self._shared.compiler, self._shared.counts)
-            bound = self._segments[start].bound_to(values)
+        frame, place = self.frame, 0
+        values: dict[Node, Any] = frame.constants | dict(zip(frame.inputs, map(dense, inputs), strict=True))
+        while place < frame.steps:
+            bound = self._segment(place).bound_to(values)
             trace, place = bound.trace, bound.trace.end
             values |= bound.known
             if bound.launch:
                 arguments = [values[node] for node in trace.arguments]
-                values.update(zip(trace.results, runner.kernels(outline, bound, arguments), strict=False))
-            if trace.ends_on_host:
-                place = self._run_on_host(place, values, runner)
-            for node in self._dying_between(start, place):
+                values.update(zip(trace.results, runner.kernels(self.outline, bound, arguments), strict=False))
+            if trace.on_host:
+                self._run_on_host(trace.on_host, values, runner)
+            for node in trace.dying:
                 values.pop(node, None)
-        return [values[node] for node in outline.graph.outputs]
+        return [values[node] for node in frame.outputs]
 
-    def _run_on_host(self, place: int, values: dict[Node, Any], runner: Runner) -> int:
-        outline, steps = self._outline, self._outline.steps
-        node, op = steps[place], steps[place].op
-        assert isinstance(op, Operator)
-        operands = [values.get(x) for x in node.inputs]
-        options = {"run_body": lambda body, given: self._bodies[node, body].run(given, runner)} if op.bodies else {}
-        packed = [place for place, x in enumerate(op.operands(node.inputs)) if x not in values]
-        compute = functools.partial(
-            run_on_host, node, operands, packed, outline.label, self._shared.custom_ops, **options
-        )
-        made = values[node] = dense(runner.on_host(outline, node, compute))
-        while (place := place + 1) < len(steps) and isinstance(part := steps[place].op, Part):
-            values[steps[place]] = dense(made[part.place])
-        return place
+    def _run_on_host(self, step: HostStep, values: dict[Node, Any], runner: Runner) -> None:
+        def run_body(graph: Graph, given: Sequence[Any]) -> list[Any]:
+            number = next(number for number, body in enumerate(step.op.bodies) if body.graph is graph)
+            return self._body(step.place, number).run(given, runner)
 
-    def _dying_between(self, start: int, end: int) -> list[Node]:
-        if (start, end) not in self._dying:
-            nodes, last_read = self._by_last_read, self._outline.last_read.__getitem__
-            first, stop = (bisect.bisect_left(nodes, place, key=last_read) for place in (start, end))
-            self._dying[start, end] = nodes[first:stop]
-        return self._dying[start, end]
+        operands, options = [values.get(x) for x in step.operands], {"run_body": run_body} if step.op.bodies else {}
+        compute = functools.partial(run_on_host, step, operands, self._custom_ops, **options)
+        made = values[step.result] = dense(runner.on_host(self.outline, step.result, compute))
+        for node, place in step.parts.items():
+            values[node] = dense(made[place])
 
+    @abstractmethod
+    def _segment(self, start: int) -> Segment: ...
 
-def _with_captured_constants(owner: Node, body: Graph) -> Graph:
-    """So that the weights of an outer scope are packed once, like any others."""
-    pairs = zip(reversed(body.inputs), reversed(owner.inputs[len(owner.op.operands(owner.inputs)) :]), strict=False)
-    constants = {inner: outer for inner, outer in pairs if outer.is_constant}
-    return replace(body.rebuild(lambda node, _: constants.get(node)), inputs=body.inputs) if constants else body
+    @abstractmethod
+    def _body(self, place: int, number: int) -> Program:
+        """One of those of the step at `place`."""

@@ -1,66 +1,45 @@
-"""Runs that the disk cache remembers, so that a later process repeats them without building the model's program.
-
-A record is of a run that was one launch and depended on nothing but the shapes of its feeds. It is JSON, and names its
-weights by their hashes, so all the records of a model share them.
-"""
+"""What the disk cache keeps of a model, so that a later process runs it without optimizing, tracing or planning."""
 
 from __future__ import annotations
 
 import functools
-import json
 import operator
-import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import pickle
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import onnx
 import onnx_ir
 
-from fusewright.cpu import machine, saving, target
-from fusewright.cpu.program import Launch
-from fusewright.cpu.thread_count import allowed_here, pool_size, thread_count
+from fusewright.cpu import machine, target
+from fusewright.cpu.thread_count import allowed_here, thread_count
 from fusewright.ir.types import Array, is_compiled
 from fusewright.onnx.files.model import Model
-from fusewright.onnx.running.arrays import aligned_array, dense
+from fusewright.onnx.running.parcels import Depot, NotRecorded, Stored
+from fusewright.onnx.running.program import Program
+from fusewright.onnx.running.recalling import recalled
+from fusewright.onnx.running.routes import Record
 from fusewright.support import disk_cache
-from fusewright.support.bounded import BoundedDict
 from fusewright.support.debug import Debug
+from fusewright.support.locks import IMPORTING
 from fusewright.support.threads import map_on_threads, meanwhile
 
-_MOST_RUNS = 256
-_MOST_ARRAYS = 1 << 14
+if TYPE_CHECKING:
+    from fusewright.onnx.running.compiling import CompilingProgram
+
+_MOST_ROUTES = 4096
 _WORTH_A_THREAD = 1 << 20
-
-_Stored: TypeAlias = tuple[str, str, tuple[int, ...]]
-"""An array's hash, dtype and shape."""
-
-
-class OneLaunch(NamedTuple):
-    """A whole run. Its values are numbered: the feeds, then `fixed`, then what the launch makes."""
-
-    launch: Launch
-    fixed: Sequence[Array]
-    arguments: Sequence[int]
-    outputs: Sequence[int]
-    code: object = None  # whatever else keeps the launch's addresses valid
-
-    def __call__(self, feeds: Sequence[Array]) -> list[Array]:
-        values = [*map(dense, feeds), *self.fixed]
-        values += self.launch([values[number] for number in self.arguments])
-        return [values[number] for number in self.outputs]
 
 
 class Records:
-    """Those of one model, on this processor."""
+    """Those of one model, on this processor: one for each set of initializers that are fed."""
 
     def __init__(self, outline: str) -> None:
         self._outline, self._key = outline, ""
-        self._runs: BoundedDict[Hashable, OneLaunch] = BoundedDict(_MOST_RUNS)
-        self._arrays: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
+        self._depot = Depot()
         self._held: list[Array | None] = []
-        self._hashes: BoundedDict[int, tuple[weakref.ref[Array], str]] = BoundedDict(_MOST_ARRAYS)
+        self._own: dict[Stored, None] = {}
 
     @classmethod
     def of(cls, model: Model) -> Records | None:
@@ -97,94 +76,61 @@ class Records:
     def _stand_in_for(self, model: Model) -> bool:
         """Whether its program can wait until a run needs it. It has been built before, so building reports no fault.
 
-        The weights of its latest record are read now, so that forked children share them. Its own are copied, since
+        The weights of its latest routes are read now, so that forked children share them. Its own are copied, since
         the user may change or remove the model meanwhile.
         """
         if (text := disk_cache.get("model", self._key)) is None:
             return False
-        reads = [functools.partial(self._read, each) for each in dict.fromkeys(_stored(json.loads(text)))]
+        reads = [functools.partial(self._depot.read_one, each) for each in pickle.loads(text)]
         jobs: list[Callable[[], Any]] = [model.blobs.copy_to_scratch, *reads]
         is_copied, *self._held = map_on_threads(operator.call, jobs, thread_count())
         return is_copied and all(each is not None for each in self._held)
 
-    def at_hand(self, feeds: Mapping[str, Any]) -> OneLaunch | None:
-        return self._runs.get(_forms(feeds))
-
-    def recall(self, feeds: Mapping[str, Any]) -> OneLaunch | None:
-        if (forms := _forms(feeds)) is None or (text := disk_cache.get("run", self._key_for(forms))) is None:
-            return None
-        record = json.loads(text)
-        wanted = _stored(record["arrays"])
-        distinct = list(dict.fromkeys(wanted))
-        found = dict(zip(distinct, map_on_threads(self._read, distinct, allowed_here()), strict=True))
-        arrays, fixed = [array for each in wanted if (array := found[each]) is not None], record["fixed"]
-        if len(arrays) < len(wanted) or not (restored := saving.restored(record["launch"], arrays[fixed:])):
-            return None
-        run = OneLaunch(restored.launch, arrays[:fixed], record["arguments"], record["outputs"], restored.code)
-        return self._runs.put(forms, run)
+    def recall(self, overridden: frozenset[str]) -> Program | None:
+        with suppress(NotRecorded):
+            if record := self._read(overridden):
+                return recalled(record, self._depot)
+        return None
 
     def writing_ahead(self, weights: Sequence[Array]) -> AbstractContextManager[None]:
         """Puts a spare core to use while the first run is compiled."""
         if allowed_here() == 1 or not disk_cache.has_room_for(sum(each.nbytes for each in weights)):
             return nullcontext()
-        large = (x for x in weights if x.nbytes >= _WORTH_A_THREAD and is_compiled(x.dtype) and not self._known_hash(x))
-        return meanwhile(self._write, sorted(large, key=lambda each: -each.nbytes))
+        large = (x for x in weights if x.nbytes >= _WORTH_A_THREAD and is_compiled(x.dtype))
+        return meanwhile(self._depot.write, sorted(large, key=lambda each: -each.nbytes))
 
-    def keep(self, feeds: Mapping[str, Any], run: OneLaunch) -> None:
-        arrays = [*run.fixed, *run.launch.constants]
-        if (forms := _forms(feeds)) is None or not all(is_compiled(each.dtype) for each in arrays):
+    def keep(self, overridden: frozenset[str], program: CompilingProgram) -> None:
+        """Adds what it has compiled since the last time to what any process has left."""
+        with IMPORTING:
+            from fusewright.onnx.running.recording import record_of
+
+        unrecorded = program.shared.unrecorded
+        news = [unrecorded.popleft() for _ in range(len(unrecorded))]
+        if not news or not disk_cache.has_room_for(sum(each.nbytes for each in program.shared.weights.held)):
             return
-        if not disk_cache.has_room_for(sum(x.nbytes for x in arrays)) or not (launch := saving.described(run.launch)):
+        try:
+            new = record_of(program, news, self._depot)
+        except NotRecorded:
             return
-        map_on_threads(self._write, [each for each in arrays if not self._known_hash(each)], allowed_here())
-        if not all(names := list(map(self._known_hash, arrays))):
-            return
-        record = {
-            "arrays": [(name, x.dtype.str, x.shape) for name, x in zip(names, arrays, strict=True)],
-            "fixed": len(run.fixed),
-            "launch": launch,
-            "arguments": run.arguments,
-            "outputs": run.outputs,
-        }
-        disk_cache.put("run", self._key_for(forms), json.dumps(record).encode())
-        disk_cache.put("model", self._key, json.dumps(record["arrays"]).encode())
+        parcels = (*new.frames.values(), *(each for pair in new.routes.values() for each in pair if each))
+        self._own |= dict.fromkeys(array for each in parcels for array in each.arrays)
+        disk_cache.put("run", self._key_for(overridden), pickle.dumps(_merged(self._read(overridden), new)))
+        disk_cache.put("model", self._key, pickle.dumps(list(self._own)))
         disk_cache.put("outline", self._outline, b"")
 
     def release(self) -> None:
-        """Frees what was recalled."""
-        self._runs.clear()
+        """Frees the weights that were read ahead."""
         self._held = []
 
-    def _key_for(self, forms: Hashable) -> str:
-        return f"{self._key} {pool_size()} {forms!r}"
+    def _read(self, overridden: frozenset[str]) -> Record | None:
+        return pickle.loads(text) if (text := disk_cache.get("run", self._key_for(overridden))) else None
 
-    def _known_hash(self, array: Array) -> str | None:
-        known = self._hashes.get(id(array))
-        return known[1] if known and known[0]() is array else None
-
-    def _write(self, array: Array) -> None:
-        if name := disk_cache.put_by_hash("weights", _bytes_of(array)):
-            self._hashes.put(id(array), (weakref.ref(array), name))
-
-    def _read(self, which: _Stored) -> Array | None:
-        if (array := self._arrays.get(which)) is None:
-            name, dtype, shape = which
-            if not disk_cache.get_by_hash("weights", name, _bytes_of(array := aligned_array(shape, np.dtype(dtype)))):
-                return None
-            array.flags.writeable = False
-            self._arrays[which] = array
-        return array
+    def _key_for(self, overridden: frozenset[str]) -> str:
+        return f"{self._key} {sorted(overridden)}"
 
 
-def _stored(arrays: Sequence[Any]) -> list[_Stored]:
-    return [(name, dtype, tuple(shape)) for name, dtype, shape in arrays]
-
-
-def _forms(feeds: Mapping[str, Any]) -> Hashable:
-    """None unless all are arrays."""
-    forms = [(name, x.shape, x.dtype) for name, x in feeds.items() if type(x) is np.ndarray]
-    return tuple(forms) if len(forms) == len(feeds) else None
-
-
-def _bytes_of(array: Array) -> memoryview:
-    return array.reshape(-1).view(np.uint8).data
+def _merged(old: Record | None, new: Record) -> Record:
+    if not old or old.numbering != new.numbering:
+        return new
+    routes = [*(each for each in old.routes.items() if each[0] not in new.routes), *new.routes.items()]
+    return new._replace(routes=dict(routes[-_MOST_ROUTES:]))

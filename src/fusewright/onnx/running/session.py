@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,8 @@ from fusewright.onnx.files.model import Model
 from fusewright.onnx.functions import inlined
 from fusewright.onnx.opsets import with_opset
 from fusewright.onnx.running.counts import Counts
-from fusewright.onnx.running.records import OneLaunch, Records
+from fusewright.onnx.running.parcels import NotRecorded
+from fusewright.onnx.running.records import Records
 from fusewright.onnx.running.signature import Metadata, Signature, ValueInfo, hint
 from fusewright.onnx.schemas import OLDEST_OPSET
 from fusewright.pipeline import Options
@@ -26,6 +28,7 @@ from fusewright.support.locks import IMPORTING
 
 if TYPE_CHECKING:
     from fusewright.explain import Report
+    from fusewright.onnx.running.compiling import CompilingProgram
     from fusewright.onnx.running.host import CustomOps
     from fusewright.onnx.running.program import Program, Runner
 
@@ -55,7 +58,8 @@ class Session:
         self._signature = Signature(self._inputs, self._overridable)
         self._places = {each.name: place for place, each in enumerate(graph.output)}
         self._outputs, self._metadata = list(graph.output), Metadata.of(model.proto)
-        self._programs: BoundedDict[frozenset[str], Program] = BoundedDict(_MOST_PROGRAMS)
+        self._programs: BoundedDict[frozenset[str], CompilingProgram] = BoundedDict(_MOST_PROGRAMS)
+        self._recalled: BoundedDict[frozenset[str], Program | None] = BoundedDict(_MOST_PROGRAMS)
         self._counts = Counts()
         self._locks: dict[int, threading.RLock] = {}
         self._records = None if self._custom_ops or self._device == "cuda" else Records.of(model)
@@ -114,38 +118,41 @@ class Session:
     def _results(self, runner: Runner | None, feeds: Mapping[str, Any]) -> list[Any]:
         overridden = self._overridable.intersection(feeds)
         if not (program := self._programs.get(overridden)):
-            if not runner and (recalled := self._recalled(feeds)):
-                return recalled(list(feeds.values()))
+            if not runner and (results := self._recalled_results(overridden, feeds)):
+                return results
             program = self._program_for(overridden)
-        bindings = self._counts.bindings
-        if self._records and not bindings and program.may_be_one_launch:
-            with self._records.writing_ahead(program.weights):
-                results = program.run_on(feeds, runner)
-        else:
+        if not self._records:
+            return program.run_on(feeds, runner)
+        with nullcontext() if self._counts.traces else self._records.writing_ahead(program.shared.weights.held):
             results = program.run_on(feeds, runner)
-        if self._records and bindings != self._counts.bindings and (run := program.as_one_launch(feeds)):
-            self._records.keep(feeds, run)
+        if program.shared.unrecorded:
+            with self._lock():
+                self._records.keep(overridden, program)
         return results
 
-    def _recalled(self, feeds: Mapping[str, Any]) -> OneLaunch | None:
-        if not self._records:
-            return None
-        if found := self._records.at_hand(feeds):
-            return found
-        with self._lock():
-            return self._records.at_hand(feeds) or self._records.recall(feeds)
+    def _recalled_results(self, overridden: frozenset[str], feeds: Mapping[str, Any]) -> list[Any] | None:
+        if self._records and overridden not in self._recalled:
+            with self._lock():
+                if overridden not in self._recalled and overridden not in self._programs:
+                    self._recalled.put(overridden, self._records.recall(overridden))
+        with suppress(NotRecorded):
+            if program := self._recalled.get(overridden):
+                return program.run_on(feeds)
+        return None
 
-    def _program_for(self, overridden: frozenset[str]) -> Program:
+    def _program_for(self, overridden: frozenset[str]) -> CompilingProgram:
         with IMPORTING:
             from fusewright.onnx.running.building import build
 
         with self._lock():
             if found := self._programs.get(overridden):
                 return found
-            program = build(self._model, self._overridable - overridden, self._compiler, self._custom_ops, self._counts)
+            if self._records:  # or the weights would be held twice
+                self._records.release()
+                self._recalled.clear()
+            unfed, is_recorded = self._overridable - overridden, self._records is not None
+            program = build(self._model, unfed, self._compiler, self._custom_ops, self._counts, is_recorded)
             self._programs.put(overridden, program)
-            if self._records:
-                self._records.release()  # or the weights would be held twice
             return program
 
     def _lock(self) -> threading.RLock:

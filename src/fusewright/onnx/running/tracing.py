@@ -5,15 +5,14 @@ It stops before an op that has no kernel, or one that needs the value of somethi
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
-from fusewright.algebra.sizes import Claim, Guard, Sizes
+from fusewright.algebra.sizes import Sizes
 from fusewright.errors import InputError, SourceLine
 from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.node import Constant, Input, Node
@@ -21,13 +20,16 @@ from fusewright.ir.types import Array, TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.facts import UNKNOWN_DTYPE, NotKnown, SizeTensor
 from fusewright.onnx.operands import ABSENT, optional
-from fusewright.onnx.operator import Operator
+from fusewright.onnx.operator import Operator, op_of
 from fusewright.onnx.ops.creation import ShapeOf
 from fusewright.onnx.ops.moving import FAR
+from fusewright.onnx.running.host import HostStep
 from fusewright.onnx.running.outline import Outline
+from fusewright.onnx.running.traces import Held, Trace, forms_of, named_elements, named_extents
 from fusewright.onnx.running.values import as_data, kernels_hold, widened
 from fusewright.onnx.staging import NotLowered, Prepared, Staging, empty
 from fusewright.onnx.wiring import Part
+from fusewright.ops.loops import Loop
 from fusewright.ops.memory import Empty
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import Mapped
@@ -39,50 +41,13 @@ class _NeedsValue(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Trace:
-    end: int
-    ends_on_host: bool
-    """Whether the step at `end` is left to its reference. If not, the next trace starts with it."""
-    measured: tuple[Node, ...]
-    """The values whose shapes it depends on."""
-    inspected: tuple[Node, ...]
-    """Those whose elements it depends on."""
-    guards: tuple[Guard | Claim, ...]
-    graph: Graph
-    arguments: tuple[Node, ...]
-    results: tuple[Node, ...]
-    """What the graph's inputs and outputs stand for."""
-    known: Mapping[Node, TensorType]
-    """Results that need no kernel: sizes, and tensors that are empty."""
-
-
-def sizes_of(measured: Sequence[Node], inspected: Sequence[Node], values: Mapping[Node, Any]) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for number, node in enumerate(measured):
-        found.update(_extents(number, values[node]))
-    for number, node in enumerate(inspected):
-        found.update(_elements(number, values[node]))
-    return found
-
-
-def _extents(number: int, value: Any) -> Iterator[tuple[str, int]]:
-    return ((f"n{number}_{axis}", extent) for axis, extent in enumerate(getattr(value, "shape", ())))
-
-
-def _elements(number: int, value: Array) -> Iterator[tuple[str, int]]:
-    """A float counts by its bits."""
-    integers = value.view(f"i{value.itemsize}") if value.dtype.kind == "f" else value
-    return ((f"e{number}_{place}", int(each)) for place, each in enumerate(integers.flat))
-
-
 @no_full_collections()
-def trace(outline: Outline, start: int, values: Mapping[Node, Any]) -> Trace:
+def trace(outline: Outline, start: int, values: Held) -> Trace:
     return _Tracer(outline, values).run(start)
 
 
 class _Tracer:
-    def __init__(self, outline: Outline, values: Mapping[Node, Any]) -> None:
+    def __init__(self, outline: Outline, values: Held) -> None:
         self._outline, self._values, self._sizes = outline, values, Sizes({})
         self._staged: dict[Node, Any] = {ABSENT: None}  # a Tensor, a SizeTensor, or a tuple of them
         self._measured: dict[Node, Tensor | None] = {}
@@ -107,8 +72,34 @@ class _Tracer:
         needed = set(Graph((), outputs).nodes)
         arguments = {node: x.node for node, x in self._measured.items() if x is not None and x.node in needed}
         graph = Graph(tuple(arguments.values()), outputs, origins=self._origins)
-        seen = tuple(self._measured), tuple(self._inspected), tuple(self._sizes.guards)
-        return Trace(end, ends_on_host, *seen, graph, tuple(arguments), tuple(results), known)
+        measured, inspected = tuple(self._measured), tuple(self._inspected)
+        on_host = self._host_step(end) if ends_on_host else None
+        end += 1 + len(on_host.parts) if on_host else 0
+        return Trace(
+            start=start,
+            end=end,
+            measured=measured,
+            inspected=inspected,
+            forms=forms_of(measured, inspected, self._values),
+            guards=tuple(self._sizes.guards),
+            graph=graph,
+            arguments=tuple(arguments),
+            results=tuple(results),
+            shapes=tuple(dict.fromkeys(node.shape for node in graph.nodes)),
+            turns={node.op.counter: node.op.turns for node in graph.nodes if isinstance(node.op, Loop)},
+            known=known,
+            on_host=on_host,
+            dying=self._outline.dying_between(start, end),
+        )
+
+    def _host_step(self, place: int) -> HostStep:
+        steps, parts = self._outline.steps, dict[Node, int]()
+        while (at := place + 1 + len(parts)) < len(steps) and isinstance(part := steps[at].op, Part):
+            parts[steps[at]] = part.place
+        op = op_of(node := steps[place])
+        operands = enumerate(op.operands(node.inputs))
+        packed = {n: x for n, x in operands if x not in self._values and x not in self._staged}
+        return HostStep(place, self._outline.label(node), op, node.type, node.inputs, packed, node, parts)
 
     def _step(self, node: Node) -> Any:
         op = node.op
@@ -239,7 +230,7 @@ class _Tracer:
         """Extents that the model names alike share a symbol. Code is specialized on fixed ones, and on 0 and 1."""
         declared: Shape = facts.shape_if_known(node.type) or ()
         shape = []
-        for axis, (name, extent) in enumerate(_extents(len(self._measured), value)):
+        for axis, (name, extent) in enumerate(named_extents(len(self._measured), value)):
             meaning = declared[axis] if len(declared) == value.ndim else dims.symbol(name)
             shape.append(self._size(name, extent, extent == meaning, (meaning, extent)))
         return Tensor.of(Input(f"value{len(self._measured)}", TensorType(value.dtype, tuple(shape))))
@@ -251,7 +242,7 @@ class _Tracer:
             argument = self._measured[node]
             assert argument is not None
             shape, is_float = tuple(map(self._sizes.pin, argument.shape)), value.dtype.kind == "f"
-            elements = _elements(len(self._inspected), value)
+            elements = named_elements(len(self._inspected), value)
             contents = tuple(self._size(name, x, is_float or x >= FAR, x) for name, x in elements)
             self._inspected[node] = value.copy() if is_float else SizeTensor(value.dtype, shape, contents)
         return self._inspected[node]

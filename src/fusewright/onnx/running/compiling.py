@@ -1,0 +1,106 @@
+"""A program that traces, plans and compiles each stretch of its graph when a run first needs it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from fusewright.algebra.dims import Values
+from fusewright.compiler import Compiler
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Node
+from fusewright.onnx.running.counts import Counts
+from fusewright.onnx.running.host import CustomOps
+from fusewright.onnx.running.outline import Outline
+from fusewright.onnx.running.program import MOST_TRACES, Bound, Frame, Program, Segment
+from fusewright.onnx.running.routes import Path
+from fusewright.onnx.running.traces import Held, Trace
+from fusewright.onnx.running.tracing import trace
+from fusewright.onnx.running.weights import Weights
+from fusewright.pipeline import Planned
+from fusewright.schedule.layout import Layout
+from fusewright.support.bounded import BoundedDict
+from fusewright.variants import Variant
+
+
+class Shared(NamedTuple):
+    """By a model's graph and all its bodies."""
+
+    compiler: Compiler
+    weights: Weights
+    custom_ops: CustomOps
+    counts: Counts
+    unrecorded: deque[tuple[Path, Bound]]
+    """A binding for each trace and plan that the disk cache has yet to be told of."""
+
+
+class CompilingProgram(Program):
+    outline: Outline
+
+    def __init__(self, graph: Graph, shared: Shared, names: Mapping[Node, str], path: Path = ()) -> None:
+        outline, self.shared = Outline(graph, shared.weights, names), shared
+        frame = Frame(graph.inputs, tuple(names.values()), graph.outputs, outline.constants, len(outline.steps))
+        super().__init__(frame, shared.custom_ops, outline)
+        self.path = path
+        self._segments: dict[int, Segment] = {}
+        self._bodies = {
+            (place, n): CompilingProgram(_with_captured_constants(node, body.graph), shared, {}, (*path, place, n))
+            for place, node in enumerate(outline.steps)
+            for n, body in enumerate(getattr(node.op, "bodies", ()))
+        }
+
+    def with_bodies(self) -> Iterator[CompilingProgram]:
+        yield self
+        for body in self._bodies.values():
+            yield from body.with_bodies()
+
+    def _segment(self, start: int) -> Segment:
+        if start not in self._segments:
+            self._segments[start] = _Segment(self.outline, start, self.shared, self.path)
+        return self._segments[start]
+
+    def _body(self, place: int, number: int) -> Program:
+        return self._bodies[place, number]
+
+
+class _Segment(Segment):
+    def __init__(self, outline: Outline, start: int, shared: Shared, path: Path) -> None:
+        super().__init__()
+        self._outline, self._start, self._shared, self._path = outline, start, shared, path
+        self._seen: BoundedDict[tuple[Trace, Planned | None], None] = BoundedDict(MOST_TRACES)
+
+    def _bind(self, values: Held) -> Bound:
+        traced, sizes = self._trace_for(values)
+        bound = Bound(traced, sizes, traced.known_arrays(sizes))
+        if traced.graph.outputs:
+            compiler, is_for_gpu = self._shared.compiler, self._shared.compiler.has_model_on_gpu
+            planned = compiler.plan(_variant(traced, is_for_gpu), sizes)
+            launch = compiler.gpu.replay(planned.plan, sizes) if is_for_gpu else compiler.program(planned).bind(sizes)
+            bound = replace(bound, launch=launch, planned=planned)
+        if (traced, bound.planned) not in self._seen:
+            self._seen.put((traced, bound.planned), None)
+            self._shared.unrecorded.append((self._path, bound))
+        return bound
+
+    def _trace_for(self, values: Held) -> tuple[Trace, Values]:
+        for each in self._used:
+            if (sizes := each.sizes_if_it_holds(values)) is not None:
+                return each, sizes
+        self._use(made := trace(self._outline, self._start, values))
+        self._shared.counts.traces += 1
+        return made, made.sizes(values)
+
+
+def _variant(traced: Trace, is_for_gpu: bool) -> Variant:
+    layouts = tuple(Layout.dense(node.type) for node in traced.graph.inputs)
+    orders = tuple(tuple(range(node.type.rank)) for node in traced.graph.outputs[: len(traced.results)])
+    return Variant(traced.graph, (), layouts, orders, is_for_gpu)
+
+
+def _with_captured_constants(owner: Node, body: Graph) -> Graph:
+    """So that the weights of an outer scope are packed once, like any others."""
+    pairs = zip(reversed(body.inputs), reversed(owner.inputs[len(owner.op.operands(owner.inputs)) :]), strict=False)
+    constants = {inner: outer for inner, outer in pairs if outer.is_constant}
+    return replace(body.rebuild(lambda node, _: constants.get(node)), inputs=body.inputs) if constants else body
