@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import heapq
 from collections.abc import Iterator, Mapping, Sequence
 
 from fusewright.algebra import dims
@@ -39,15 +41,41 @@ def _touched(steps: Sequence[Step]) -> Iterator[Sequence[Buffer]]:
 def place(spans: Mapping[Buffer, range], sizes: Values) -> tuple[dict[Buffer, int], int]:
     """Each temporary's offset, in the first gap that fits it, and the size of the arena."""
     offsets: dict[Buffer, int] = {}
-    live: list[tuple[int, int, int]] = []  # start, end, and the first stage at which it is free
-    total = 0
+    live: list[tuple[int, int, int]] = []  # a heap of the moment at which each is free, its start and its end
+    gaps, total = _Gaps(), 0
     for buffer, span in spans.items():
-        live = sorted(block for block in live if block[2] > span.start)
-        size, offset = aligned(dims.largest(buffer.nbytes, sizes)), 0
-        for start, end, _ in live:
-            if start - offset >= size:
-                break
-            offset = end
-        offsets[buffer], total = offset, max(total, offset + size)
-        live.append((offset, offset + size, span.stop))
+        while live and live[0][0] <= span.start:
+            gaps.free(*heapq.heappop(live)[1:])
+        size = aligned(dims.largest(buffer.nbytes, sizes))
+        offsets[buffer] = offset = gaps.take(size) if size else 0
+        if size:
+            heapq.heappush(live, (span.stop, offset, offset + size))
+        total = max(total, offset + size)
     return offsets, total
+
+
+class _Gaps:
+    """The free stretches of memory. Neighbours are merged, so there are few however many temporaries are live."""
+
+    def __init__(self) -> None:
+        self._gaps: list[tuple[int, int]] = []  # start and end, in order
+        self._top = 0  # all that lies above is free too
+
+    def take(self, size: int) -> int:
+        for place, (start, end) in enumerate(self._gaps):
+            if end - start >= size:
+                self._gaps[place : place + 1] = [(start + size, end)] if end - start > size else []
+                return start
+        self._top += size
+        return self._top - size
+
+    def free(self, start: int, end: int) -> None:
+        gaps, place = self._gaps, bisect.bisect(self._gaps, (start, end))
+        if place < len(gaps) and gaps[place][0] == end:
+            end = gaps.pop(place)[1]
+        if place and gaps[place - 1][1] == start:
+            start = gaps.pop(place := place - 1)[0]
+        if end == self._top:
+            self._top = start
+        else:
+            gaps.insert(place, (start, end))
