@@ -151,6 +151,23 @@ def test_lines_have_the_colours_of_their_kernels(parsed):
     assert rows[2].get("class") != rows[4].get("class")
 
 
+def test_every_line_of_a_statement_has_its_colour(parsed):
+    def wrapped(x):
+        y = np.cumsum(
+            x,
+        )
+        # between them
+        return (
+            y
+            * 2
+        )  # fmt: skip
+
+    rows = having("row", parsed(explained(wrapped, 40)))
+    assert [row.get("data-steps") for row in rows] == [None, "k1", "k1", "k1", None, "k2", "k2", "k2", "k2"]
+    assert [len(having("chips", row)[0]) for row in rows] == [0, 1, 0, 0, 0, 0, 1, 0, 0]
+    assert len({row.get("class") for row in rows}) == 3
+
+
 def test_the_graphs_show_one_turn_of_a_loop(parsed):
     before, after = map(boxes, having("graph", parsed(explained(heat, 40, 40))))
     assert before.count(("add  ↻100", "k1")) == 3
