@@ -169,6 +169,13 @@ def test_much_code_is_generated_on_several_threads(cache_folder, monkeypatch):
     assert jitted.cache_info().compiles == 1 and len(list(cache_folder.glob("module.*"))) == 3
 
 
+def test_threads_generate_the_same_code_outside_the_lock_of_llvmlite(monkeypatch):
+    texts = [f"define i64 @f() {{\nret i64 {number}\n}}" for number in range(3)]
+    expected = [machine.object_code(text, target.host()) for text in texts]
+    monkeypatch.delattr(llvmlite.binding.TargetMachine, "emit_object")
+    assert machine.object_codes(texts, target.host()) == expected
+
+
 def test_an_interrupted_compile_leaves_nothing_for_the_collector(monkeypatch):
     seen = []
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import os
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.utils import get_library_name
 
 from fusewright.cpu.target import Target
 from fusewright.support.locks import HELD_ACROSS_FORK
@@ -67,13 +69,8 @@ def object_code(text: str, target: Target, optimize: bool = True) -> bytes:
 
 
 def object_codes(texts: Sequence[str], target: Target) -> list[bytes]:
-    """Each on a thread of its own.
-
-    llvmlite lets one thread into LLVM at a time. LLVM asks only that threads share no context and no target machine,
-    so the long call goes round that lock.
-    """
-    emit = getattr(llvm.ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
-    if len(texts) == 1 or emit is None:
+    """Each on a thread of its own."""
+    if len(texts) == 1 or (emit := _unlocked_emitter()) is None:
         return [object_code(text, target) for text in texts]
 
     def generate(text: str) -> bytes:
@@ -88,6 +85,19 @@ def object_codes(texts: Sequence[str], target: Target) -> list[bytes]:
 
     _machine(target)  # which sets LLVM up before any thread is inside it
     return map_on_threads(generate, texts, len(texts))
+
+
+@functools.cache
+def _unlocked_emitter() -> Any:
+    """llvmlite lets one thread into LLVM at a time. LLVM asks only that threads share no context and no target machine,
+    so the long call is bound again, from the same library and without that lock. None if it is not to be found."""
+    name, path = "LLVMPY_TargetMachineEmitToMemory", os.path.join(os.path.dirname(llvm.__file__), get_library_name())
+    try:
+        locked, emit = getattr(llvm.ffi.lib, name), ctypes.CDLL(path)[name]
+    except (OSError, AttributeError):
+        return None
+    emit.argtypes, emit.restype = locked.argtypes, locked.restype
+    return emit
 
 
 def assembly(text: str, target: Target) -> str:
