@@ -52,9 +52,7 @@ class Staging:
 
     def is_equal(self, a: Dim, b: Dim) -> bool:
         """Unlike `Sizes.proves_equal`, it guards a no as well."""
-        if not (answer := self.sizes.proves_equal(a, b)):
-            self.sizes.proves(self.greatest(a - b, b - a) - 1)
-        return answer
+        return self.sizes.proves_equal(a, b) or not (self.sizes.proves(a - b - 1) or self.sizes.proves(b - a - 1))
 
     def is_at_least(self, a: Dim, b: Dim) -> bool:
         return self.sizes.is_nonnegative(a - b)

@@ -19,7 +19,7 @@ from fusewright.kernel.builder import Value, mul_add
 from fusewright.ops.calls import Contract
 from fusewright.ops.elementwise import Cast, Elementwise
 from fusewright.ops.tensor import Tensor, as_tensor
-from fusewright.ops.views import Mapped, View, compose_view, view
+from fusewright.ops.views import Mapped, View, behind_strides, compose_view, view
 
 
 class TileShape(NamedTuple):
@@ -124,6 +124,12 @@ def product(source: Tensor, seen: IndexMap, panels: Tensor, depth: int, columns:
     return Tensor.of(Product(seen, depth, columns, tile.rows), source, panels)
 
 
+def matrix_product(rows: Tensor, shape: Shape, panels: Tensor, columns: Dim, tile: TileShape) -> Tensor:
+    """`rows`, broadcast to `shape`, times a packed matrix or a stack of them."""
+    panels = panels[..., None, :, :, :] if panels.ndim > 3 else panels  # the same ones serve every row
+    return product(rows, IndexMap.broadcast(rows.shape, shape), panels, 1, columns, tile)
+
+
 def _by_library(rows: Tensor, panels: Tensor, depth: int) -> Tensor:
     """The summed axes become one, which writes out a convolution's windows. Each matrix is then met by all its rows."""
     leading, summed = rows.shape[:-depth], dims.product(rows.shape[-depth:])
@@ -155,6 +161,6 @@ def sum_of_products(pairs: Iterable[tuple[Any, Any]]) -> Any:
 def rows_of(node: Node, through_view: bool = True) -> tuple[Node, IndexMap]:
     """What a product takes its rows from, behind any strided view, and the map that leads there."""
     source, seen = node.inputs[0], node.op.index_map  # type: ignore[attr-defined]
-    if through_view and isinstance(source.op, View) and source.op.index_map.is_affine:
-        return source.inputs[0], source.op.index_map.then(seen)
+    if through_view and (behind := behind_strides(source)) is not source:
+        return behind, source.op.index_map.then(seen)  # type: ignore[attr-defined]
     return source, seen

@@ -90,6 +90,11 @@ def compose_view(x: Tensor, index_map: IndexMap) -> Any:
     return view(x, index_map)
 
 
+def behind_strides(node: Node) -> Node:
+    """What a strided view looks at. Any other node is itself."""
+    return node.inputs[0] if isinstance(node.op, View) and node.op.index_map.is_affine else node
+
+
 @define("subscript", is_shorthand=True)
 def subscript(x: Tensor, key: Any) -> Any:
     """Basic indexing, which is taken to be within a size that is not yet known."""

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from fusewright.algebra.dims import Dim
-from fusewright.algebra.index_map import IndexMap
 from fusewright.algebra.sizes import Sizes
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ops.calls import Contract
-from fusewright.ops.products import TileShape, is_tiled, pack, product
+from fusewright.ops.products import TileShape, is_tiled, matrix_product, pack
 from fusewright.ops.tensor import Tensor
 
 _FEWEST_ROWS = 4  # to pay for packing the columns
@@ -29,8 +28,7 @@ def tile_products(graph: Graph, tile: TileShape | None, sizes: Sizes) -> Graph:
             return node.op.as_sum(*inputs)
         if 0 in (*node.shape, depth) or not suits_a_tile(rows, depth, columns, tile.width(node.dtype), sizes):
             return None
-        panels = pack(b[..., None, :, :] if b.ndim > 2 else b, 1, tile)
-        return product(a, IndexMap.broadcast(a.shape, (*stack, rows, depth)), panels, 1, columns, tile).node
+        return matrix_product(a, (*stack, rows, depth), pack(b, 1, tile), columns, tile).node
 
     return graph.rebuild(visit)
 

@@ -14,7 +14,7 @@ from fusewright.ir.types import NO_ARRAY
 from fusewright.ops.loops import Scan
 from fusewright.ops.memory import Gather, Update, is_memory
 from fusewright.ops.products import Product, rows_of
-from fusewright.ops.views import View
+from fusewright.ops.views import View, behind_strides
 from fusewright.schedule.epilogues import epilogues
 from fusewright.schedule.hazards import Hazards, chained, is_effect, operand_maps, reads_in_step
 from fusewright.schedule.layout import Layout
@@ -87,7 +87,7 @@ class Timeline:
         behind, rows = rows_of(members[0])
         if behind in inputs and not _is_contiguous(rows, inputs[behind], source.dtype.itemsize):
             self.stored[source] = "a product wants its rows contiguous"
-        for node in (behind, *(_behind(each) for each in others)):
+        for node in (behind, *map(behind_strides, others)):
             if node.inputs and not is_memory(node):
                 self.stored.setdefault(node, "a product's kernel reads it")
 
@@ -130,10 +130,6 @@ class Timeline:
 
     def _bytes(self, *nodes: Node) -> int:
         return sum(dims.largest(node.type.nbytes, self._sizes.values) for node in nodes)
-
-
-def _behind(node: Node) -> Node:
-    return node.inputs[0] if isinstance(node.op, View) and node.op.index_map.is_affine else node
 
 
 def _is_contiguous(rows: IndexMap, layout: Layout, itemsize: int) -> bool:

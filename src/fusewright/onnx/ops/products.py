@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from fusewright.algebra.dims import Dim, Shape
-from fusewright.algebra.index_map import IndexMap
 from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
 from fusewright.onnx import facts
 from fusewright.onnx.operator import Operator, defines
 from fusewright.onnx.staging import NotLowered, Prepared, Staging
 from fusewright.ops.calls import Contract
-from fusewright.ops.products import TileShape, is_tiled, pack, product
+from fusewright.ops.products import TileShape, is_tiled, matrix_product, pack
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import View
 
@@ -40,9 +39,8 @@ def multiply(s: Staging, a: Any, b: Prepared) -> Any:
         matrix = s.toward(Tensor(panels.node.inputs[0]), (*shape[:-2], depth, columns))
         result: Any = Tensor(Contract().as_sum(rows.node, matrix.node))
     else:
-        if stack:  # the same panels serve every row
-            panels = s.toward(panels, (*shape[:-2], *panels.shape[-3:]))[..., None, :, :, :]
-        result = product(rows, IndexMap.broadcast(rows.shape, shape), panels, 1, columns, s.tile)
+        panels = s.toward(panels, (*shape[:-2], *panels.shape[-3:])) if stack else panels
+        result = matrix_product(rows, shape, panels, columns, s.tile)
     result = result[..., 0, :] if a.ndim == 1 else result
     return result if len(b.shape) > 1 else result[..., 0]
 
