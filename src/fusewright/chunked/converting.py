@@ -5,30 +5,25 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from fusewright.chunked.lazy import Lazy
 from fusewright.support.tree import leaves_of
-from fusewright.trace.captures import Captures, function_in
+from fusewright.trace.captures import Captures
 from fusewright.trace.cloning import Cloner
 from fusewright.trace.purity import home_of
 from fusewright.trace.spellings import CONVERSIONS
 from fusewright.trace.substitutes import Substitute
 
-_NO_SHADOWS: Any = SimpleNamespace(by_original={}, will_have=lambda value: False, is_exposed=lambda value: False)
-
 
 class _Converter(Cloner):
-    """Its copies of the user's functions see all else as it is."""
+    """Its copies of the user's functions see every module but NumPy as it is."""
 
     def _replacement(self, value: Any) -> Any:
-        if _is_conversion(value):
-            return Substitute(value, functools.partial(_convert, value))
-        is_entered = value is np if isinstance(value, ModuleType) else function_in(value) in self._needy
-        return super()._replacement(value) if is_entered else value
+        return value if isinstance(value, ModuleType) and value is not np else super()._replacement(value)
 
 
 @contextlib.contextmanager
@@ -39,12 +34,16 @@ def keeping_arrays_lazy(function: Callable[..., Any], captures: Captures) -> Ite
     if makes_tasks or not any(map(_is_conversion, seen)):
         yield function
         return
-    converter = _Converter(captures, None, _NO_SHADOWS)  # type: ignore[arg-type]
+    converter = _Converter(captures, _substitute)
     converter.start()
     try:
         yield converter.replace(function)
     finally:
         converter.clear()
+
+
+def _substitute(value: Any) -> Any:
+    return Substitute(value, functools.partial(_convert, value)) if _is_conversion(value) else value
 
 
 def _is_conversion(value: Any) -> bool:
@@ -57,4 +56,4 @@ def _is_dasks(value: Any) -> bool:
 
 def _convert(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     lazy = next((each for each in leaves_of((arguments, keywords)) if isinstance(each, Lazy)), None)
-    return function(*arguments, **keywords) if lazy is None else lazy._recorder.apply(function, arguments, keywords)
+    return function(*arguments, **keywords) if lazy is None else lazy._keeper.apply(function, arguments, keywords)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import dis
 import functools
-import math
 import operator
 import sys
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -15,11 +14,13 @@ import numpy as np
 from fusewright.chunked.effects import flags_of
 from fusewright.chunked.probing import Call
 from fusewright.errors import UnsupportedError
-from fusewright.ir.types import DType
 from fusewright.tape.forms import Geometry
 from fusewright.trace.frames import users_line
-from fusewright.trace.proxy import ArrayMethods
+from fusewright.trace.proxy import ArrayMethods, Measured, on_the_value
 from fusewright.translate.handlers import Method
+
+if TYPE_CHECKING:
+    from fusewright.chunked.running import Run
 
 _METHODS = frozenset(("view", "choose", "put", "byteswap", "getfield", "setfield", "tofile", "dump", "dumps"))
 """They are calls like any other, so that their views and writes are kept track of."""
@@ -42,12 +43,12 @@ class Origin(NamedTuple):
     """Among that call's results."""
 
 
-class Lazy(ArrayMethods):
-    __slots__ = ("_family", "_geometry", "_home", "_origin", "_value", "_writes_seen")
-    _recorder: Any
+class Lazy(Measured, ArrayMethods):
+    __slots__ = ("_family", "_home", "_origin", "_value", "_writes_seen")
+    _keeper: Run
 
-    def __init__(self, run: Any, value: Any, geometry: Geometry, origin: Origin | None = None) -> None:
-        self._recorder, self._geometry, self._origin = run, geometry, origin
+    def __init__(self, run: Run, value: Any, geometry: Geometry, origin: Origin | None = None) -> None:
+        self._keeper, self._geometry, self._origin = run, geometry, origin
         self._value = value
         self._family: Family = origin.parent._family if origin else Family()
         self._writes_seen = self._family.writes
@@ -59,26 +60,6 @@ class Lazy(ArrayMethods):
         return da.Array  # type: ignore[no-any-return]
 
     @property
-    def dtype(self) -> DType:
-        return self._geometry.dtype
-
-    @property
-    def ndim(self) -> int:
-        return len(self._geometry.shape)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._recorder.shape_of(self)  # type: ignore[no-any-return]
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
-
-    @property
     def strides(self) -> tuple[int, ...]:
         return self._measured().strides
 
@@ -88,10 +69,10 @@ class Lazy(ArrayMethods):
 
     @property
     def flat(self) -> Any:
-        return self._recorder.lend(self).flat
+        return self._keeper.lend(self).flat
 
     def _measured(self) -> Geometry:
-        self._recorder.shape_of(self)
+        self._keeper.shape_of(self)
         return self._geometry
 
     def compress(self, condition: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -112,35 +93,26 @@ class Lazy(ArrayMethods):
         super().__setitem__(key, value)
 
     def __repr__(self) -> str:
-        return repr(self._recorder.array_of(self))
+        return repr(self._keeper.array_of(self))
 
     __str__ = __repr__
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._recorder.array_of(self).__reduce_ex__(protocol)
+        return self._keeper.array_of(self).__reduce_ex__(protocol)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__array"):  # NumPy looks for these on every operand
             raise AttributeError(name)
         if name in _METHODS:
             return functools.partial(_call_method, name, self)
-        return getattr(self._recorder.array_of(self), name)
+        return getattr(self._keeper.array_of(self), name)
 
 
 def _call_method(name: str, lazy: Lazy, /, *arguments: Any, **keywords: Any) -> Any:
-    return lazy._recorder.apply(Method(name), (lazy, *arguments), keywords)
+    return lazy._keeper.apply(Method(name), (lazy, *arguments), keywords)
 
 
 class LazyScalar(Lazy):
-    """It cannot change, so `+=` makes a new one."""
-
     __slots__ = ()
-
-    def __round__(self, *digits: Any) -> Any:
-        return round(self._recorder.value_of(self), *digits)
-
-    def _anew(self, other: Any) -> Any:
-        return NotImplemented
-
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = _anew
-    __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = _anew
+    _is_scalar = True
+    __round__ = on_the_value(round)

@@ -17,8 +17,9 @@ from fusewright.support.tree import Outline, flatten, unflatten
 from fusewright.tape.forms import Geometry
 from fusewright.tape.translation import Segment, input_sizes, translate
 from fusewright.trace.ledger import Ledger
-from fusewright.trace.proxy import Proxy, State, Traced, TracedArray, TracedScalar
+from fusewright.trace.proxy import Proxy
 from fusewright.trace.recorder import Recorder
+from fusewright.trace.traced import State, Traced, TracedArray, TracedScalar
 from fusewright.translate.handlers import NeedsValues
 
 
@@ -64,15 +65,20 @@ class Meaning(NamedTuple):
         return [self.inputs[place] for place in self.graph.written]  # type: ignore[misc]
 
 
+def _refuse(*arguments: Any, **keywords: Any) -> NoReturn:
+    raise NeedsValues
+
+
+class _NoEngine:
+    plan = run = _refuse
+
+
 class _Probe(Recorder):
     """It never runs anything. Nor does it try a library routine, which would take an array of the full size."""
 
     def __init__(self) -> None:
-        super().__init__(None, Ledger(is_strict=True), lambda: True, may_fall_back=False)  # type: ignore[arg-type]
+        super().__init__(_NoEngine(), Ledger(is_strict=True), lambda: True, may_fall_back=False)
         self._has_shapes_from_data = True
-
-    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise NeedsValues
 
     flush = value_of = real_of = _refuse
 

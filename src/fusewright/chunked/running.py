@@ -26,13 +26,9 @@ from fusewright.support.tree import call_converted, flatten, leaves_of, map_leav
 from fusewright.tape.forms import Geometry
 from fusewright.trace.escapes import Replacer
 from fusewright.trace.frames import users_line
-from fusewright.trace.spellings import SPELLINGS
+from fusewright.trace.spellings import FOR_ANY_KEEPER
 from fusewright.trace.tracer import Invocation
 
-# These are spelled in terms that any stand-in understands.
-_SPELLED = """split array_split vsplit hsplit dsplit unstack broadcast_arrays shape size ndim result_type can_cast
-    iscomplexobj isrealobj common_type"""
-_RESPELLED = {getattr(np, name) for name in _SPELLED.split() if hasattr(np, name)}
 _READ_ONLY = re.compile("read-?only|write?able")
 
 
@@ -41,11 +37,11 @@ def run(call: Invocation, options: Options, fallbacks: Fallbacks) -> Any:
     arrays = [each for each in call.arguments.opaque if isinstance(each, da.Array)]
     if dask.config.get("array.query-planning", False) or not all(map(has_plain_chunks, arrays)):
         return call.function(*call.positional, **call.keywords)
-    return _Run(Effects(options, call.arguments.captures.numbers, fallbacks.report)).of(call)
+    return Run(Effects(options, call.arguments.captures.numbers, fallbacks.report)).of(call)
 
 
-class _Run:
-    """What the stand-ins hand their operations to, as those of plain arrays do to a `Recorder`."""
+class Run:
+    """The `Keeper` of the stand-ins for Dask arrays."""
 
     def __init__(self, effects: Effects) -> None:
         self._effects = effects
@@ -76,7 +72,7 @@ class _Run:
                 self._write_home(given.popitem()[1])
         list(map(self.real_of, leaves_of(outcome)))  # the sweep would pass over an error
         roots = [outcome, *(each for each, _ in call.arguments.containers)]
-        Replacer(self, {}).sweep(roots, self._stand_ins, must_search=True)  # type: ignore[arg-type]
+        Replacer(self, {}).sweep(roots, self._stand_ins, must_search=True)
         return outcome[0]
 
     # What stand-ins ask for
@@ -85,8 +81,8 @@ class _Run:
         keywords = keywords or {}
         if not self._is_open:
             return call_converted(function, self.real_of, arguments, keywords)
-        if function in _RESPELLED:
-            return SPELLINGS[function](self, *arguments, **keywords)
+        if function in FOR_ANY_KEEPER:
+            return FOR_ANY_KEEPER[function](self, *arguments, **keywords)
         if type(function) is Definition and function.is_composite and function.on_arrays:
             return function.on_arrays(*arguments, **keywords)
         if function is operator.setitem and self._is_in_its_place(*arguments):
@@ -125,7 +121,7 @@ class _Run:
         return self._effects.array_of(self._current(lazy))
 
     def owns(self, value: Any) -> bool:
-        return isinstance(value, Lazy) and value._recorder is self
+        return isinstance(value, Lazy) and value._keeper is self
 
     def real_of(self, value: Any) -> Any:
         """The Dask array that takes a stand-in's place when the call is over."""
@@ -141,7 +137,7 @@ class _Run:
         return lazy
 
     def _adopted(self, array: Any) -> Lazy:
-        array = array._recorder.array_of(array) if isinstance(array, Lazy) else array  # of another call
+        array = array._keeper.array_of(array) if isinstance(array, Lazy) else array  # of another call
         lazy = self._new(self._effects.value_for(array.copy()), geometry_of(array))
         lazy._home = array
         return lazy

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fusewright.ir.types import is_compiled
 from fusewright.support import devices
 from fusewright.support.tree import call_converted, flatten, leaves_of, map_leaves, unflatten
-from fusewright.trace.proxy import TracedScalar
+from fusewright.trace.traced import TracedScalar
 from fusewright.translate.handlers import unsupported
 
 if TYPE_CHECKING:

@@ -13,8 +13,7 @@ from typing import Any
 
 from fusewright.trace.bytecode import summarize
 from fusewright.trace.captures import HIDDEN_ARGUMENT, Captures, contents, function_in
-from fusewright.trace.cupy_calls import has_substitute, substitute_for
-from fusewright.trace.recorder import Recorder
+from fusewright.trace.cupy_calls import has_substitute
 from fusewright.trace.shadows import Shadows
 from fusewright.trace.substitutes import Substitute, SubstituteModule
 
@@ -36,17 +35,17 @@ class _Globals(dict[str, Any]):
 class Cloner:
     """Gives, for any value that traced code reads by name, what that code should see instead."""
 
-    def __init__(self, captures: Captures, recorder: Recorder, shadows: Shadows) -> None:
-        self._recorder, self._needy = recorder, _needy(captures)
-        self._shadows, self._will_have_shadow = shadows.by_original, shadows.will_have
-        self._is_exposed = shadows.is_exposed
+    def __init__(self, captures: Captures, substitute: Callable[[Any], Any], shadows: Shadows | None = None) -> None:
+        """`substitute` is for whatever is neither copied nor has a shadow."""
+        self._substitute, self._needy, self._shadows = substitute, _needy(captures), shadows
+        self._shadow_of = shadows.by_original if shadows else {}
         self._replaced: dict[int, tuple[Any, Any]] = {}  # with the original, so that its id stays its own
         self._unfilled: list[tuple[FunctionType, FunctionType]] = []
         self._is_ready = False
 
     def replace(self, value: Any) -> Any:
-        if id(value) in self._shadows:
-            return self._shadows[id(value)]
+        if id(value) in self._shadow_of:
+            return self._shadow_of[id(value)]
         if not (callable(value) or isinstance(value, ModuleType) or has_substitute(value)):
             return value
         if id(value) not in self._replaced:
@@ -66,7 +65,7 @@ class Cloner:
         if isinstance(value, ModuleType):
             return SubstituteModule(value, self.replace)
         if (original := function_in(value)) is None or original not in self._needy:
-            return substitute_for(value, self._recorder)
+            return self._substitute(value)
         cells = tuple(CellType() if self._may_replace(cell) else cell for cell in original.__closure__ or ())
         clone = FunctionType(original.__code__, _Globals(original, self.replace), original.__name__, None, cells)
         clone.__dict__ = original.__dict__
@@ -75,11 +74,11 @@ class Cloner:
 
     def _may_replace(self, cell: CellType) -> bool:
         """Any other cell is shared with the original, so that the copy sees it being rebound."""
-        value = contents(cell)
-        if self._is_exposed(cell) and not isinstance(value, ModuleType):
+        value, shadows = contents(cell), self._shadows
+        if shadows and shadows.is_exposed(cell) and not isinstance(value, ModuleType):
             return False
         is_copied = isinstance(value, ModuleType) or function_in(value) in self._needy
-        return is_copied or self._will_have_shadow(value) or has_substitute(value)
+        return is_copied or bool(shadows and shadows.will_have(value)) or has_substitute(value)
 
     def _fill(self) -> None:
         while self._is_ready and self._unfilled:  # apart from making them, since a function may call itself

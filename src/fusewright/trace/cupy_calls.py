@@ -11,11 +11,12 @@ import numpy as np
 from fusewright.support.devices import cupy, numpy_function_for, only_asks_about_gpu
 from fusewright.support.tree import leaves_of, map_leaves
 from fusewright.trace import substitutes
-from fusewright.trace.proxy import Proxy, TracedArray
+from fusewright.trace.proxy import Proxy
 from fusewright.trace.purity import is_fixed
 from fusewright.trace.recorder import Recorder
 from fusewright.trace.spellings import CONVERSIONS
 from fusewright.trace.substitutes import Substitute, SubstituteModule
+from fusewright.trace.traced import TracedArray
 
 
 class _Ufunc(Substitute):

@@ -9,9 +9,9 @@ import numpy as np
 from fusewright.ir.types import is_compiled
 from fusewright.support.tree import flatten
 from fusewright.tape.forms import Datum, Geometry, Setting, Size
-from fusewright.trace.proxy import Traced, TracedArray, TracedScalar
 from fusewright.trace.purity import is_fixed
 from fusewright.trace.scalars import ScalarArgument, compute
+from fusewright.trace.traced import Traced, TracedArray, TracedScalar
 from fusewright.translate.handlers import handler_for, name_of, unsupported
 from fusewright.translate.operators import POWERS, SPECIAL_EXPONENTS
 

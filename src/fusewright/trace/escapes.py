@@ -16,8 +16,7 @@ from typing import Any
 from fusewright.errors import UnsupportedError
 from fusewright.trace.containers import items_of, new_container
 from fusewright.trace.exposure import MOST_OBJECTS, reachable
-from fusewright.trace.proxy import Proxy
-from fusewright.trace.recorder import Recorder
+from fusewright.trace.proxy import Keeper, Proxy
 from fusewright.trace.scalars import ScalarArgument
 from fusewright.trace.substitutes import Substitute, original_of
 
@@ -28,17 +27,17 @@ _MOST_FOR_REFERRERS = 32  # `gc.get_referrers` takes time in proportion to how m
 class Replacer:
     """`originals` has the real container for each copy of one, by the copy's id."""
 
-    def __init__(self, recorder: Recorder, originals: Mapping[int, Any]) -> None:
-        self._recorder, self._originals = recorder, originals
+    def __init__(self, keeper: Keeper, originals: Mapping[int, Any]) -> None:
+        self._keeper, self._originals = keeper, originals
 
     def replaced(self, value: Any) -> Any:
         """What cannot be changed, such as a tuple, is made anew if it holds a stand-in."""
         kind = type(value)
         if id(value) in self._originals or original_of(value) is not value:
             return self._originals.get(id(value), original_of(value))
-        if issubclass(kind, Proxy | ScalarArgument) and self._recorder.owns(value):
+        if issubclass(kind, Proxy | ScalarArgument) and self._keeper.owns(value):
             with contextlib.suppress(UnsupportedError):  # an error came before it was computed
-                return self._recorder.real_of(value)
+                return self._keeper.real_of(value)
         if kind is slice or kind is frozenset or issubclass(kind, tuple):
             old = (value.start, value.stop, value.step) if kind is slice else tuple(value)
             if not all(map(operator.is_, new := list(map(self.replaced, old)), old)):

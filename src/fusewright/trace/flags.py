@@ -15,14 +15,14 @@ class Flags:
         vars(self)["_array"] = array
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._array._recorder.value_of(self._array).flags, name)
+        return getattr(self._array._keeper.value_of(self._array).flags, name)
 
     def __getitem__(self, name: str) -> Any:
-        return self._array._recorder.value_of(self._array).flags[name]
+        return self._array._keeper.value_of(self._array).flags[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         self[name.upper()] = value
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._array._recorder.fall_back(unsupported("a change to an array's flags"))
-        self._array._recorder.real_of(self._array).flags[name] = value
+        self._array._keeper.fall_back(unsupported("a change to an array's flags"))
+        self._array._keeper.real_of(self._array).flags[name] = value

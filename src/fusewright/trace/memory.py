@@ -13,8 +13,8 @@ from fusewright.support.devices import cupy, is_on_gpu, may_share_memory
 from fusewright.tape.forms import Geometry
 from fusewright.tape.replay import run_entry
 from fusewright.tape.tape import Given, Site, Step, Tape
-from fusewright.trace.proxy import State, Traced
 from fusewright.trace.scalars import ScalarArgument
+from fusewright.trace.traced import State, Traced
 
 _MOST_QUICK_ENTRIES = 12
 

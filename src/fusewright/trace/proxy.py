@@ -1,4 +1,4 @@
-"""The stand-ins for arrays and NumPy scalars. They hand every operation to their recorder."""
+"""What every stand-in for an array or a NumPy scalar has: an ndarray's operators and methods, handed to a keeper."""
 
 from __future__ import annotations
 
@@ -7,23 +7,37 @@ import enum
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from fusewright.ir.types import Array, DType
 from fusewright.ops.registry import Definition, StandIn
-from fusewright.support.devices import cupy, is_on_gpu, numpy_function_for
+from fusewright.support.devices import is_on_gpu, numpy_function_for
 from fusewright.tape.forms import Geometry
-from fusewright.tape.tape import Step, Tape
 from fusewright.trace.scalars import ScalarArgument
 from fusewright.translate.handlers import Method
 
-if TYPE_CHECKING:
-    from fusewright.trace.recorder import Recorder
-
 _PLAIN = frozenset((np.ndarray, int, float, bool, complex, list, tuple, range))
-_ASKED_BY_LIBRARIES = ("__array_priority__", "__cuda_array_interface__")
+
+
+class Keeper(Protocol):
+    """What the stand-ins of one call hand their operations to."""
+
+    def apply(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> Any: ...
+
+    def shape_of(self, array: Any, /) -> tuple[int, ...]: ...
+
+    def value_of(self, array: Any, /) -> Any:
+        """For Python to read, but not to keep or to change."""
+
+    def lend(self, array: Any, /) -> Any:
+        """For code that takes only real arrays."""
+
+    def owns(self, stand_in: Any, /) -> bool: ...
+
+    def real_of(self, value: Any, /) -> Any:
+        """What takes a stand-in's place when the call is over. Any other value stands for itself."""
 
 
 def _is_understood(value: Any) -> bool:
@@ -37,44 +51,42 @@ def _operators(ufunc: Any, name: str) -> tuple[Callable[..., Any], ...]:
     plain, augmented = getattr(operator, f"__{name}__", divmod), getattr(operator, f"__i{name}__", None)
 
     def forward(self: Proxy, other: Any) -> Any:
-        return self._recorder.apply(ufunc if _is_understood(other) else plain, (self, other))
+        return self._keeper.apply(ufunc if _is_understood(other) else plain, (self, other))
 
     def reflected(self: Proxy, other: Any) -> Any:
-        return self._recorder.apply(ufunc if _is_understood(other) else plain, (other, self))
+        return self._keeper.apply(ufunc if _is_understood(other) else plain, (other, self))
 
     def in_place(self: Proxy, other: Any) -> Any:
-        if type(self) is TracedScalar:
+        if self._is_scalar:
             return NotImplemented
         if ufunc is plain or not _is_understood(other):
-            return self._recorder.apply(augmented, (self, other))
-        return self._recorder.apply(ufunc, (self, other), {"out": (self,)})
+            return self._keeper.apply(augmented, (self, other))
+        return self._keeper.apply(ufunc, (self, other), {"out": (self,)})
 
     return forward, reflected, in_place
 
 
 def _calling(function: Any) -> Callable[..., Any]:
-    return lambda self, *arguments, **keywords: self._recorder.apply(function, (self, *arguments), keywords)
+    return lambda self, *arguments, **keywords: self._keeper.apply(function, (self, *arguments), keywords)
 
 
-def _on_the_value(function: Any) -> Callable[..., Any]:
-    return lambda self, *arguments, **keywords: function(self._recorder.value_of(self), *arguments, **keywords)
+def on_the_value(function: Any) -> Callable[..., Any]:
+    return lambda self, *arguments, **keywords: function(self._keeper.value_of(self), *arguments, **keywords)
 
 
 def _assignable_part(function: Any) -> Any:
     return property(
-        _calling(function), lambda self, value: self._recorder.apply(operator.setitem, (function(self), ..., value))
+        _calling(function), lambda self, value: self._keeper.apply(operator.setitem, (function(self), ..., value))
     )
-
-
-def _setter(name: str) -> Callable[[Any, Any], None]:
-    return lambda self, value: self._recorder.apply(setattr, (self, name, value))
 
 
 class Proxy(StandIn):
     """Its only public names are those of an ndarray, so that the user's code cannot tell."""
 
-    __slots__ = ("__weakref__", "_recorder")
-    _recorder: Recorder
+    __slots__ = ("__weakref__", "_keeper")
+    _keeper: Keeper
+    _is_scalar: ClassVar[bool] = False
+    """A scalar cannot change, so `+=` makes a new one."""
 
     __add__, __radd__, __iadd__ = _operators(np.add, "add")
     __sub__, __rsub__, __isub__ = _operators(np.subtract, "sub")
@@ -106,13 +118,13 @@ class Proxy(StandIn):
     T, mT, real, imag = (property(_calling(each)) for each in (np.transpose, np.matrix_transpose, np.real, np.imag))
 
     __bool__, __int__, __float__, __complex__, __index__ = map(
-        _on_the_value, (bool, int, float, complex, operator.index)
+        on_the_value, (bool, int, float, complex, operator.index)
     )
-    __str__, __format__, __contains__ = map(_on_the_value, (str, format, operator.contains))
-    item, tolist, tobytes = (_on_the_value(Method(name)) for name in ("item", "tolist", "tobytes"))
+    __str__, __format__, __contains__ = map(on_the_value, (str, format, operator.contains))
+    item, tolist, tobytes = (on_the_value(Method(name)) for name in ("item", "tolist", "tobytes"))
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None, **keywords: Any) -> Any:
-        return self._recorder.apply(np.clip, (self, min, max), {"out": out, **keywords})
+        return self._keeper.apply(np.clip, (self, min, max), {"out": out, **keywords})
 
     def conjugate(self) -> Any:
         return np.conjugate(self) if self.dtype.kind == "c" else self
@@ -120,26 +132,26 @@ class Proxy(StandIn):
     conj = conjugate
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-        return self._recorder.apply(ufunc if method == "__call__" else getattr(ufunc, method), operands, keywords)
+        return self._keeper.apply(ufunc if method == "__call__" else getattr(ufunc, method), operands, keywords)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, arguments: Any, keywords: Any) -> Any:
-        return self._recorder.apply(function, arguments, keywords)
+        return self._keeper.apply(function, arguments, keywords)
 
     def __cupy_override_elementwise_kernel__(self, kernel: Any, *operands: Any, **keywords: Any) -> Any:
         """CuPy's operators come here, and not through NumPy."""
-        return self._recorder.apply(numpy_function_for(kernel) or kernel, operands, keywords)
+        return self._keeper.apply(numpy_function_for(kernel) or kernel, operands, keywords)
 
     def _apply(self, definition: Definition, operands: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
-        return self._recorder.apply(definition, operands, attributes)
+        return self._keeper.apply(definition, operands, attributes)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._recorder.apply(operator.getitem, (self, key))
+        return self._keeper.apply(operator.getitem, (self, key))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self._recorder.lend(self), dtype, copy=copy)
+        return np.array(self._keeper.lend(self), dtype, copy=copy)
 
     def __buffer__(self, flags: int) -> memoryview:
-        return memoryview(self._recorder.lend(self))
+        return memoryview(self._keeper.lend(self))
 
     def __copy__(self, *memo: Any) -> Any:
         return self.copy(order="K")
@@ -147,25 +159,15 @@ class Proxy(StandIn):
     __deepcopy__ = __copy__
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return copying.copy(self._recorder.value_of(self)).__reduce_ex__(protocol)
-
-    def __repr__(self) -> str:
-        return self._recorder.describe(self)
+        return copying.copy(self._keeper.value_of(self)).__reduce_ex__(protocol)
 
     def __getattr__(self, name: str) -> Any:
-        kind = self.__class__
-        if (name.startswith("_") and name not in _ASKED_BY_LIBRARIES) or not hasattr(kind, name):
-            raise AttributeError(f"'{kind.__module__}.{kind.__name__}' object has no attribute {name!r}")
-        return self._recorder.attribute(self, name)
+        """Each kind of stand-in has its own way to the array's other attributes."""
+        raise NotImplementedError
 
 
 class ArrayMethods(Proxy):
     __slots__ = ()
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """So that `isinstance` answers as it does for the array."""
-        return np.ndarray if self._recorder.device is None else cupy().ndarray
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -176,7 +178,7 @@ class ArrayMethods(Proxy):
         return map(self.__getitem__, range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._recorder.apply(operator.setitem, (self, key, value))
+        self._keeper.apply(operator.setitem, (self, key, value))
 
     def fill(self, value: Any) -> None:
         if np.ndim(value):
@@ -189,15 +191,11 @@ class ArrayMethods(Proxy):
     real, imag = (_assignable_part(each) for each in (np.real, np.imag))
 
 
-class Traced(Proxy):
-    """One whose geometry is known. It owns its memory, or is a view of a parent."""
+class Measured(Proxy):
+    """One whose geometry is known."""
 
-    __slots__ = ("_geometry", "_state")
+    __slots__ = ("_geometry",)
     _geometry: Geometry
-    _state: State
-
-    def __init__(self, recorder: Recorder, geometry: Geometry, state: State) -> None:
-        self._recorder, self._geometry, self._state = recorder, geometry, state
 
     @property
     def dtype(self) -> DType:
@@ -213,7 +211,7 @@ class Traced(Proxy):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._recorder.shape_of(self)
+        return self._keeper.shape_of(self)
 
     @property
     def size(self) -> int:
@@ -222,51 +220,3 @@ class Traced(Proxy):
     @property
     def nbytes(self) -> int:
         return self.size * self.itemsize
-
-
-class State:
-    """Where a traced array's value is to be found."""
-
-    __slots__ = ("__weakref__", "is_known", "is_pending", "number", "owner", "parent", "real", "step", "tape")
-
-    def __init__(self, tape: Tape | None, number: int, real: Array | None = None, is_known: bool = False) -> None:
-        self.tape, self.number, self.real = tape, number, real
-        self.is_known = is_known
-        """Whether it depends on nothing that the call was given."""
-        self.is_pending = real is None
-        """Whether the tape has yet to compute it, or to write to it."""
-        self.owner: State | None = None
-        self.parent: State | None = None
-        self.step: Step | None = None
-        """The call that makes a view from its parent."""
-
-    @property
-    def is_on_host(self) -> bool:
-        return type((self.owner or self).real) is np.ndarray
-
-
-class TracedArray(Traced, ArrayMethods):
-    __slots__ = ()
-
-    shape, dtype = (vars(Traced)[name].setter(_setter(name)) for name in ("shape", "dtype"))
-    flat = property(lambda self: self._recorder.attribute(self, "flat"), _setter("flat"))
-
-
-class TracedScalar(Traced):
-    """A NumPy scalar. It cannot change, so `+=` makes a new one."""
-
-    __slots__ = ()
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self.dtype.type if self._recorder.device is None else cupy().ndarray
-
-    def __mul__(self, other: Any) -> Any:
-        is_repetition = isinstance(other, list | tuple | str)
-        return self._recorder.value_of(self) * other if is_repetition else super().__mul__(other)
-
-    __rmul__ = __mul__
-    __hash__, __round__, __floor__, __ceil__, __trunc__ = map(
-        _on_the_value, (hash, round, math.floor, math.ceil, math.trunc)
-    )
-    __iter__ = None

@@ -23,9 +23,10 @@ from fusewright.trace.frames import borrowing_library, calling_frame, site_of, u
 from fusewright.trace.ledger import Ledger
 from fusewright.trace.loans import Loans
 from fusewright.trace.memory import Memory, Run
-from fusewright.trace.proxy import Proxy, State, Traced, TracedArray, TracedScalar
+from fusewright.trace.proxy import Proxy
 from fusewright.trace.scalars import ScalarArgument, Scalars
 from fusewright.trace.selection import forced
+from fusewright.trace.traced import State, Traced, TracedArray, TracedScalar
 from fusewright.translate.handlers import Method, NeedsValues, unsupported
 from fusewright.translate.indexing import Subscript
 
@@ -189,7 +190,7 @@ class Recorder:
         arrays, key = [], [function, id(frame.f_code), frame.f_lasti, len(arguments)]
         for leaf in leaves:
             kind = type(leaf)
-            if (kind is TracedArray or kind is TracedScalar) and leaf._recorder is self:
+            if (kind is TracedArray or kind is TracedScalar) and leaf._keeper is self:
                 arrays.append(leaf)
                 key.append(leaf._geometry)
             elif kind is int or kind is float:
@@ -211,7 +212,7 @@ class Recorder:
             return self.apply(function, arguments, keywords)
         self._ledger.add_new_operation()
         call, memory = Encoded(function, arguments, keywords), self.memory
-        if any(each._recorder is not self for each in call.arrays):
+        if any(each._keeper is not self for each in call.arrays):
             return self.record(function, *map_leaves(self._own, (arguments, keywords or {})))
         try:
             form = FORMS.get((on_gpu := self.device is not None, call.key)) or find_form(
@@ -260,9 +261,9 @@ class Recorder:
 
     def _own(self, leaf: Any) -> Any:
         """A stand-in from another call gives its real array."""
-        if issubclass(type(leaf), Proxy) and leaf._recorder is not self:
-            leaf._recorder.fall_back(unsupported("an array that two calls share while both are being traced"))
-            return leaf._recorder.real_of(leaf)
+        if issubclass(type(leaf), Proxy) and leaf._keeper is not self:
+            leaf._keeper.fall_back(unsupported("an array that two calls share while both are being traced"))
+            return leaf._keeper.real_of(leaf)
         return leaf
 
     # Running
@@ -322,7 +323,7 @@ class Recorder:
         return replay(tape, inputs, self.scalars.values, wanted)
 
     def owns(self, stand_in: Any) -> bool:
-        return stand_in._scalars is self.scalars if type(stand_in) is ScalarArgument else stand_in._recorder is self
+        return stand_in._scalars is self.scalars if type(stand_in) is ScalarArgument else stand_in._keeper is self
 
     def real_of(self, value: Any) -> Any:
         """What a stand-in stands for, if nothing is pending. Any other value stands for itself."""
@@ -330,7 +331,7 @@ class Recorder:
             return value.pinned()
         if not issubclass(type(value), Proxy):
             return value
-        if value._recorder is not self:
+        if value._keeper is not self:
             return self._own(value)
         if devices.is_array(value := forced(value)):
             return value

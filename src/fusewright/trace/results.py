@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from fusewright.support.script import Script
 from fusewright.trace.arguments import Arguments
 from fusewright.trace.containers import items_of, new_container, refill
-from fusewright.trace.proxy import State, TracedArray, TracedScalar
 from fusewright.trace.purity import is_fixed
 from fusewright.trace.scalars import ScalarArgument
 from fusewright.trace.shadows import Change
 from fusewright.trace.substitutes import original_of
+from fusewright.trace.traced import State, TracedArray, TracedScalar
 
 _DEEPEST = 32
 _AT_ONCE: Any = SimpleNamespace(call=operator.call, pack=tuple)  # does now what a script would be told to do

@@ -16,8 +16,9 @@ import numpy as np
 from fusewright.ir.types import DType
 from fusewright.support.tree import leaves_of, map_leaves
 from fusewright.tape.tape import Tape
-from fusewright.trace.proxy import ArrayMethods, TracedArray, TracedScalar
+from fusewright.trace.proxy import ArrayMethods
 from fusewright.trace.scalars import ScalarArgument
+from fusewright.trace.traced import Recorded, TracedArray, TracedScalar
 from fusewright.translate.elementwise import is_compiled_ufunc
 from fusewright.translate.handlers import Method
 from fusewright.translate.indexing import mask_for
@@ -40,20 +41,20 @@ class _Mask:
         self.identity = self.spread._geometry.shape, self.axes, _identity(recorder, mask)
 
 
-class Selection(ArrayMethods):
+class Selection(Recorded, ArrayMethods):
     __slots__ = ("_forced", "_full", "_mask")
 
     def __init__(self, recorder: Recorder, full: Any, mask: _Mask) -> None:
-        self._recorder, self._full, self._mask, self._forced = recorder, full, mask, None
+        self._keeper, self._full, self._mask, self._forced = recorder, full, mask, None
         recorder.memory.watch(self)
 
     def forced(self) -> Any:
         if self._forced is None:
-            self._recorder.flush()
-            full, spread = map(self._recorder.real_of, (self._full, self._mask.spread))
+            self._keeper.flush()
+            full, spread = map(self._keeper.real_of, (self._full, self._mask.spread))
             mask = spread.any(tuple(axis for axis in range(spread.ndim) if axis not in self._mask.axes))
             real = full[(*[slice(None)] * self._mask.axes[0], mask)]
-            self._forced = self._recorder.adopt_sized_by_data(real)
+            self._forced = self._keeper.adopt_sized_by_data(real)
         return self._forced
 
     @property

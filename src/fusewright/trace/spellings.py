@@ -14,10 +14,11 @@ from fusewright.support.tree import leaves_of, map_leaves
 from fusewright.trace import selection, subscripts
 from fusewright.trace.breaks import run_now
 from fusewright.trace.encoding import NEVER_NESTED
-from fusewright.trace.proxy import Proxy, TracedArray, TracedScalar
+from fusewright.trace.proxy import Keeper, Proxy
 from fusewright.trace.purity import is_fixed
 from fusewright.trace.scalars import ScalarArgument, pin_all
 from fusewright.trace.selection import Selection
+from fusewright.trace.traced import TracedArray, TracedScalar
 from fusewright.translate.composites import Enclose
 from fusewright.translate.handlers import handler_for
 from fusewright.translate.library import UnbufferedUpdate
@@ -30,6 +31,9 @@ SPELLINGS: dict[Any, Callable[..., Any]] = {
     operator.setitem: subscripts.set_item,
 }
 """By function. Each takes the recorder, and then the function's own arguments."""
+
+FOR_ANY_KEEPER: dict[Any, Callable[..., Any]] = {}
+"""Those of them that record nothing themselves, and so serve any kind of stand-in."""
 
 CONVERSIONS = (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
 _SEQUENCES = (list, tuple, range)
@@ -58,6 +62,14 @@ def spells(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
     def register(spelling: Callable[..., Any]) -> Callable[..., Any]:
         SPELLINGS.update(dict.fromkeys(functions, spelling))
         return spelling
+
+    return register
+
+
+def spells_for_any_keeper(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(spelling: Callable[..., Any]) -> Callable[..., Any]:
+        FOR_ANY_KEEPER.update(dict.fromkeys(functions, spelling))
+        return spells(*functions)(spelling)
 
     return register
 
@@ -94,8 +106,8 @@ def _stand_in_for_type(value: Any) -> Any:
 
 
 def _about_types(function: Callable[..., Any]) -> None:
-    spells(function)(
-        lambda recorder, *arguments, **keywords: function(*map_leaves(_stand_in_for_type, arguments), **keywords)
+    spells_for_any_keeper(function)(
+        lambda keeper, *arguments, **keywords: function(*map_leaves(_stand_in_for_type, arguments), **keywords)
     )
 
 
@@ -103,13 +115,13 @@ for _function in (np.ndim, np.result_type, np.can_cast, np.iscomplexobj, np.isre
     _about_types(_function)
 
 
-@spells(np.shape)
-def _shape(recorder: Recorder, a: Any) -> Any:
+@spells_for_any_keeper(np.shape)
+def _shape(keeper: Keeper, a: Any) -> Any:
     return a.shape
 
 
-@spells(np.size)
-def _size(recorder: Recorder, a: Any, axis: Any = None) -> Any:
+@spells_for_any_keeper(np.size)
+def _size(keeper: Keeper, a: Any, axis: Any = None) -> Any:
     return np.size(np.broadcast_to(0, a.shape), pin_all(axis))
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from fusewright.support.tree import leaves_of
 from fusewright.trace import selection
 from fusewright.trace.breaks import run_now
-from fusewright.trace.proxy import Proxy, TracedArray, TracedScalar
+from fusewright.trace.proxy import Proxy
 from fusewright.trace.scalars import ScalarArgument, pin_all
 from fusewright.trace.selection import Selection
+from fusewright.trace.traced import TracedArray, TracedScalar
 from fusewright.translate.indexing import GIVEN, Scatter, Subscript, assign
 
 if TYPE_CHECKING:

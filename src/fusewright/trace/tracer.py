@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,17 +19,18 @@ from fusewright.trace.admission import admit, device_for
 from fusewright.trace.arguments import Arguments
 from fusewright.trace.cloning import Cloner
 from fusewright.trace.containers import own_classes
+from fusewright.trace.cupy_calls import substitute_for
 from fusewright.trace.escapes import Replacer
 from fusewright.trace.frames import users_line
 from fusewright.trace.ledger import Ledger
 from fusewright.trace.matching import Matched
-from fusewright.trace.proxy import State, TracedArray, TracedScalar
 from fusewright.trace.recorder import Engine, Recorder
 from fusewright.trace.results import NoRecipe, RecipeWriter, Results
 from fusewright.trace.scalars import ScalarArgument, ScalarStep, replay_scalars, write_scalars
 from fusewright.trace.selection import Selection
 from fusewright.trace.shadows import Shadows
 from fusewright.trace.spellings import has_stand_ins
+from fusewright.trace.traced import State, TracedArray, TracedScalar
 
 _LARGEST_LOOKUP = 256
 # Python's words for a protocol that a type lacks. A stand-in lacks only those that its real value does.
@@ -93,7 +95,7 @@ class Tracer:
         self.recorder.has_host_arrays_too = device is not None and captures.calls_cupy
         self.recorder.is_reusable = self._exposure is None
         self._shadows = Shadows(self.recorder, arguments, self._exposure)
-        self._cloner = Cloner(captures, self.recorder, self._shadows)
+        self._cloner = Cloner(captures, functools.partial(substitute_for, recorder=self.recorder), self._shadows)
         self.trace: Trace | None = None
         self._could_leak = False
         """Whether it may have stored a stand-in somewhere other than in its result and its containers."""
