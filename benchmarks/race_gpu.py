@@ -1,143 +1,183 @@
 """Race fusewright on a GPU against CuPy, `cupy.fuse`, and whichever of JAX and torch.compile are installed.
 
-Each contestant has a process of its own and its arrays on the card. Prints a Markdown table, with each program's share
-of the bandwidth of a plain copy. That counts only the bytes which the program cannot avoid moving.
+Each contestant has a process of its own and its arrays on the card. They compile side by side and are timed in turn.
+Prints a Markdown table, with each program's share of the bandwidth of a plain copy. That counts only the bytes which
+the program cannot avoid moving.
 """
 
 import argparse
 import importlib.util
-import multiprocessing
 import os
 import statistics
 import time
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-import other_programs
-import programs
+from all_programs import PROGRAMS
+from workers import Worker
 from workloads import agree, listed, with_module
 
-PROGRAMS = {each.name: each for each in (*programs.PROGRAMS, *other_programs.PROGRAMS)}
 PACKAGES = {"cupy": "cupy", "cupy.fuse": "cupy", "jax": "jax", "torch": "torch", "fusewright": "cupy"}
-ROUNDS, CALLS = 5, 10
-CHECKED_SCALE = 1 / 64
+COMPILERS = ("cupy.fuse", "jax", "torch")
+ROUNDS, ROUND_SECONDS, SAMPLES = 3, 0.02, 100_003
+
+entered = {}  # in a contestant's process, the call that is being timed
 
 
 def make_call(contestant, program, arguments):
-    """A call that gives its results without waiting, a way to wait for them, a way to fetch one, and the arguments."""
+    """A call that gives its results without waiting. Products are in full float32 for everyone."""
+    import cupy
+
     if contestant == "jax":
         import jax
 
         jax.config.update("jax_enable_x64", True)
-        jitted = jax.jit(with_module(program.pure or program.function, jax.numpy))
-        resident = [jax.device_put(each, jax.devices("gpu")[0]) for each in arguments]
-        return lambda: jitted(*resident), jax.block_until_ready, np.asarray, resident
-    if contestant == "torch":
+        jax.config.update("jax_default_matmul_precision", "highest")
+        function = jax.jit(with_module(program.pure or program.function, jax.numpy))
+        arguments = [jax.numpy.from_dlpack(each, copy=True) for each in arguments]
+    elif contestant == "torch":
         import torch
 
-        resident = [torch.from_numpy(each).cuda() for each in arguments]
-        compiled = torch.compile(torch.compiler.wrap_numpy(program.function), fullgraph=True)
         torch.set_default_device("cuda")
-        return lambda: compiled(*resident), lambda _: torch.cuda.synchronize(), lambda x: x.cpu().numpy(), resident
+        function = torch.compile(torch.compiler.wrap_numpy(program.function), fullgraph=True)
+        arguments = list(map(torch.from_dlpack, arguments))
+    else:
+        import fusewright
+
+        function = with_module(program.function, cupy)
+        if contestant != "cupy":
+            function = cupy.fuse(function) if contestant == "cupy.fuse" else fusewright.jit(function, strict=True)
+    return lambda: function(*arguments)
+
+
+def arguments_of(program, scale):
     import cupy
 
-    import fusewright
-
-    wrap = fusewright.jit if contestant == "fusewright" else cupy.fuse if contestant == "cupy.fuse" else lambda f: f
-    function, resident = wrap(with_module(program.function, cupy)), list(map(cupy.asarray, arguments))
-    return lambda: function(*resident), lambda _: cupy.cuda.get_current_stream().synchronize(), cupy.asnumpy, resident
+    return program.arguments(cupy.random.default_rng(0), scale)
 
 
-def is_right(contestant, program):
-    """At a size that NumPy can check."""
-    ours, theirs = (program.arguments(np.random.default_rng(0), CHECKED_SCALE) for _ in range(2))
-    call, _, fetch, resident = make_call(contestant, program, ours)
-    want = listed(program.function(*theirs)) or theirs
-    pairs = zip(listed(call()) or resident, want, strict=False)
-    return all(agree(fetch(got), want) for got, want in pairs)
+def wait(contestant, made):
+    import cupy
+
+    if contestant == "jax":
+        importlib.import_module("jax").block_until_ready(made)
+    cupy.cuda.get_current_stream().synchronize()
 
 
-def seconds_per_call(contestant, name, scale):
-    """None if the contestant cannot take the program, or gets it wrong."""
-    warnings.simplefilter("error" if contestant == "fusewright" else "ignore")
-    program = PROGRAMS[name]
+def enter(contestant, name, scale):
+    """Samples of the first call's results, or a dash if the contestant cannot take the program."""
+    import cupy
+
+    warnings.simplefilter("ignore")
+    arguments = arguments_of(PROGRAMS[name], scale)
     try:
-        if not is_right(contestant, program):
-            raise ValueError(f"{contestant} is wrong on {name}")
-        call, wait, *_ = make_call(contestant, program, program.arguments(np.random.default_rng(0), scale))
-        return best_of(call, wait)
-    except Exception:
-        if contestant == "fusewright":
+        entered[contestant] = make_call(contestant, PROGRAMS[name], arguments)
+        wait(contestant, made := entered[contestant]())
+    except Exception as error:
+        if contestant not in COMPILERS:
             raise
-        return None
+        if os.environ.get("WHY"):
+            print(contestant, name, repr(error)[:150])
+        return "-"
+    arrays = (x if isinstance(x, cupy.ndarray) else cupy.from_dlpack(x) for x in listed(made) or arguments)
+    return [each.ravel()[:: each.size // SAMPLES | 1].get() for each in arrays]
 
 
-def best_of(call, wait):
-    wait(call())
-    rounds = []
-    for _ in range(ROUNDS):
+def seconds_per_call(contestant):
+    """The calls of a round follow one another without waiting, as they would in a program."""
+
+    def one_round(calls):
         start = time.perf_counter()
-        for _ in range(CALLS):
-            made = call()
-        wait(made)
-        rounds.append((time.perf_counter() - start) / CALLS)
-    return min(rounds)
+        for _ in range(calls):
+            made = entered[contestant]()
+        wait(contestant, made)
+        return (time.perf_counter() - start) / calls
+
+    one_round(2)  # the pool must hold two sets of results
+    calls = 2 + int(ROUND_SECONDS / one_round(2))
+    return min(one_round(calls) for _ in range(ROUNDS))
+
+
+def leave(contestant):
+    """Give the card's memory back."""
+    import cupy
+
+    entered.pop(contestant, None)
+    if contestant == "torch":
+        importlib.import_module("torch").cuda.empty_cache()
+    cupy.get_default_memory_pool().free_all_blocks()
 
 
 def copy_bandwidth(byte_count):
     """Bytes read and written in a second."""
     import cupy
 
-    source, target = cupy.zeros(byte_count, np.uint8), cupy.zeros(byte_count, np.uint8)
-    return (
-        2
-        * byte_count
-        / best_of(lambda: cupy.copyto(target, source), lambda _: cupy.cuda.get_current_stream().synchronize())
-    )
+    source, target = (cupy.random.default_rng(0).random(byte_count // 8) for _ in range(2))
+    entered["cupy"] = lambda: cupy.copyto(target, source)
+    return 2 * source.nbytes / seconds_per_call("cupy")
 
 
 def least_bytes(name, scale):
     """Each argument is read once, and each result or changed argument is written once."""
     import cupy
 
-    import fusewright
-
-    program = PROGRAMS[name]
-    arguments = list(map(cupy.asarray, program.arguments(np.random.default_rng(0), scale)))
-    before = [each.copy() for each in arguments]
-    results = listed(fusewright.jit(program.function)(*arguments))
+    arguments, before = (arguments_of(PROGRAMS[name], scale) for _ in range(2))
+    results = listed(with_module(PROGRAMS[name].function, cupy)(*arguments))
     changed = [new for new, old in zip(arguments, before, strict=True) if bool((new != old).any())]
     return sum(each.nbytes for each in (*arguments, *results, *changed))
 
 
-def in_own_process(function, *arguments):
-    """So that each starts with the whole card."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def race(workers, name, scale, limit):
+    """Seconds for each contestant, or why there are none. Plain CuPy's answers are the right ones."""
+
+    def entry(contestant):
+        try:
+            return workers[contestant].run(
+                enter, contestant, name, scale, limit=limit if contestant in COMPILERS else None
+            )
+        except TimeoutError:
+            return "timed out"
+
+    def outcome(contestant, found):
+        if isinstance(found, str):
+            return found
+        is_right = all(map(agree, found, samples["cupy"]))
+        return workers[contestant].run(seconds_per_call, contestant) if is_right else "wrong"
+
+    with ThreadPoolExecutor(len(workers)) as threads:
+        samples = dict(zip(workers, threads.map(entry, workers), strict=True))
+    times = {contestant: outcome(contestant, found) for contestant, found in samples.items()}
+    for contestant, worker in workers.items():
+        worker.run(leave, contestant)
+    return times
 
 
-def main(arguments=None, run=in_own_process):
+def main(arguments=None, new_worker=Worker):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="*", help="default: all")
-    parser.add_argument("--scale", type=float, default=64, help="times the CPU's sizes; 64 takes up to 25 GB")
+    parser.add_argument("--scale", type=float, default=32, help="times the CPU's sizes; 32 takes up to 40 GB")
+    parser.add_argument("--limit", type=float, default=120, help="seconds that a peer may take to compile")
     parser.add_argument("--contestants", default=",".join(x for x in PACKAGES if importlib.util.find_spec(PACKAGES[x])))
     options = parser.parse_args(arguments)
     contestants = options.contestants.split(",")
-    if "fusewright" not in contestants:
+    if not {"cupy", "fusewright"} <= set(contestants):
         parser.error("CuPy is needed: install fusewright with its extra `cuda`")
-    bandwidth, ratios = run(copy_bandwidth, int(options.scale * 2**24)), []
+    workers, ratios = {each: new_worker() for each in contestants}, []
+    bandwidth = workers["cupy"].run(copy_bandwidth, int(options.scale * 2**25))
     print(f"A copy moves {bandwidth / 1e9:.0f} GB/s. Times are in milliseconds.\n")
     print(f"| Program | {' | '.join(contestants)} | Over the fastest other | Share of a copy's bandwidth |")
     print("|---" + "|--:" * (len(contestants) + 2) + "|")
     for name in options.programs or PROGRAMS:
-        times = {each: run(seconds_per_call, each, name, options.scale) for each in contestants}
-        cells = " | ".join(f"{1e3 * each:.3g}" if each else "-" for each in times.values())
-        ours = times.pop("fusewright")
-        ratios.append(min(filter(None, times.values()), default=np.nan) / ours)
-        share = run(least_bytes, name, options.scale) / ours / bandwidth
-        print(f"| `{name}` | {cells} | {ratios[-1]:.2f}x | {share:.0%} |", flush=True)
-    print(f"\nGeometric mean {statistics.geometric_mean(x for x in ratios if x > 0):.2f}x.")
+        byte_count = workers["cupy"].run(least_bytes, name, options.scale)
+        times = race(workers, name, options.scale, options.limit)
+        cells = " | ".join(each if isinstance(each, str) else f"{1e3 * each:.3g}" for each in times.values())
+        if isinstance(ours := times.pop("fusewright"), str):
+            raise SystemExit(f"fusewright is {ours} on {name}")
+        ratios.append(min(each for each in times.values() if not isinstance(each, str)) / ours)
+        print(f"| `{name}` | {cells} | {ratios[-1]:.2f}x | {byte_count / ours / bandwidth:.0%} |", flush=True)
+    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}x.")
+    for worker in workers.values():
+        worker.close()
 
 
 if __name__ == "__main__":

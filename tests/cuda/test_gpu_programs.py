@@ -50,8 +50,16 @@ def test_one_launch_does_it_all(emulator, function):
     assert emulator.counts() == before | {"launches": before["launches"] + 1}
 
 
+class InThisProcess:
+    def run(self, function, *arguments, limit=None):
+        return function(*arguments)
+
+    def close(self):
+        pass
+
+
 def test_the_race_checks_times_and_reports(cp, capsys):
     options = ["softmax", "adam", "--scale", "0.002", "--contestants", "cupy,fusewright"]
-    race_gpu.main(options, run=lambda function, *arguments: function(*arguments))
+    race_gpu.main(options, InThisProcess)
     rows = [line.split("|") for line in capsys.readouterr().out.splitlines() if line.startswith("| `")]
     assert len(rows) == 2 and all(float(cell) > 0 for row in rows for cell in row[2:4])

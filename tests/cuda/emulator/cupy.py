@@ -7,7 +7,7 @@ import ctypes
 import functools
 import mmap
 import threading
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -284,6 +284,18 @@ def _conversion(original):
     return lambda *arguments, **keywords: _apply(original, arguments, keywords, takes_host_arrays=True)
 
 
+class _Generator:
+    def __init__(self, seed):
+        self._host = np.random.default_rng(seed)
+
+    def __getattr__(self, name):
+        return _function(getattr(self._host, name))
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_all_blocks=lambda: None)
+
+
 def asnumpy(array):
     return array.get()
 
@@ -297,7 +309,7 @@ def get_array_module(*values):
 array, asarray = _conversion(np.array), _conversion(np.asarray)
 linalg, fft = (_module(each.__name__.removeprefix("numpy."), **_mirrored(each)) for each in (np.linalg, np.fft))
 lib = _module("lib", stride_tricks=_module("lib.stride_tricks", **_mirrored(np.lib.stride_tricks)))
-random = _module("random", rand=_function(np.random.rand), seed=_function(np.random.seed))
+random = _module("random", rand=_function(np.random.rand), seed=_function(np.random.seed), default_rng=_Generator)
 cuda = _module(
     "cuda",
     alloc=alloc,
