@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -52,15 +53,23 @@ def check_writes(arrays: Sequence[Array], written: Iterable[int], used: Collecti
 
 
 def write_checks(
-    script: Script, slots: Sequence[Slot], arrays: Sequence[Array], written: Iterable[int], used: Collection[int]
+    script: Script, slots: Sequence[Slot], arrays: Sequence[Array], written: Collection[int], used: Collection[int]
 ) -> None:
     """For arrays with the geometry of these. It goes by their bounds, so any that interleave miss."""
     for place in written:
         script.require_writeable(slots[place])
-        for other in used:
-            if other != place and arrays[place].size and arrays[other].size:
-                own, its = _reach(arrays[place]), _reach(arrays[other])
-                script.require_apart(slots[place], slots[other], range(own.start - its.stop + 1, own.stop - its.start))
+    for place, other, too_near in collisions(arrays, written, used):
+        script.require_apart(slots[place], slots[other], too_near)
+
+
+def collisions(
+    arrays: Sequence[Array], written: Iterable[int], used: Collection[int]
+) -> Iterator[tuple[int, int, range]]:
+    """Each pair that matters, with the distances in bytes from the written one at which their bounds meet."""
+    for place, other in itertools.product(written, used):
+        if other != place and arrays[place].size and arrays[other].size:
+            own, its = _reach(arrays[place]), _reach(arrays[other])
+            yield place, other, range(own.start - its.stop + 1, own.stop - its.start)
 
 
 def overlaps_itself(array: Array) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fusewright.errors import FallbackWarning, RetraceWarning, SourceLine, UnsupportedError
 from fusewright.support.bounded import BoundedDict
+from fusewright.support.devices import is_on_gpu
 from fusewright.support.text import printable
 from fusewright.trace.frames import users_line
 from fusewright.trace.ledger import Ledger
@@ -21,8 +22,12 @@ _ARRAY, _CHOICES = np.ndarray, (str, bool)
 def kind_of_call(positional: Sequence[Any], keywords: dict[str, Any]) -> Hashable:
     """A coarse key, since it is all that a call which falls back may cost."""
     values = (*positional, *keywords.values()) if keywords else positional
-    key: Any = tuple([x.dtype if type(x) is _ARRAY else (x,) if type(x) in _CHOICES else (type(x),) for x in values])
+    key: Any = tuple([x.dtype if type(x) is _ARRAY else (x,) if type(x) in _CHOICES else _kind(x) for x in values])
     return key  # type: ignore[no-any-return]
+
+
+def _kind(value: Any) -> Any:
+    return (type(value), value.dtype) if is_on_gpu(value) else (type(value),)
 
 
 class Fallbacks:

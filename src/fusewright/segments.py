@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
@@ -10,12 +11,20 @@ import numpy as np
 from fusewright.algebra.dims import Values
 from fusewright.algebra.sizes import all_hold
 from fusewright.algebra.strides import Order
-from fusewright.aliasing import Overlap, check_writes, find_twins, overlaps_itself, write_checks
+from fusewright.aliasing import (
+    NeedsAnotherTrace,
+    Overlap,
+    check_writes,
+    collisions,
+    find_twins,
+    overlaps_itself,
+    write_checks,
+)
 from fusewright.compiler import Compiler
 from fusewright.cpu.program import Launch
 from fusewright.ir.types import Array
 from fusewright.support.bounded import BoundedDict, Candidates
-from fusewright.support.devices import is_on_gpu, outline
+from fusewright.support.devices import address, is_on_gpu, outline
 from fusewright.support.script import NoScript, Script, Slot
 from fusewright.tape.tape import Given, Tape
 from fusewright.tape.translation import Segment, Translation, input_sizes, translate
@@ -85,6 +94,8 @@ class Binding:
             for place, node in enumerate(graph.inputs[: len(graph.inputs) - len(translation.tables)])
             if node in nodes
         ]
+        on_gpu = self._used if self.device is not None else []
+        self._collisions = list(collisions(list(map(outline, inputs)), graph.written, on_gpu)) if on_gpu else []
         self._has_rows = any(row is not None for _, row in translation.results)
         self._launch: Callable[[Sequence[Array]], list[Array]] | None = None
 
@@ -93,11 +104,14 @@ class Binding:
         return self._launch is not None
 
     def check(self, inputs: Sequence[Array]) -> None:
+        written = self.translation.graph.written
         if self.device is not None:
-            if not all(is_on_gpu(inputs[place]) for place in self.translation.graph.written):
+            if not all(is_on_gpu(inputs[place]) for place in written):
                 raise Overlap("cannot compile a write to a NumPy array beside CuPy ones (keep it on the GPU)")
+            if not any(address(inputs[b]) - address(inputs[a]) in too_near for a, b, too_near in self._collisions):
+                return  # outlines take longer to make than a kernel to launch
             inputs = list(map(outline, inputs))
-        check_writes(inputs, self.translation.graph.written, self._used)
+        check_writes(inputs, written, self._used)
 
     def run(self, inputs: Sequence[Array]) -> Sequence[Array]:
         """The wanted values, perhaps with other arrays after them."""
@@ -111,6 +125,9 @@ class Binding:
 
     def write(self, script: Script, inputs: Sequence[Any], examples: Sequence[Array]) -> list[Slot]:
         """Have a script do what `run` has done, for inputs with the geometry of the examples."""
+        if self.device is not None:
+            values = script.call(self.run, script.pack(inputs), misses_on=(Overlap, NeedsAnotherTrace))
+            return [script.call(operator.getitem, values, place) for place in range(len(self.translation.results))]
         if not isinstance(self._launch, Launch):
             raise NoScript
         write_checks(script, inputs, examples, self.translation.graph.written, self._used)

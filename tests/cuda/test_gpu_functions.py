@@ -11,12 +11,14 @@ from pathlib import Path
 import hard_cases
 import numpy as np
 import pytest
-from gpu_oracle import agrees, check
+from gpu_oracle import agrees, check, to_gpu
 from oracle import normal
 
 import fusewright as fw
+from fusewright.cpu import shortcuts
 from fusewright.cuda import nvrtc
 from fusewright.errors import DeviceError
+from fusewright.jitted import Jitted
 
 HARD = [x for x in vars(hard_cases) if x.startswith(("case_overlap", "case_view", "case_loop", "case_converge"))]
 
@@ -53,6 +55,37 @@ def test_scalars_are_arguments_of_the_launch(cp):
     for value in (1.5, -2.25):
         agrees(cp, jitted, normal(50), value, np.float32(value), np.complex128(value, 3))
     assert jitted.cache_info().compiles == 1
+
+
+def test_a_shortcut_serves_only_calls_like_its_own(cp, monkeypatch):
+    def step(x, y, rate):
+        x += rate * y
+        return x.sum(), y[1:]
+
+    jitted, base = fw.jit(step), normal(64)
+    for turn in range(shortcuts.WAIT + 1):
+        agrees(cp, jitted, normal(30), normal(30), turn / 8, tolerance=64)
+    with monkeypatch.context() as patch:
+        patch.delattr(Jitted, "_take")
+        agrees(cp, jitted, normal(30), normal(30), 0.5, tolerance=64)
+    for x, y in [
+        (normal(31), normal(31)),
+        (normal(30), base[:60:2]),
+        (normal(30), np.arange(30)),
+        (base[:30], base[:30]),
+    ]:
+        agrees(cp, jitted, x, y, 0.5, tolerance=64)
+    with pytest.warns(fw.FallbackWarning, match="partly overlaps"):
+        jitted(*to_gpu(cp, (base[:30], base[29:59])), 0.5)
+
+
+def test_one_dtype_that_falls_back_does_not_take_the_others_with_it(cp):
+    jitted = fw.jit(lambda x: (x * 2).view(np.int8) if x.dtype == np.int16 else x / 2)
+    with pytest.warns(fw.FallbackWarning):
+        jitted(cp.ones(5, np.int16))
+    for _ in range(2):
+        agrees(cp, jitted, normal(5))
+    assert jitted.cache_info().hits == 1
 
 
 def test_other_sizes_reuse_the_code_and_the_cpu_has_its_own(cp):

@@ -37,6 +37,11 @@ def only_asks_about_gpu(value: Any) -> bool:
     return _is_imported() and (value is cupy().ndarray or value is cupy().get_array_module)
 
 
+def address(array: Any) -> int:
+    """Of its first element."""
+    return array.data.ptr if is_on_gpu(array) else array.ctypes.data  # type: ignore[no-any-return]
+
+
 def outline(array: Any) -> Any:
     """A NumPy array with the same addresses, for asking what overlaps. Its elements must never be touched."""
     if not is_on_gpu(array):

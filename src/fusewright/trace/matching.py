@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from fusewright.support.script import NoScript, Script, Slot
 from fusewright.trace.arguments import SIMPLE, Arguments
 from fusewright.trace.containers import items_of, own_classes
 from fusewright.trace.scalars import is_scalar_argument
+
+_GPU_GEOMETRY = operator.attrgetter("dtype", "shape", "strides", "data.device_id")
 
 
 class Matched:
@@ -50,7 +53,9 @@ class Matched:
                 script.require_type(slot, type(value))
                 self.scalars.append(slot)
             elif is_on_gpu(value):
-                raise NoScript
+                script.require_type(slot, type(value))
+                script.require_alike(script.call(_GPU_GEOMETRY, slot), _GPU_GEOMETRY(value))
+                self.arrays.append(self._seen.setdefault(id(value), slot))
             elif id(value) in self._items:
                 script.require_type(slot, type(value))
                 self.containers.append(self._seen.setdefault(id(value), slot))
