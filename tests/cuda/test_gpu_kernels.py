@@ -1,5 +1,7 @@
 """Each way of sharing loops among threads, at sizes on both sides of where one gives way to the next."""
 
+import re
+
 import numpy as np
 import pytest
 from gpu_oracle import agrees, check, to_gpu
@@ -38,6 +40,21 @@ def test_runs_of_elements_at_every_alignment(cp, dtype):
 def test_neighbours_move_sixteen_bytes_at_a_time(cp):
     text = source(cp, lambda a, b: a + b, whole(5000), whole(5000))
     assert text.count("Run<float, 4>") == 3 and text.count("load_run") == 2 and text.count("store_run") == 1
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(19, "f8"), (130, "f4"), (259, "i1"), (1031, "c8")])
+def test_turns_that_are_not_aligned_are_spread_over_a_warp(cp, length, dtype):
+    def f(x):
+        x[:, 1:] += 1
+        return x[1:, 2:] - x[:-1, :-2], x[:, ::-3] * 2, x[:, 1:] - x[:, 1:].sum(1, keepdims=True)
+
+    check(cp, f, whole(18, length, dtype=dtype))
+    assert source(cp, lambda x: x[1:] - x[:-1], whole(length * 9)).count("_run<32, 1>") == 3
+
+
+def test_a_short_row_needs_no_memory(cp):
+    text = source(cp, softmax, normal(1000, 10, dtype=np.float32))
+    assert re.search(r"float row\d+\[10\]", text) and text.count("blockIdx.x") == 1
 
 
 def test_nothing_is_contracted_unless_fastmath_allows_it(cp):

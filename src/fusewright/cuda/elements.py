@@ -8,11 +8,13 @@ from contextlib import contextmanager
 import numpy as np
 
 from fusewright.algebra.dims import Dim
-from fusewright.codegen.function import INT
+from fusewright.codegen.function import INT, POINTER
+from fusewright.codegen.lanes import element_stride
 from fusewright.cuda.c import Function, in_memory, type_text
-from fusewright.cuda.mapping import Sweep, Threads, moves_in_runs
+from fusewright.cuda.mapping import Sweep, Threads
 from fusewright.cuda.parameters import BitsOf, KernelParameters
 from fusewright.cuda.rows import place_rows, run_key
+from fusewright.cuda.runs import Run, moves_in_runs
 from fusewright.cuda.team import Team
 from fusewright.kernel.builder import Value
 from fusewright.kernel.expr import Axis, Buffer, Load, Store, at_first_turn
@@ -37,6 +39,7 @@ class Elements:
     ) -> None:
         self._f, self._parameters, self._team, self._threads, self._numbers = f, parameters, team, threads, numbers
         self._rows = place_rows(stage, threads)
+        self._short_rows = {row: self._declare(row) for row in self._rows.short}
         self.turns: dict[str, Value] = {}
         """Of each loop, by the name of its axis."""
         self._kept: dict[Hashable, str] = {}  # arrays of runs, by `run_key`
@@ -79,6 +82,8 @@ class Elements:
         self._at_hand = {}
 
     def _address(self, memory: Load | Store) -> Value:
+        if memory.buffer in self._short_rows:
+            return self._f.advance(self._short_rows[memory.buffer], self.index(memory.index))
         if (row := memory.buffer) not in self._rows.in_arena:
             return self._parameters.address(memory, self.turns)
         is_private, copies = self._rows.in_arena[row], self._copies(row)
@@ -90,14 +95,18 @@ class Elements:
         of_block = self._f.emit(INT, "blockIdx.x") * copies * length
         return self._f.advance(self._parameters.start_of(row), of_block + within)
 
+    def _declare(self, row: Buffer) -> Value:
+        name = self._f.declare("row", f"{type_text(in_memory(row.dtype))} {{}}[{row.nbytes // row.dtype.itemsize}]")
+        return Value(self._f, POINTER, f"(char*){name}")
+
     def _copies(self, row: Buffer) -> int:
         return self._threads.block if self._rows.in_arena[row] else self._threads.teams_per_block
 
-    # Runs of neighbouring elements
+    # Runs
 
     @contextmanager
     def in_runs(
-        self, body: list[Statement], axis: Axis, width: int, kept_turn: Value | None
+        self, body: list[Statement], axis: Axis, run: Run, kept_turn: Value | None
     ) -> Iterator[dict[Hashable, str]]:
         """The runs that start at this turn of the axis. They are loaded before, and stored after."""
         first = self.turns[axis.name]
@@ -105,34 +114,36 @@ class Elements:
         moved = {run_key(each): each for each in self._runs_in(body, axis) if run_key(each) not in runs}
         for key, memory in moved.items():
             runs[key] = self._f.fresh("run")
-            self._f.statement(f"Run<{type_in_memory(memory)}, {width}> {runs[key]};")
+            self._f.statement(f"Run<{type_in_memory(memory)}, {run.width}> {runs[key]};")
             if isinstance(memory, Load):
-                self._move(runs[key], memory, axis)
+                self._move(runs[key], memory, axis, run)
         yield runs
         self.turns[axis.name] = first
         for key, memory in moved.items():
             if isinstance(memory, Store):
-                self._move(runs[key], memory, axis)
+                self._move(runs[key], memory, axis, run)
 
     def keep(self, loop: Loop, sweep: Sweep) -> list[Load]:
         """Declares the registers that this sweep is the first to use. Returns the loads that must fill them."""
         loads = []
         for memory in self._runs_in(loop.body, loop.axis):
             if (key := run_key(memory)) in self._rows.in_registers and key not in self._kept:
-                declaration = f"Run<{type_in_memory(memory)}, {sweep.width}> {{}}[{sweep.kept_turns}]"
+                declaration = f"Run<{type_in_memory(memory)}, {sweep.run.width}> {{}}[{sweep.kept_turns}]"
                 self._kept[key] = self._f.declare("kept", declaration)
                 loads += [memory] if isinstance(memory, Load) else []
         return loads
 
-    def fill(self, load: Load, axis: Axis, kept_turn: Value) -> None:
-        self._move(f"{self._kept[run_key(load)]}[{kept_turn.text}]", load, axis)
+    def fill(self, load: Load, axis: Axis, run: Run, kept_turn: Value) -> None:
+        self._move(f"{self._kept[run_key(load)]}[{kept_turn.text}]", load, axis, run)
 
     def _runs_in(self, body: list[Statement], axis: Axis) -> list[Load | Store]:
         moving = (memory for statement in body if (memory := moves_in_runs(statement, axis)))
-        in_arrays = (each for each in moving if each.buffer not in self._rows.in_arena)
+        in_arrays = (each for each in moving if each.buffer not in self._rows.in_arena | self._short_rows)
         return [each for each in in_arrays if not (isinstance(each, Store) and self.loops_beside(each))]
 
-    def _move(self, run: str, memory: Load | Store, axis: Axis) -> None:
+    def _move(self, name: str, memory: Load | Store, axis: Axis, run: Run) -> None:
         address, count = self._address(memory), self.index(axis.extent) - self.turns[axis.name]
         verb = "load" if isinstance(memory, Load) else "store"
-        self._f.statement(f"{verb}_run({run}, {address.text}, {count.text});")
+        self._f.statement(
+            f"{verb}_run<{run.apart}, {element_stride(memory, axis.name):.0f}>({name}, {address.text}, {count.text});"
+        )

@@ -20,6 +20,7 @@ from fusewright.cuda.elements import Elements, type_in_memory
 from fusewright.cuda.mapping import TILE, Threads, crossing_loads, point_body
 from fusewright.cuda.parameters import KernelParameters
 from fusewright.cuda.rows import run_key
+from fusewright.cuda.runs import Run
 from fusewright.cuda.team import Team
 from fusewright.errors import UnsupportedError
 from fusewright.kernel.builder import State, Value, lesser
@@ -66,7 +67,7 @@ class _Writer:
 
     def write(self) -> Written:
         f, threads, parameters = self._f, self._threads, self._parameters
-        points = dims.product(dims.ceil_divide(loop.axis.extent, step) for loop, step in threads.steps.items())
+        points = dims.product(run.how_many(loop.axis.extent) for loop, run in threads.runs.items())
         first, stride = (f.emit(parameters.dtype, x) * threads.teams_per_block for x in ("blockIdx.x", "gridDim.x"))
         f.count(first, parameters.size(points), stride, functools.partial(self._points, parameters.size(points)))
         if (words := len(parameters.wanted) or 1) > _MOST_WORDS:
@@ -85,15 +86,15 @@ class _Writer:
 
     def _point(self, number: Value, doers: _Doers) -> State:
         threads, rest = self._threads, number.as_unsigned()
-        for loop, step in reversed(threads.steps.items()):
-            count = self._parameters.size(dims.ceil_divide(loop.axis.extent, step)).as_unsigned()
+        for loop, run in reversed(threads.runs.items()):
+            count = self._parameters.size(run.how_many(loop.axis.extent)).as_unsigned()
             turn, rest = (rest, rest) if loop is threads.points[0] else (rest % count, rest / count)
-            self._turns[loop.axis.name] = turn.as_signed() * step
+            self._turns[loop.axis.name] = run.first_turn(turn.as_signed())
         if threads.across:
             self._transposed(threads.across, threads.points[-1])
-        elif threads.width > 1:
+        elif threads.run.width > 1:
             along = Loop(threads.points[-1].axis, self._body)
-            self._run(along, threads.width, self._turn(along, doers), self._turns[along.axis.name], ())
+            self._run(along, threads.run, self._turn(along, doers), self._turns[along.axis.name], ())
         else:
             self._block(self._body, doers)
         return ()
@@ -193,7 +194,8 @@ class _Writer:
     def _sweep(self, loop: Loop, carried: Carried, stop: Value, doers: _Doers) -> State:
         """This member's share of the turns."""
         f, team, sweep, turn = self._f, self._team, self._sweeps[loop], self._turn(loop, doers)
-        run = functools.partial(self._run, loop, sweep.width, turn)
+        run = functools.partial(self._run, loop, sweep.run, turn)
+        own, stride = sweep.run.first_turn(team.rank), team.size * sweep.run.width
 
         def in_step(first: Value, state: State) -> State:
             """What comes past the end changes nothing before it."""
@@ -202,34 +204,33 @@ class _Writer:
 
         def each_kept(step: Callable[[Value, State, Value], State], state: State) -> State:
             def one(number: Value, state: State) -> State:
-                self._turns[loop.axis.name] = first = (number * team.size + team.rank) * sweep.width
+                self._turns[loop.axis.name] = first = number * stride + own
                 return f.branch(first < stop, lambda: step(first, state, number), state)
 
             return f.unrolled(sweep.kept_turns, stop.dtype, one, state)
 
         def fill(first: Value, state: State, number: Value) -> State:
             for load in loads:
-                self._elements.fill(load, loop.axis, number)
+                self._elements.fill(load, loop.axis, sweep.run, number)
             return state
 
         if loop.scans:
             return f.count(stop.like(0), stop, team.size, in_step, carried.start())
         if not sweep.kept_turns:
-            first, stride = team.rank * sweep.width, team.size * sweep.width
-            return carried.run_long(first, stop, stride, run if sweep.width > 1 else turn, carried.start())
+            return carried.run_long(own, stop, stride, run if sweep.run.width > 1 else turn, carried.start())
         if loads := self._elements.keep(loop, sweep):  # all at once, so that they overlap
             each_kept(fill, ())
         return each_kept(run, carried.start())
 
     def _run(
-        self, loop: Loop, width: int, turn: Turn, first: Value, state: State, kept_turn: Value | None = None
+        self, loop: Loop, run: Run, turn: Turn, first: Value, state: State, kept_turn: Value | None = None
     ) -> State:
-        """Several neighbouring turns, between their loads and their stores, which each move as one."""
+        """Several turns, between all their loads and all their stores."""
         self._turns[loop.axis.name], count = first, self._elements.index(loop.axis.extent) - first
 
         def one(lane: Value, state: State) -> State:
-            with self._elements.having({key: f"{run}.at[{lane.text}]" for key, run in runs.items()}):
-                return self._f.branch(lane < count, lambda: turn(first + lane, state), state)
+            with self._elements.having({key: f"{name}.at[{lane.text}]" for key, name in runs.items()}):
+                return self._f.branch(lane * run.apart < count, lambda: turn(first + lane * run.apart, state), state)
 
-        with self._elements.in_runs(loop.body, loop.axis, width, kept_turn) as runs:
-            return self._f.unrolled(width, first.dtype, one, state)
+        with self._elements.in_runs(loop.body, loop.axis, run, kept_turn) as runs:
+            return self._f.unrolled(run.width, first.dtype, one, state)

@@ -36,7 +36,7 @@ class Launch:
             for place, x in enumerate(inputs)
         ]
         made = [memory.allocate(math.prod(shape) * dtype.itemsize) for shape, dtype, _ in self._outputs]
-        pointers = [*given, *self._constants, *made, memory.allocate(queue.arena_bytes)]
+        pointers = [*given, *(each.pointer for each in self._constants), *made, memory.allocate(queue.arena_bytes)]
         words = [getattr(each, "ptr", 0) for each in pointers]
         words += [int.from_bytes(inputs[n].tobytes()[at : at + 8], "little", signed=True) for n, at in queue.numbers]
         queue.ready(words, stream, lambda call: run_in_cupy(call, pointers))()

@@ -16,16 +16,17 @@ from fusewright.algebra import dims
 from fusewright.algebra.bounds import by_moving_factors
 from fusewright.algebra.dims import Compound, Dim, Values
 from fusewright.codegen.lanes import can_be_lanes, choose_lanes, element_stride, lanes_to_fill
-from fusewright.kernel.expr import Axis, Expr, Load, Position, Running, Store, at_first_turn, axes_in, nonlinear_axes
-from fusewright.kernel.loops import Loop, Stage, Statement, access, accesses, offsets_of, statements
+from fusewright.cuda.runs import Run, width_for
+from fusewright.kernel.expr import Axis, Expr, Load, Position, Running, at_first_turn, nonlinear_axes
+from fusewright.kernel.loops import Loop, Stage, Statement, accesses, statements
 
 WARP = 32
 TILE = 32
 """The side of the square that a block transposes."""
 
 _BLOCK, _LARGEST_BLOCK = 256, 1024
-_WIDEST_ACCESS = 16  # bytes
 _ENOUGH_THREADS = 1 << 17  # to fill a large card
+_RUNS_PER_THREAD = 8
 _MOST_KEPT_TURNS = 8  # of up to four registers each, for every row that is kept
 _MOST_UNROLLED = 2000  # additions
 _MOST_TILES = 4  # of up to 8 KiB each, in shared memory
@@ -33,10 +34,9 @@ _ROOM_FOR_STRIDES = 1 << 24  # a loop's counter passes its extent before it stop
 
 
 class Sweep(NamedTuple):
-    width: int = 1
-    """How many neighbouring turns a thread takes at once."""
+    run: Run = Run()
     kept_turns: int = 0
-    """If the row stays in registers, how many runs of that width each thread has."""
+    """If the row stays in registers, how many runs each thread has."""
 
 
 class Threads(NamedTuple):
@@ -49,17 +49,17 @@ class Threads(NamedTuple):
     is_by_rows: bool = True
     """Whether the members of a team are neighbours."""
     sweeps: tuple[tuple[Loop, Sweep], ...] = ()
-    width: int = 1
-    """How many points a thread takes at once."""
+    run: Run = Run()
+    """The points that a thread takes at once."""
     across: Loop | None = None
     """For a transpose, the loop along which it reads."""
     has_long_indices: bool = False
 
     @property
-    def steps(self) -> dict[Loop, int]:
-        """How many turns of each loop of the grid go together. A block that transposes is one team."""
-        together = {self.across: TILE, self.points[-1]: TILE} if self.across else {}
-        return {loop: together.get(loop, self.width if loop is self.points[-1] else 1) for loop in self.points}
+    def runs(self) -> dict[Loop, Run]:
+        """The turns of each loop of the grid that go together. A block that transposes is one team."""
+        together = {self.across: Run(TILE), self.points[-1]: Run(TILE)} if self.across else {}
+        return {loop: together.get(loop, self.run if loop is self.points[-1] else Run()) for loop in self.points}
 
     @property
     def teams_per_block(self) -> int:
@@ -69,7 +69,7 @@ class Threads(NamedTuple):
 def map_threads(stage: Stage, sizes: Values) -> Threads:
     grid = tuple(stage.grid)
     inner = [each for each in point_body(stage) if isinstance(each, Loop)]
-    threads = _for_loops(stage, grid, inner, sizes) if inner else _for_elements(stage, grid)
+    threads = _for_loops(stage, grid, inner, sizes) if inner else _for_elements(stage, grid, sizes)
     if not threads.across:
         needed = _power_of_two(math.prod(_turns(loop, sizes) for loop in grid)) * threads.team
         threads = threads._replace(block=max(WARP, min(threads.block, needed)))
@@ -82,12 +82,6 @@ def point_body(stage: Stage) -> list[Statement]:
     for loop in stage.grid:
         body = [*body[: body.index(loop)], *loop.body, *body[body.index(loop) + 1 :]]
     return body
-
-
-def moves_in_runs(statement: Statement, axis: Axis) -> Load | Store | None:
-    """Its access, if consecutive turns touch consecutive elements."""
-    memory = access(statement)
-    return memory if memory and not offsets_of(statement) and element_stride(memory, axis.name) == 1 else None
 
 
 def crossing_loads(body: list[Statement], across: Loop, along: Loop) -> list[Expr]:
@@ -103,14 +97,16 @@ def crossing_loads(body: list[Statement], across: Loop, along: Loop) -> list[Exp
     ][:_MOST_TILES]
 
 
-def _for_elements(stage: Stage, grid: tuple[Loop, ...]) -> Threads:
+def _for_elements(stage: Stage, grid: tuple[Loop, ...], sizes: Values) -> Threads:
     if not grid:
         return Threads(grid)
     body, along = point_body(stage), grid[-1]
     for across in () if along.axis.is_small else reversed(grid[:-1]):
         if not across.axis.is_small and crossing_loads(body, across, along):
             return Threads(grid, team=_BLOCK, across=across)
-    return Threads(grid, width=_width(body, along.axis))
+    width, is_spread = width_for(body, along.axis, sizes)
+    apart = min(_power_of_two(_turns(along, sizes) // width), WARP) if is_spread else 1
+    return Threads(grid, run=Run(width, apart))
 
 
 def _for_loops(stage: Stage, grid: tuple[Loop, ...], inner: list[Loop], sizes: Values) -> Threads:
@@ -129,13 +125,14 @@ def _for_loops(stage: Stage, grid: tuple[Loop, ...], inner: list[Loop], sizes: V
 
 
 def _by_rows(grid: tuple[Loop, ...], chosen: list[Loop], inner: list[Loop], sizes: Values) -> Threads:
-    widths = {loop.axis: _WIDEST_ACCESS for loop in chosen}
-    for loop in chosen:
-        widths[loop.axis] = min(widths[loop.axis], 1 if loop.scans else _width(loop.body, loop.axis))
+    ways = {loop: (1, False) if loop.scans else width_for(loop.body, loop.axis, sizes) for loop in chosen}
+    widths = {loop.axis: min(ways[each][0] for each in chosen if each.axis == loop.axis) for loop in chosen}
     runs = {loop.axis: -(-_turns(loop, sizes) // widths[loop.axis]) for loop in chosen}
     # Up to a warp a team needs only shuffles, so it takes more runs before it outgrows that.
     longest = max(runs.values())
-    team = max(min(_power_of_two(longest // 2), WARP), min(_power_of_two(-(-longest // 8)), _LARGEST_BLOCK))
+    team = max(
+        min(_power_of_two(longest // 2), WARP), min(_power_of_two(-(-longest // _RUNS_PER_THREAD)), _LARGEST_BLOCK)
+    )
     repeats = Counter(loop.axis for loop in chosen)
 
     def sweep(axis: Axis) -> Sweep:
@@ -143,7 +140,8 @@ def _by_rows(grid: tuple[Loop, ...], chosen: list[Loop], inner: list[Loop], size
         is_plain = all(loop in inner and _is_straight(loop.body) and not loop.scans for loop in loops)
         cost = sum(each.own_cost for loop in loops for each in loop.body if isinstance(each, Expr))
         fits = turns <= _MOST_KEPT_TURNS and cost * turns * widths[axis] <= _MOST_UNROLLED
-        return Sweep(widths[axis], _power_of_two(turns) if repeats[axis] > 1 and is_plain and fits else 0)
+        run = Run(widths[axis], team if any(ways[loop][1] for loop in loops) else 1)
+        return Sweep(run, _power_of_two(turns) if repeats[axis] > 1 and is_plain and fits else 0)
 
     return Threads(grid, team, _BLOCK if team <= WARP else team, True, tuple((x, sweep(x.axis)) for x in chosen))
 
@@ -158,16 +156,6 @@ def _can_share(loop: Loop) -> bool:
 
 def _is_straight(body: list[Statement]) -> bool:
     return not any(isinstance(each, Loop) for each in body)
-
-
-def _width(body: list[Statement], axis: Axis) -> int:
-    """A thread that took several turns of a strided access would spread its warp even further."""
-    moving = [x for x in body if (memory := access(x)) and axis.name in axes_in(memory.index)]
-    runs = [memory for each in moving if (memory := moves_in_runs(each, axis))]
-    if not runs or len(runs) < len(moving) or not _is_straight(body):
-        return 1
-    width = _WIDEST_ACCESS // max(each.buffer.dtype.itemsize for each in runs)
-    return math.gcd(width, axis.extent) if isinstance(axis.extent, int) and axis.is_small else width
 
 
 def _turns(loop: Loop, sizes: Values) -> int:

@@ -69,34 +69,25 @@ def array_in(memory: Pointer, window: Window) -> Any:
     return cupy().ndarray(window.shape, window.dtype, memory + window.offset, window.strides)
 
 
+@dataclass(frozen=True, eq=False)
+class Copy:
+    original: Array  # so that its address stays its own
+    pointer: Pointer
+
+
 class Constants:
     """Copies on the GPU, each made once and kept for as long as something uses it."""
 
     def __init__(self) -> None:
-        self._copies: weakref.WeakValueDictionary[Hashable, _Copy] = weakref.WeakValueDictionary()
+        self._copies: weakref.WeakValueDictionary[Hashable, Copy] = weakref.WeakValueDictionary()
 
-    def on(self, device: int, arrays: Sequence[Array]) -> list[Pointer]:
-        """The arrays are dense and never change. The result must be held on to as a whole."""
+    def on(self, device: int, arrays: Sequence[Array]) -> list[Copy]:
+        """The arrays are dense and never change."""
         stream, copies = cupy().cuda.get_current_stream().ptr, []
         with COMPILING:
             for array in arrays:
                 if (copy := self._copies.get(key := (device, array.ctypes.data, array.nbytes))) is None:
-                    copy = self._copies[key] = _Copy(array, upload(array, allocate(array.nbytes), stream))
+                    copy = self._copies[key] = Copy(array, upload(array, allocate(array.nbytes), stream))
                     driver.call("cuStreamSynchronize", stream)  # other streams will read it
                 copies.append(copy)
         return copies
-
-
-@dataclass(frozen=True, eq=False)
-class _Copy:
-    """It passes for its pointer."""
-
-    original: Array  # so that its address stays its own
-    pointer: Pointer
-
-    @property
-    def ptr(self) -> int:
-        return int(self.pointer.ptr)
-
-    def __add__(self, distance: int) -> Pointer:
-        return self.pointer + distance

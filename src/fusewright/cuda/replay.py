@@ -82,7 +82,8 @@ class Replay:
             try:
                 for array, place in zip(inputs, given, strict=True):
                     memory.upload(array, place, stream)
-                self._enqueue(block.ptr, [*given, *self._constants, *results[:-1], arena], results[-1], stream)
+                constants = (each.pointer for each in self._constants)
+                self._enqueue(block.ptr, [*given, *constants, *results[:-1], arena], results[-1], stream)
                 for array, place in zip((*made, findings), results, strict=True):
                     memory.download(place, array, stream)
             finally:

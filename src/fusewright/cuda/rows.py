@@ -6,14 +6,17 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from fusewright.cuda.mapping import Threads, moves_in_runs
-from fusewright.kernel.expr import Buffer, Load, Store
+from fusewright.cuda.mapping import Threads
+from fusewright.cuda.runs import moves_in_runs
+from fusewright.kernel.expr import Buffer, Load, Store, is_small
 from fusewright.kernel.loops import Stage, accesses
 
 
 class Rows(NamedTuple):
     in_registers: frozenset[Hashable]
     """By `run_key`. These may also be loads that several sweeps make."""
+    short: list[Buffer]
+    """Each is a plain array of one thread, which also ends up in registers, since such loops are unrolled."""
     in_arena: dict[Buffer, bool]
     """Whether each thread has one of its own, or each team."""
 
@@ -39,6 +42,9 @@ def place_rows(stage: Stage, threads: Threads) -> Rows:
         for each in accesses(loop.body)
         if isinstance(each, Store) and each not in loop.body
     }
-    return Rows(
-        frozenset(key for key, count in uses.items() if count > 1), {row: row in inside_sweeps for row in in_arena}
-    )
+    is_private = {row: row in inside_sweeps for row in in_arena}
+    short = [
+        row for row in in_arena if is_small(row.nbytes // row.dtype.itemsize) and (is_private[row] or threads.team == 1)
+    ]
+    in_registers = frozenset(key for key, count in uses.items() if count > 1)
+    return Rows(in_registers, short, {row: is_private[row] for row in in_arena if row not in short})
