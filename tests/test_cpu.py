@@ -1,5 +1,6 @@
 """The back end: tails and strides at every width, other targets, threads and very large arrays."""
 
+import functools
 import os
 import pickle
 import sys
@@ -13,12 +14,13 @@ from oracle import against_a_guard_page, agrees, assert_same, check, normal
 from processes import run_python
 
 import fusewright as fw
-from fusewright.cpu import machine, target
+from fusewright.cpu import machine, program, target
 from fusewright.cpu.allocator import MOST_KEPT_BYTES
 from fusewright.cpu.llvm import Module
 from fusewright.cpu.runtime import runtime, runtime_text
 from fusewright.cpu.stage import write_stage
 from fusewright.cpu.thread_count import thread_count
+from fusewright.kernel.expr import Axis
 from fusewright.support.locks import COMPILING
 
 
@@ -260,3 +262,21 @@ def doubled(x):
 def test_pickling():
     assert doubled(np.ones(1)) == 2 and pickle.loads(pickle.dumps(doubled)) is doubled
     assert pickle.loads(pickle.dumps(fw.jit(normal, fastmath=True))).__wrapped__ is normal
+
+
+@pytest.mark.parametrize("threads", [2, 3, 4])
+@pytest.mark.parametrize("extents", [(5, 33), (33, 6), (1, 17, 40), (3, 3, 44)])
+def test_threads_get_equal_shares_of_an_awkward_grid(extents, threads):
+    axes = [Axis.named(str(n), extent) for n, extent in enumerate(extents)]
+    pieces, tasks = program._pieces(dict.fromkeys(axes, 1), {}, 8 * threads, threads)
+    lengths = [np.diff(np.arange(pieces[axis] + 1) * axis.extent // pieces[axis]) for axis in axes]
+    boxes = functools.reduce(np.multiply.outer, lengths).ravel()
+    assert len(boxes) == tasks and boxes.min() > 0
+    assert max(share.sum() for share in np.array_split(boxes, threads)) <= 1.1 * boxes.sum() / threads
+
+
+def test_eight_lines_are_transposed_in_registers_that_hold_sixteen():
+    jitted = check(lambda x: x.transpose(0, 2, 1).copy(), normal(3, 8, 50, dtype=np.float32))
+    ((planned,),) = jitted._traces.compiler._plans.values()
+    (stage,) = planned.plan.stages
+    assert "extractelement" not in write_stage(Module(target.AVX512), stage)[0].text("stage")

@@ -9,6 +9,7 @@ from oracle import against_a_guard_page, agrees_in_effect, assert_same, check, n
 
 import fusewright as fw
 from fusewright.algebra.index_map import IndexMap
+from fusewright.cpu.target import AVX512
 from fusewright.ir.graph import Graph
 from fusewright.ir.interpreter import interpret
 from fusewright.ops.products import TileShape, pack, product
@@ -30,6 +31,20 @@ def test_every_ragged_edge_stays_inside_its_arrays(dtype, each_width):
             a, b, bias = (against_a_guard_page(whole(*shape, dtype=dtype), at_end) for shape in shapes)
             assert_same(multiply(a, b, bias), a @ b + bias)
         assert not multiply.explain(a, b, bias).calls
+
+
+@pytest.mark.parametrize("columns", [5, 10, 16, 17, 32])
+def test_few_columns_get_a_narrow_tile(columns, each_width):
+    multiply = fw.jit(lambda a, b: a @ b + 1, strict=True)
+    for rows in 35, 46:
+        a, b = (against_a_guard_page(whole(*shape), True) for shape in ((rows, 28), (28, columns)))
+        assert_same(multiply(a, b), a @ b + 1)
+    assert not multiply.explain(a, b).calls
+
+
+@pytest.mark.parametrize(("columns", "width"), [(10, 16), (24, 32), (48, 64), (96, 32), (144, 32), (1000, 64)])
+def test_panels_are_as_wide_as_wastes_least(columns, width):
+    assert pack(as_tensor(whole(3, columns)), 1, AVX512.tile).shape[-1] == width
 
 
 def test_new_sizes_need_no_new_code():
@@ -72,7 +87,7 @@ def test_the_choice_rests_on_dtype_and_shape(shape, dtype, in_blas):
 
 @pytest.mark.parametrize("columns", [5, 16, 21, 37])
 def test_the_reference_of_a_product(columns):
-    a, b, tile = whole(3, 5, 7), whole(3, 1, 7, columns), TileShape(6, 64)
+    a, b, tile = whole(3, 5, 7), whole(3, 1, 7, columns), TileShape(6, 64, 32)
     made = product(as_tensor(a), IndexMap.identity(a.shape), pack(as_tensor(b), 1, tile), 1, columns, tile)
     assert np.array_equal(interpret(Graph((), (made.node,)), [])[0], a @ b[:, 0])
 

@@ -100,13 +100,13 @@ chain (float[n, 3, 20, 20] x) => (float[n, 32, 10, 10] y) {
     stem = Conv<pads=[1, 1, 1, 1]>(x, w0)
     active = Relu(stem)
     pooled = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(active)
-    spread = Conv<group=64, pads=[1, 1, 1, 1]>(pooled, w1)
+    spread = Conv<group=128, pads=[1, 1, 1, 1]>(pooled, w1)
     y = Conv(spread, w2)
 }"""
 
 
 def explained_chain():
-    model = parse(CHAIN, w0=(64, 3, 3, 3), w1=(64, 1, 3, 3), w2=(32, 64, 1, 1))
+    model = parse(CHAIN, w0=(128, 3, 3, 3), w1=(128, 1, 3, 3), w2=(32, 128, 1, 1))
     loaded, feeds = fw.load(model), feeds_for(model)
     assert_close(loaded.run(None, feeds), run(model, feeds))
     return loaded.explain(feeds)
@@ -136,8 +136,8 @@ def test_every_kind_of_layer_runs_on_blocks(monkeypatch):
 @pytest.mark.parametrize(
     ("layer", "channels", "is_blocked"),
     [
-        ("Conv<group=64, pads=[1, 1, 1, 1]>(a, w1)", 64, True),
-        ("MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(a)", 64, False),
+        ("Conv<group=96, pads=[1, 1, 1, 1]>(a, w1)", 96, True),
+        ("MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(a)", 128, False),
         ("MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(a)", 960, True),
     ],
 )
@@ -149,7 +149,7 @@ def test_blocks_are_chosen_for_filters_and_where_a_pixel_overflows_the_cache(lay
     assert any("_in_blocks" in each.loops for each in loaded.explain(feeds).kernels) == is_blocked
 
 
-@pytest.mark.parametrize(("width", "divides"), [(28, False), (7, True)])
+@pytest.mark.parametrize(("width", "divides"), [(47, False), (7, True)])
 def test_tiles_stop_at_the_end_of_a_long_line(width, divides):
     text = f"stem (float[2, 3, 5, {width}] x) => (float[?, ?, ?, ?] y) {{ y = Conv<pads=[1, 1, 1, 1]>(x, w) }}"
     model = parse(text, w=(16, 3, 3, 3))

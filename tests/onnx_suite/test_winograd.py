@@ -53,7 +53,7 @@ def test_what_follows_shares_the_last_kernel(extents):
     [
         ("y = Conv<strides=[1, 2]>(x, w)", normal(64, 64, 3, 3), 4),
         ("y = Conv<dilations=[2, 1]>(x, w)", normal(64, 64, 3, 3), 4),
-        ("y = Conv(x, w)", normal(48, 64, 3, 3), 4),
+        ("y = Conv(x, w)", normal(32, 64, 3, 3), 4),
         ("f = Cast<to=1>(w) y = Conv(x, f)", normal(64, 64, 3, 3, dtype=np.float16), 2),
     ],
 )

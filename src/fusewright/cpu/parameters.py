@@ -12,8 +12,8 @@ from fusewright.kernel.expr import Axis
 from fusewright.kernel.loops import Stage
 
 
-class TileOf(NamedTuple):
-    """How many turns of a grid axis one task takes."""
+class PiecesOf(NamedTuple):
+    """Into how many even pieces the tasks cut a grid axis."""
 
     axis: Axis
 

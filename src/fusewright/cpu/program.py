@@ -14,10 +14,10 @@ from fusewright.algebra.dims import Values
 from fusewright.codegen import binding
 from fusewright.codegen.host_calls import BoundCall
 from fusewright.cpu.code import StageCode
-from fusewright.cpu.parameters import ThreadStride, TileOf
+from fusewright.cpu.parameters import PiecesOf, ThreadStride
 from fusewright.cpu.runtime import Entry, Runtime, runtime
 from fusewright.ir.types import Array
-from fusewright.kernel.expr import Axis
+from fusewright.kernel.expr import Axis, at_first_turn
 from fusewright.kernel.loops import Stage
 from fusewright.schedule import arena
 from fusewright.schedule.plan import Plan
@@ -103,7 +103,9 @@ class _Binder(binding.Binder):
         code, sizes = self._code[stage], self.sizes
         work = dims.largest(code.work, sizes)
         wanted = min(work // _WORK_PER_TASK, self._threads * _TASKS_PER_THREAD) if self._threads > 1 else 1
-        tiles, most_tasks = _tiles(code.interface.grid, sizes, max(wanted, work // _MOST_WORK_PER_TASK))
+        pieces, most_tasks = _pieces(
+            code.interface.grid, sizes, max(wanted, work // _MOST_WORK_PER_TASK), self._threads
+        )
         thread_stride = 0
         for row, size in code.interface.rows.items():
             self.offsets[row] = self.arena_bytes + thread_stride
@@ -112,24 +114,29 @@ class _Binder(binding.Binder):
         self.work += work * times
         self.largest_task = max(self.largest_task, work // most_tasks)
         self.uses_workers |= most_tasks > 1
-        tasks = math.prod(-(-dims.evaluate(axis.extent, sizes) // tile) for axis, tile in tiles.items())
         values = [
-            tiles[each.axis]
-            if type(each) is TileOf
+            pieces[each.axis]
+            if type(each) is PiecesOf
             else thread_stride
             if type(each) is ThreadStride
             else self.value(each)
             for each in code.interface.parameters
         ]
-        return code.entry.address, tasks, values
+        return code.entry.address, math.prod(pieces.values()), values
 
 
-def _tiles(grid: Mapping[Axis, int], sizes: Values, wanted: int) -> tuple[dict[Axis, int], int]:
-    """Cut the outermost axes first, into about `wanted` boxes. Returns each axis's tile and the number of boxes."""
-    tiles, tasks = {}, 1
+def _pieces(grid: Mapping[Axis, int], sizes: Values, wanted: int, threads: int) -> tuple[dict[Axis, Any], int]:
+    """Cut the outermost axes first, into `wanted` boxes or a few more, so that the threads get equal shares.
+
+    Returns the pieces of each axis, which may differ between the turns of a loop, and the largest number of boxes.
+    """
+    pieces, tasks = {}, 1
     for axis, multiple in grid.items():
-        extent = dims.largest(axis.extent, sizes)
-        pieces = max(1, round(wanted / tasks))
-        tiles[axis] = multiple * math.ceil(-(-extent // pieces) / multiple)
-        tasks *= -(-extent // tiles[axis])
-    return tiles, tasks
+        units = -(-dims.evaluate(at_first_turn(axis.extent), sizes) // multiple)
+        most, count = units if type(units) is int else int(units.max()), max(1, -(-wanted // tasks))
+        even = count + -count % (threads // math.gcd(tasks, threads))
+        count = even if wanted >= threads and tasks * even <= 4 * wanted else count
+        count = most if most < 2 * count else count  # or one piece would be twice as long as another
+        pieces[axis] = min(count, units) if type(units) is int else np.minimum(count, units)
+        tasks *= max(count, 1)
+    return pieces, tasks

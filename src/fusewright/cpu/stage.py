@@ -12,9 +12,9 @@ from fusewright.codegen.function import BYTE, INT, POINTER, Turn
 from fusewright.codegen.values import Values
 from fusewright.cpu import vector_memory
 from fusewright.cpu.llvm import Function, Module
-from fusewright.cpu.parameters import TaskParameters, TileOf
+from fusewright.cpu.parameters import PiecesOf, TaskParameters
 from fusewright.cpu.records import Record, find_records
-from fusewright.cpu.tile import write_tile
+from fusewright.cpu.tile import prefetch_for_epilogue, write_tile
 from fusewright.cpu.vector_memory import CACHE_LINE, Lanes
 from fusewright.cpu.vectors import choose_vectors
 from fusewright.kernel.builder import State, Value, lesser, select
@@ -28,7 +28,7 @@ from fusewright.kernel.expr import (
     at_first_turn,
     nonlinear_axes,
 )
-from fusewright.kernel.loops import Loop, Reload, Stage, Statement, Tile, statements
+from fusewright.kernel.loops import Loop, Reload, Stage, Statement, Tile, accesses, statements
 
 SIGNATURE = (POINTER, POINTER, INT, INT)
 """The call's arrays, the stage's parameters, the task's number and the thread's."""
@@ -41,7 +41,7 @@ class Interface(NamedTuple):
 
     parameters: list[Hashable]
     grid: dict[Axis, int]
-    """The axes that tasks may divide, each with the number that a tile must be a multiple of."""
+    """The axes that tasks may divide, each with the number that a piece must be a multiple of."""
     rows: dict[Buffer, Dim]
     """Each row's size in bytes."""
 
@@ -77,16 +77,17 @@ class _Writer:
 
     def write(self) -> Interface:
         grid = [loop for loop in self._stage.grid if not (loop in self._vectors and loop.axis.is_small)]
+        multiples = {loop: 4 * vectors.lanes * vectors.copies for loop, vectors in self._vectors.items()}
         task = self._parameters.task.as_unsigned()
         for loop in reversed(grid):
-            tile, extent = self._parameters.read(TileOf(loop.axis)), self._extent(loop.axis)
-            tiles = (extent + tile - 1).as_unsigned() / tile.as_unsigned()
-            start, task = (task % tiles).as_signed() * tile, task / tiles
-            self._bounds[loop] = start, lesser(start + tile, extent)
+            pieces, multiple = self._parameters.read(PiecesOf(loop.axis)).as_unsigned(), multiples.get(loop, 1)
+            units = (self._parameters.index(at_first_turn(loop.axis.extent), {}) + (multiple - 1)).as_unsigned()
+            piece, task = (task, task) if loop is grid[0] else (task % pieces, task / pieces)
+            start, stop = ((at * (units / multiple) / pieces).as_signed() * multiple for at in (piece, piece + 1))
+            self._bounds[loop] = start, stop
         self._block(self._stage.body, _ONE_LANE)
         if self._streams:  # other threads must see them before they hear that the task is done
             self._f.call_void("llvm.x86.sse.sfence")
-        multiples = {loop: 4 * vectors.lanes * vectors.copies for loop, vectors in self._vectors.items()}
         rows = {
             each: at_first_turn(each.nbytes) * self._wide_rows.get(each, 1) + self._f.module.target.vector_bits // 8
             for each in self._stage.buffers
@@ -109,6 +110,7 @@ class _Writer:
             elif isinstance(statement, Store):
                 self._store(statement, lanes)
             elif isinstance(statement, Tile):
+                prefetch_for_epilogue(self._f, self._parameters, statement, accesses(body[1:]), self._axes)
                 write_tile(self._f, self._parameters, statement, self._axes)
             elif isinstance(statement, Reload):
                 self._values[statement.expr] = self._load(statement.source, (), lanes)
@@ -197,7 +199,9 @@ class _Writer:
     # Loops
 
     def _loop(self, loop: Loop, lanes: Lanes) -> None:
-        start, stop = self._bounds.get(loop) or (self._f.constant(0), self._extent(loop.axis))
+        start, stop = self._f.constant(0), self._extent(loop.axis)
+        if loop in self._bounds:
+            start, stop = self._bounds[loop][0], lesser(self._bounds[loop][1], stop)
         carried = Carried(self._f, loop, self._values)
         if loop in self._vectors:
             self._along = loop.axis.name

@@ -45,7 +45,7 @@ class Target:
     def tile(self) -> TileShape:
         """Three quarters of the registers hold sums. The rest hold a row of the panel and a broadcast factor."""
         vectors = 4 if self.vector_registers >= 32 else 2
-        return TileShape(6 if self.has_fma else 4, vectors * self.vector_bits // 8)
+        return TileShape(6 if self.has_fma else 4, vectors * self.vector_bits // 8, self.vector_bits // 8)
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"

@@ -14,13 +14,15 @@ from fusewright.algebra import dims
 from fusewright.codegen.function import BYTE, INT, POINTER
 from fusewright.codegen.parameters import Parameters
 from fusewright.cpu.llvm import Function, Module
-from fusewright.cpu.vector_memory import prefetch
+from fusewright.cpu.vector_memory import CACHE_LINE, prefetch
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import State, Value, lesser
+from fusewright.kernel.expr import Load, Store, axes_in, nonlinear_axes
 from fusewright.kernel.loops import Tile
 from fusewright.ops.products import multiply_add
 
 _UNROLLED = 4
+_BYTES_PER_PREFETCH = 2 * CACHE_LINE  # of a panel, which at least two tiles share
 _BLOCK = 256  # terms that are summed in turn, so that rounding errors grow no more than in BLAS
 
 
@@ -68,6 +70,25 @@ def write_tile(f: Function, parameters: Parameters, tile: Tile, axes: Mapping[st
         call(short, 1)
 
 
+def prefetch_for_epilogue(
+    f: Function, parameters: Parameters, tile: Tile, touched: Sequence[Load | Store], axes: Mapping[str, Value]
+) -> None:
+    """Its lines then arrive while the tile is summed. Otherwise nothing would overlap the wait for them."""
+    runs = [
+        each
+        for each in touched
+        if each.buffer.kind != "row"
+        and tile.rows.name in axes_in(each.index)
+        and tile.columns.name not in nonlinear_axes(each.index)
+        and dims.coefficient(each.index, tile.columns.name) == each.buffer.dtype.itemsize
+    ]
+    with f.each(parameters.index(tile.rows.extent, axes)) as row:
+        for each in runs:
+            start = parameters.address(each, {**axes, tile.rows.name: row, tile.columns.name: f.constant(0)})
+            for offset in range(0, tile.width * each.buffer.dtype.itemsize, CACHE_LINE):
+                prefetch(f, f.advance(start, offset, BYTE), isinstance(each, Store))
+
+
 def _define(module: Module, routine: _Routine) -> str:
     """It takes the sums, the panel, where to prefetch and by what step, the rows, and each loop's extent and stride."""
     name, rows = ".".join(map(str, ("tile", *routine))), routine.rows
@@ -108,6 +129,8 @@ class _Summer(NamedTuple):
 
         def turn(index: Value, state: State) -> State:
             firsts = [f.advance(start, index * stride, BYTE) for start in starts]
+            if steps > 1 and len(starts) > 1:
+                self._prefetch_next_rows(starts, index)
             for step in range(steps):
                 places = [f.advance(first, stride * step, BYTE) for first in firsts]
                 state = self.sum(inner, places, state) if inner else self._add_products(places, state)
@@ -122,10 +145,19 @@ class _Summer(NamedTuple):
             return *f.count(f.constant(0), extent, _BLOCK, block, state[:2]), *state[2:]
         return f.count(f.constant(0), extent, steps, turn, state)
 
+    def _prefetch_next_rows(self, starts: Sequence[Value], index: Value) -> None:
+        """Supposing that they follow these. So many short runs at once defeat the processor's own prefetcher."""
+        f, step = self.f, self.routine.rows * self.routine.dtype.itemsize
+        first = f.advance(starts[-1], starts[1].bitcast(INT) - starts[0].bitcast(INT), BYTE)
+        for offset in range(0, _UNROLLED * step, CACHE_LINE):
+            prefetch(f, f.advance(first, index * step + offset, BYTE))
+
     def _add_products(self, places: Sequence[Value], state: State) -> State:
         f, dtype, width, (panel, ahead, *sums) = self.f, self.routine.dtype, self.routine.width, state
         if self.routine.prefetches:
-            prefetch(f, ahead)
+            count = -(-width * self.routine.panel_dtype.itemsize // _BYTES_PER_PREFETCH)
+            for part in range(count):
+                prefetch(f, f.advance(ahead, self.prefetch_step * part >> (count.bit_length() - 1), BYTE))
             ahead = f.advance(ahead, self.prefetch_step, BYTE)
         stored, factors = f.load(panel, self.routine.panel_dtype, width), (f.load(place, dtype) for place in places)
         columns = f.widen_half(stored).cast(dtype)

@@ -125,10 +125,10 @@ def prefetch_ahead(f: Function, address: Value, byte_count: int) -> None:
         prefetch(f, f.advance(address, 2 * max(byte_count, CACHE_LINE) + offset, BYTE))
 
 
-def prefetch(f: Function, address: Value) -> None:
+def prefetch(f: Function, address: Value, to_write: bool = False) -> None:
     """It never faults, wherever it points."""
-    to_read, second_level, as_data = (f.constant(code, np.int32) for code in (0, 2, 1))
-    f.call_void("llvm.prefetch.p0", address, to_read, second_level, as_data)
+    purpose, second_level, as_data = (f.constant(code, np.int32) for code in (int(to_write), 2, 1))
+    f.call_void("llvm.prefetch.p0", address, purpose, second_level, as_data)
 
 
 def _reversed(f: Function, vector: Value) -> Value:

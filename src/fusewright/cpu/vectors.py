@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fusewright.codegen.lanes import can_be_lanes, choose_lanes, element_stride, lanes_to_fill
+from fusewright.cpu.records import find_records
 from fusewright.cpu.target import Target
 from fusewright.kernel.expr import Expr, Number
 from fusewright.kernel.loops import Loop, Stage, access, accesses, offsets_of, statements, tiles_in
+
+_NARROWEST_SQUARE = 8
 
 
 class Vectors(NamedTuple):
@@ -33,13 +36,23 @@ def _register_lanes(loop: Loop, target: Target) -> int:
     return lanes_to_fill(loop.axis, target.vector_bits // (8 * max(sizes, default=8)))
 
 
+def _record_count(loop: Loop, lanes: int) -> int:
+    return sum(len(find_records(each.body, loop.axis.name, lanes)) for each in _loops_in(loop))
+
+
+def _loops_in(loop: Loop) -> list[Loop]:
+    return [loop, *(each for each in statements(loop.body) if isinstance(each, Loop))]
+
+
 def _vectors(loop: Loop, target: Target) -> Vectors:
     lanes = _register_lanes(loop, target)
+    if lanes > _NARROWEST_SQUARE and _record_count(loop, lanes // 2) > _record_count(loop, lanes):
+        lanes //= 2  # a square moves in registers only if it has as many lanes as fields
     is_strided = any(element_stride(memory, loop.axis.name) not in (-1, 0, 1) for memory in accesses(loop.body))
     is_strided |= any(
         loop.axis.name in x.free for each in statements(loop.body) if access(each) for x in offsets_of(each)
     )
-    loops = [loop, *(each for each in statements(loop.body) if isinstance(each, Loop))]
+    loops = _loops_in(loop)
     cost = sum(each.own_cost for each in statements(loop.body) if isinstance(each, Expr))
     cost += sum(each.reducer.cost - 1 for inner in loops for each in inner.accumulators)
     accumulators = sum(len(each.reducer.identity) for inner in loops for each in inner.accumulators)

@@ -141,8 +141,9 @@ class Stage:
         while len(inner := [each for each in body if isinstance(each, Loop | Tile)]) == 1:
             (loop,) = inner
             assert isinstance(loop, Loop)  # a tile has its epilogue beside it
-            is_sequential = loop.accumulators or loop.scans or loop.scatters or axes_in(loop.axis.extent)
-            if is_sequential or (is_in_place and any(isinstance(each, Store) for each in body)):
+            is_sequential = loop.accumulators or loop.scans or loop.scatters
+            is_ragged = axes_in(loop.axis.extent) and not any(isinstance(each, Tile) for each in loop.body)
+            if is_sequential or is_ragged or (is_in_place and any(isinstance(each, Store) for each in body)):
                 break
             loops.append(loop)
             body = loop.body

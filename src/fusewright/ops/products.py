@@ -27,12 +27,33 @@ class TileShape(NamedTuple):
 
     rows: int
     row_bytes: int
+    vector_bytes: int
 
     def width(self, dtype: DType) -> int:
         return self.row_bytes // dtype.itemsize
 
+    def narrowings(self) -> list[TileShape]:
+        """Itself and its halves, down to one vector. Those have more rows, to keep enough sums in flight."""
+        if self.row_bytes == self.vector_bytes:
+            return [self]
+        return [self, *self._replace(rows=_NARROW_ROWS, row_bytes=self.row_bytes // 2).narrowings()]
 
-WHOLE = TileShape(0, 0)
+    def fitted(self, columns: Dim, dtype: DType) -> TileShape:
+        """The narrowing that takes least time over so many columns, counting those that it does in vain."""
+        if not isinstance(columns, int) or self == WHOLE:
+            return self
+
+        def time(tile: TileShape) -> float:
+            slowness = 1 if tile == self else _SLOWNESS.get(tile.row_bytes // tile.vector_bytes, 1)
+            return -(-columns // tile.width(dtype)) * tile.row_bytes * slowness
+
+        return min(self.narrowings(), key=time)
+
+
+_NARROW_ROWS = 8
+_SLOWNESS = {1: 1.4, 2: 1.05}  # by the vectors in a row, since each factor that is loaded serves only so many
+
+WHOLE = TileShape(0, 0, 0)
 """For a library that takes matrices as they are, as cuBLAS does. All the columns are then one panel."""
 
 
@@ -42,7 +63,7 @@ def is_tiled(dtype: DType) -> bool:
 
 def has_few_columns(columns: Dim, dtype: DType, tile: TileShape) -> bool:
     """Whether a tile would be so empty that plain sums, with their lanes along the depth, are quicker."""
-    return isinstance(columns, int) and columns * 8 <= tile.width(dtype)
+    return isinstance(columns, int) and columns * 4 <= tile.narrowings()[-1].width(dtype)
 
 
 @dataclass(frozen=True)
@@ -93,8 +114,8 @@ def pack(matrix: Tensor, depth: int, tile: TileShape) -> Tensor:
 
     The last panel reaches back into the one before it. If there is none, the last column fills it up.
     """
-    width, (*others, columns) = tile.width(matrix.dtype), matrix.shape
-    place = len(others) - depth
+    *others, columns = matrix.shape
+    width, place = tile.fitted(columns, matrix.dtype).width(matrix.dtype), len(others) - depth
     if tile == WHOLE:
         return Tensor.of(
             View(IndexMap.rearrange(matrix.shape, [*range(place), None, *range(place, matrix.ndim)])), matrix
@@ -121,7 +142,7 @@ def product(source: Tensor, seen: IndexMap, panels: Tensor, depth: int, columns:
         return _by_library(view(source, seen), panels, depth)
     if isinstance(panels.node.op, Cast) and (narrow := panels.node.inputs[0]).is_constant:
         panels = Tensor(narrow) if narrow.dtype.itemsize <= 2 and narrow.dtype.kind != "b" else panels
-    return Tensor.of(Product(seen, depth, columns, tile.rows), source, panels)
+    return Tensor.of(Product(seen, depth, columns, tile.fitted(columns, source.dtype).rows), source, panels)
 
 
 def matrix_product(rows: Tensor, shape: Shape, panels: Tensor, columns: Dim, tile: TileShape) -> Tensor:

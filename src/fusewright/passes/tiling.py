@@ -11,6 +11,7 @@ from fusewright.ops.products import TileShape, is_tiled, matrix_product, pack
 from fusewright.ops.tensor import Tensor
 
 _FEWEST_ROWS = 4  # to pay for packing the columns
+_FEWEST_COLUMNS = 5
 _LARGEST_BY_ROWS, _LARGEST_BY_COLUMNS = 1 << 20, 1 << 16  # elements of a matrix that meets a vector
 _DEEPEST = 4096  # a deeper panel leaves the cache
 
@@ -26,15 +27,17 @@ def tile_products(graph: Graph, tile: TileShape | None, sizes: Sizes) -> Graph:
         (*stack, rows, columns), depth = node.shape, a.shape[-1]
         if 1 in (rows, columns) and suits_a_sum(rows, depth, columns, sizes):
             return node.op.as_sum(*inputs)
-        if 0 in (*node.shape, depth) or not suits_a_tile(rows, depth, columns, tile.width(node.dtype), sizes):
+        if 0 in (*node.shape, depth) or not suits_a_tile(rows, depth, columns, sizes):
             return None
-        return matrix_product(a, (*stack, rows, depth), pack(b, 1, tile), columns, tile).node
+        *wide, narrowest = tile.narrowings()
+        widest = next((x for x in wide if sizes.decides(2 * columns - x.width(node.dtype) - 1)), narrowest)
+        return matrix_product(a, (*stack, rows, depth), pack(b, 1, widest), columns, widest).node
 
     return graph.rebuild(visit)
 
 
-def suits_a_tile(rows: Dim, depth: Dim, columns: Dim, width: int, sizes: Sizes) -> bool:
-    return all(map(sizes.decides, (rows - _FEWEST_ROWS, 2 * columns - width, _DEEPEST - depth)))
+def suits_a_tile(rows: Dim, depth: Dim, columns: Dim, sizes: Sizes) -> bool:
+    return all(map(sizes.decides, (rows - _FEWEST_ROWS, columns - _FEWEST_COLUMNS, _DEEPEST - depth)))
 
 
 def suits_a_sum(rows: Dim, depth: Dim, columns: Dim, sizes: Sizes) -> bool:

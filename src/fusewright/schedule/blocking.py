@@ -11,8 +11,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from fusewright.algebra import dims
 from fusewright.algebra.assignment import Choice, Step, assign_layouts
 from fusewright.algebra.dims import Dim
 from fusewright.ir.node import Node
@@ -27,6 +29,8 @@ from fusewright.schedule.survey import Survey
 from fusewright.schedule.timeline import taken_whole
 
 Homes: TypeAlias = Mapping[Node, Sequence[Home]]
+Widths: TypeAlias = Mapping[Dim, int]
+"""Of a block, by the number of channels: that of the panels of a convolution which makes so many."""
 
 _TYPICAL_EXTENT = 32
 _FIRST_CACHE, _SECOND_CACHE = 32 << 10, 512 << 10
@@ -62,9 +66,10 @@ class _Access(NamedTuple):
 
 def block_images(groups: Sequence[Group], homes: Homes, survey: Survey) -> dict[Group, Homes]:
     """For each kernel that touches blocks, the homes that it uses in place of the given ones."""
-    convolutions = [site.node for group in groups if (site := group.product) and site.node.op.depth > 1]  # type: ignore[attr-defined]
-    if not convolutions or not isinstance(width := convolutions[0].inputs[1].shape[-1], int):
+    products = [(node.op, node) for x in groups if x.product and isinstance((node := x.product.node).op, Product)]
+    if not (panels := {op.columns: dims.evaluate(x.inputs[1].shape[-1], {}) for op, x in products if op.depth > 1}):
         return {}
+    width = defaultdict(partial(max, [*panels.values()]), panels)
     accesses = {group: list(_accesses(group, homes, survey, width)) for group in groups}
     by_size = sorted(groups, key=lambda group: _typical(*(axis.extent for axis in group.nest)))
     makers = {each.root: group for group in by_size for each in accesses[group] if each.role == "write"}
@@ -80,7 +85,11 @@ def block_images(groups: Sequence[Group], homes: Homes, survey: Survey) -> dict[
 
 
 def _free_values(
-    accesses: Mapping[Group, Sequence[_Access]], makers: Mapping[Node, Group], homes: Homes, survey: Survey, width: int
+    accesses: Mapping[Group, Sequence[_Access]],
+    makers: Mapping[Node, Group],
+    homes: Homes,
+    survey: Survey,
+    width: Widths,
 ) -> set[Node]:
     """Those that only kernels touch, each along the channels, and that are read only once they are made."""
     own = (root for root in makers if root not in survey.given and (isinstance(root.op, Empty) or not is_memory(root)))
@@ -99,13 +108,13 @@ def _rehoused(
     wishes: Mapping[Group, Mapping[Any, Any]],
     homes: Homes,
     survey: Survey,
-    width: int,
+    width: Widths,
 ) -> dict[Group, Homes]:
     """A kernel wishes each of its values blocked or not. It reads that form, and writes all that any kernel wishes."""
     forms: dict[Node, dict[bool, Home]] = defaultdict(dict)
     for root, is_blocked in dict.fromkeys(wish for each in wishes.values() for wish in each.items()):
-        plain = homes[root][0]
-        forms[root][is_blocked] = plain.blocked(survey.layout(root).order, width) if is_blocked else plain
+        plain, order = homes[root][0], survey.layout(root).order
+        forms[root][is_blocked] = plain.blocked(order, width[root.shape[order[-1]]]) if is_blocked else plain
     versions = defaultdict(list)
     for node in homes:
         versions[survey.roots[node]].append(node)
@@ -141,13 +150,13 @@ def _has_filters(nest: Nest, reads: Iterable[Set[str]]) -> bool:
     return len(nest) > 1 and any(axes & names == {nest[-1].name} and axes - names for axes in reads)
 
 
-def _may_be_blocked(home: Home, order: Sequence[int], width: int) -> bool:
+def _may_be_blocked(home: Home, order: Sequence[int], width: Widths) -> bool:
     channels = home.type.shape[order[-1]] if len(order) > 2 else 0
-    is_whole = isinstance(channels, int) and channels > width and channels % width == 0
+    is_whole = isinstance(channels, int) and channels > width[channels] and channels % width[channels] == 0
     return is_whole and home.buffer.kind == "temporary" and home.buffer.dtype == home.type.dtype
 
 
-def _accesses(group: Group, homes: Homes, survey: Survey, width: int) -> Iterator[_Access]:
+def _accesses(group: Group, homes: Homes, survey: Survey, width: Widths) -> Iterator[_Access]:
     lanes = _lane_axis(group, width)
 
     def access(node: Node, role: Literal["rows", "read", "write"], index: Sequence[Dim], axis: Axis | None) -> _Access:
@@ -171,10 +180,10 @@ def _accesses(group: Group, homes: Homes, survey: Survey, width: int) -> Iterato
         yield access(write.node, "write", op.index_map(write.index) if isinstance(op, Update) else write.index, lanes)
 
 
-def _lane_axis(group: Group, width: int) -> Axis | None:
+def _lane_axis(group: Group, width: Widths) -> Axis | None:
     if site := group.product:
         named = (axis for axis in group.nest if axis.index == site.index[-1])
-        return next(named, None) if site.node.inputs[1].shape[-1] == width else None
+        return next(named, None) if site.node.inputs[1].shape[-1] == width[site.node.shape[-1]] else None
     is_regular = not (group.is_ordered or group.facts.swept or group.facts.spanning)
     return group.nest[-1] if is_regular and group.nest and all(x.nest == group.nest for x in group.writes) else None
 
