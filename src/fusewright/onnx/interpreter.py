@@ -18,8 +18,8 @@ def interpret(graph: Graph, values: Sequence[Any]) -> list[Any]:
     return walk(graph, values, evaluate)
 
 
-def evaluate(node: Node, operands: Sequence[Any]) -> Any:
-    return apply(node.op, node.type, operands)
+def evaluate(node: Node, operands: Sequence[Any], **options: Any) -> Any:
+    return apply(node.op, node.type, operands, **options)
 
 
 def apply(op: Op, of: TensorType, operands: Sequence[Any], **options: Any) -> Any:
