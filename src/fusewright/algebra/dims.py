@@ -23,6 +23,8 @@ SMALL_EXTENT = 16
 
 remembered = functools.lru_cache(maxsize=4096, typed=True)  # like layers do the same arithmetic
 
+_NO_SYMBOLS: frozenset[str] = frozenset()
+
 
 class Compound(NamedTuple):
     """A factor that no polynomial can express."""
@@ -44,11 +46,21 @@ Term: TypeAlias = "tuple[tuple[Factor, ...], int]"
 class Polynomial:
     """A sum of terms, each a product of factors with an integer coefficient. Start from `symbol`."""
 
-    __slots__ = ("_hash", "_text", "symbols", "terms")
+    __slots__ = ("_hash", "_text", "nonlinear_symbols", "outermost_compounds", "symbols", "terms")
 
     def __init__(self, terms: tuple[Term, ...]) -> None:
         self.terms = terms
-        self.symbols: frozenset[str] = frozenset().union(*(factor_symbols(f) for term in terms for f in term[0]))
+        names: list[str] = []
+        inner: list[Compound] = []
+        for factors, _ in terms:
+            for factor in factors:
+                if isinstance(factor, str):
+                    names.append(factor)
+                else:
+                    inner.append(factor)
+        self.outermost_compounds = tuple(inner)
+        self.nonlinear_symbols = symbols(*[side for x in inner for side in (x.left, x.right)]) if inner else _NO_SYMBOLS
+        self.symbols: frozenset[str] = self.nonlinear_symbols.union(names)
         self._hash = hash(terms)
         self._text = ""  # terms are sorted by it, so it is asked for again and again
 
@@ -131,12 +143,13 @@ def from_terms(parts: Iterable[Term]) -> Dim:
     constant = totals.pop((), 0)
     kept = [term for term in totals.items() if term[1]]
     if len(kept) > 1:
-        kept.sort(key=lambda term: [str(factor) for factor in term[0]])
+        kept.sort(key=lambda term: [*map(str, term[0])])
     return Polynomial((*kept, ((), constant)) if constant else tuple(kept)) if kept else constant
 
 
 def symbols(*dims: Dim) -> frozenset[str]:
-    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Polynomial)))
+    found = [dim.symbols for dim in dims if isinstance(dim, Polynomial)]
+    return found[0] if len(found) == 1 else _NO_SYMBOLS.union(*found)
 
 
 def symbol_name(dim: Dim) -> str | None:
@@ -213,13 +226,14 @@ def coefficient(dim: Dim, name: str) -> Dim:
 
 def compounds(dim: Dim) -> list[Compound]:
     """The factors that are not symbols, each after those that it holds."""
-    outermost = (factor for factors, _ in terms(dim) for factor in factors if isinstance(factor, Compound))
+    if not isinstance(dim, Polynomial) or not (outermost := dim.outermost_compounds):
+        return []
     return [each for factor in outermost for each in (*compounds(factor.left), *compounds(factor.right), factor)]
 
 
 def nonlinear_symbols(*dims: Dim) -> frozenset[str]:
     """Those that are divided or clamped, for which `coefficient` tells only part of the story."""
-    return symbols(*(side for dim in dims for each in compounds(dim) for side in (each.left, each.right)))
+    return _NO_SYMBOLS.union(*[dim.nonlinear_symbols for dim in dims if isinstance(dim, Polynomial)])
 
 
 def combine(kind: str, left: Dim, right: Dim) -> Dim:
@@ -228,8 +242,14 @@ def combine(kind: str, left: Dim, right: Dim) -> Dim:
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """Replace symbols, all at once."""
-    if isinstance(dim, int) or not any(name in values for name in dim.symbols):
+    if isinstance(dim, int) or not (replaced := [(name, values[name]) for name in dim.symbols if name in values]):
         return dim
+    return _substituted(dim, *replaced)
+
+
+@remembered
+def _substituted(dim: Polynomial, *replaced: tuple[str, Dim]) -> Dim:
+    values = dict(replaced)
 
     def replace(factor: Factor) -> Dim:
         if isinstance(factor, str):
@@ -261,7 +281,7 @@ def largest(dim: Dim, sizes: Values) -> int:
 
 
 def evaluate_all(dims: Iterable[Dim], sizes: Values) -> tuple[int, ...]:
-    return tuple(evaluate(dim, sizes) for dim in dims)
+    return tuple([dim if type(dim) is int else evaluate(dim, sizes) for dim in dims])
 
 
 _COMBINE: dict[str, Callable[[Dim, Dim], Dim]] = {"floordiv": operator.floordiv, "min": minimum, "max": maximum}

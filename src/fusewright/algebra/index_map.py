@@ -20,6 +20,7 @@ Decide = Callable[[Dim], bool]
 _MOST_NESTED_DIVISIONS = 48
 
 
+@functools.cache
 def _axis_name(axis: int) -> str:
     return f"#{axis}"
 
@@ -161,12 +162,7 @@ class IndexMap:
 
     def leaves(self, source_shape: Shape) -> bool:
         """Whether some position surely lies outside the source."""
-        if 0 in self.shape or not self.source or not self.is_affine:
-            return False
-        spans = zip(map(self.domain().bounds, self.source), source_shape, strict=True)
-        return any(
-            span and False in map(dims.is_nonnegative, (span[0], extent - 1 - span[1])) for span, extent in spans
-        )
+        return 0 not in self.shape and bool(self.source) and _leaves(self, source_shape)
 
     def source_axes(self, axis: int) -> list[int]:
         """The source axes that move when `axis` does."""
@@ -181,6 +177,14 @@ class IndexMap:
 
     def __str__(self) -> str:
         return f"[{', '.join(map(str, self.source))}]"
+
+
+@dims.remembered
+def _leaves(view: IndexMap, source_shape: Shape) -> bool:
+    if not view.is_affine:
+        return False
+    spans = zip(map(view.domain().bounds, view.source), source_shape, strict=True)
+    return any(span and False in map(dims.is_nonnegative, (span[0], extent - 1 - span[1])) for span, extent in spans)
 
 
 def are_tangled(inner: Sequence[Dim], outer: Sequence[Dim]) -> bool:

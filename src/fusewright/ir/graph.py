@@ -23,6 +23,8 @@ class Origin(NamedTuple):
     """The value of an imported model that it computes."""
 
 
+_NO_ORIGIN = Origin()
+
 Visit = Callable[[Node, tuple[Node, ...]], Node | None]
 
 
@@ -45,7 +47,7 @@ class Graph:
         return postorder(self.outputs, lambda node: node.inputs)
 
     def origin(self, node: Node) -> Origin:
-        return self.origins.get(node, Origin())
+        return self.origins.get(node, _NO_ORIGIN)
 
     def use_counts(self) -> Counter[Node]:
         """How many nodes read each node; being an output counts as one more."""
@@ -62,7 +64,7 @@ class Graph:
         rebuilt: dict[Node, Node] = {}
         origins: dict[Node, Origin] = {}
         for node in dict.fromkeys((*self.inputs, *self.nodes)):
-            inputs = tuple(rebuilt[operand] for operand in node.inputs)
+            inputs = tuple([rebuilt[operand] for operand in node.inputs])
             new = rebuilt[node] = visit(node, inputs) or node.with_inputs(inputs)
             origin = self.origin(node)
             if made_by and node in made_by:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -17,11 +17,13 @@ from fusewright.support.dag import InternTable
 LARGEST_CONSTANT_COMPARED = 4096  # bytes; a larger one is known by its identity
 
 
-class Op(ABC):
+class Op:
     """A computation and its attributes. Ops are immutable, and equal ops compute equal results.
 
     There are three tiers. A primitive is one that the scheduler can place in a plan. A composite has an
     `expand`. Any other op is opaque: passes work around it, and fold it if it has a reference.
+
+    It is no `ABC`, which would make each of the passes' many `isinstance` tests several times slower.
     """
 
     has_reference: ClassVar[bool] = True

@@ -13,7 +13,7 @@ import numpy as np
 from onnx import TypeProto
 
 from fusewright.algebra import dims
-from fusewright.algebra.dims import Compound, Dim, Shape
+from fusewright.algebra.dims import Compound, Dim, Polynomial, Shape
 from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY, Array, DType, TensorType
 
@@ -89,7 +89,7 @@ def shape_if_known(of: TensorType) -> Shape | None:
 def static_size(of: TensorType) -> int | None:
     """The number of elements."""
     shape = shape_if_known(of)
-    return None if shape is None or dims.symbols(*shape) else math.prod(dims.evaluate_all(shape, {}))
+    return None if shape is None or Polynomial in map(type, shape) else math.prod(shape)  # type: ignore[return-value]
 
 
 def bulk(of: TensorType) -> int:
@@ -130,6 +130,7 @@ def tamed(extent: Dim) -> Dim:
     return some_function_of(extent) if is_unwieldy(extent) else extent
 
 
+@dims.remembered
 def is_unwieldy(size: Dim) -> bool:
     if isinstance(size, int):
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from dataclasses import dataclass
@@ -36,6 +37,12 @@ class Weight(Constant):
             return self.blob.read().view(self.type.dtype).reshape(header.dims)
         packed = b"".join(self.blob.pieces())
         return numpy_helper.to_array(TensorProto(dims=header.dims, data_type=header.data_type, raw_data=packed))
+
+    @functools.cached_property
+    def peak(self) -> float:
+        """A bound on the magnitude of its elements. It is not finite unless they all are."""
+        value = self.value
+        return float(np.maximum(value.max(initial=0), -value.min(initial=0)))
 
     def as_blob(self) -> Blob:
         """What tells it from another weight of its type."""
@@ -72,6 +79,11 @@ class Scaled(Weight):
 
         header = TensorProto(dims=weight.shape, data_type=code_for(weight.dtype))  # type: ignore[arg-type]
         super().__init__(header, Computed(stored_bytes(weight.type) or 0, product))
+
+    @functools.cached_property
+    def peak(self) -> float:
+        base = self.base.op
+        return base.peak * float(np.abs(self.factor).max(initial=0)) if isinstance(base, Weight) else math.inf
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fusewright.errors import DefinitionError
 from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.node import Node
-from fusewright.rewrite.matcher import matches
+from fusewright.rewrite.matcher import Kind, kinds_around, matches, may_match
 from fusewright.rewrite.rules import Decline, Rule
 
 _REWRITES_PER_NODE = 20  # far more than rules that simplify ever need
@@ -35,20 +35,33 @@ def rewrite(graph: Graph, rules: Iterable[Rule], stop_after: int | None = None) 
     return Rewriter(rules).run(graph, stop_after)
 
 
+class _Index:
+    """Finds the few rules that are worth trying at a node, the heaviest first."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self.by_op: dict[str, list[Rule]] = defaultdict(list)
+        for rule in sorted(rules, key=lambda rule: -rule.pattern.weight):
+            self.by_op[rule.pattern.definition.name].append(rule)
+        self._by_kinds: dict[tuple[Kind, ...], list[Rule]] = {}
+
+    def rules_for(self, node: Node) -> list[Rule]:
+        if (kinds := kinds_around(node)) not in self._by_kinds:
+            self._by_kinds[kinds] = [rule for rule in self.by_op[node.op.name] if may_match(rule.pattern, kinds)]
+        return self._by_kinds[kinds]
+
+
 class Rewriter:
     """One that is used again tries its rules only where the graph has changed."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        self._by_op: dict[str, list[Rule]] = defaultdict(list)
-        for rule in sorted(rules, key=lambda rule: -rule.pattern.weight):
-            self._by_op[rule.pattern.definition.name].append(rule)
+        self._index = _Index(rules)
         self._verdicts: dict[Node, _Verdict] = {}
 
     def run(self, graph: Graph, stop_after: int | None = None) -> Graph:
         limit = len(graph.rewrites) + _REWRITES_PER_NODE * len(graph.nodes)
         while len(graph.rewrites) <= limit:
             self._verdicts = {node: self._verdicts[node] for node in graph.nodes if node in self._verdicts}
-            before, graph = graph, _Sweep(graph, self._by_op, self._verdicts).run(stop_after)
+            before, graph = graph, _Sweep(graph, self._index, self._verdicts).run(stop_after)
             if len(graph.rewrites) == len(before.rewrites):
                 return graph
         culprits = sorted({str(origin.rule) for origin in graph.rewrites[-10:]})
@@ -76,8 +89,8 @@ class _WatchedCounts(Mapping[Node, int]):
 class _Sweep:
     """From inputs to outputs, with at most one rewrite at each node."""
 
-    def __init__(self, graph: Graph, by_op: Mapping[str, list[Rule]], verdicts: dict[Node, _Verdict]) -> None:
-        self._graph, self._by_op, self._verdicts = graph, by_op, verdicts
+    def __init__(self, graph: Graph, index: _Index, verdicts: dict[Node, _Verdict]) -> None:
+        self._graph, self._index, self._verdicts = graph, index, verdicts
         self._use_counts = graph.use_counts()
         self._declined = dict.fromkeys(graph.declined)
 
@@ -111,10 +124,11 @@ class _Sweep:
         return claims
 
     def _best(self, node: Node, original: Node) -> _Candidate | None:
-        if not (rules := self._by_op.get(node.op.name)):
+        if node.op.name not in self._index.by_op:
             return None
         verdict = self._verdicts.get(node)
-        if not verdict or any(self._use_counts.get(each) != count for each, count in verdict.counts_read.items()):
+        if not verdict or [*map(self._use_counts.get, verdict.counts_read)] != [*verdict.counts_read.values()]:
+            rules = self._index.rules_for(node)
             verdict = self._verdicts[node] = _judged(node, rules, _WatchedCounts(self._use_counts))
         if verdict.declined:
             line, _, value = self._graph.origin(original)

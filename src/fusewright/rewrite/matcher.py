@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -28,6 +28,30 @@ class Match(NamedTuple):
 
 def matches(pattern: Call, node: Node, use_counts: Mapping[Node, int]) -> Iterator[Match]:
     return _match(pattern, node, Match({}, ()), use_counts)
+
+
+Kind: TypeAlias = tuple[str, bool]
+"""The name of a node's op, and whether it is a constant."""
+
+
+def kinds_around(node: Node) -> tuple[Kind, ...]:
+    """Its own, and then its operands'."""
+    return tuple([(each.op.name, each.is_constant) for each in (node, *node.op.operands(node.inputs))])
+
+
+def may_match(pattern: Call, kinds: Sequence[Kind]) -> bool:
+    """False if it matches no node that has these kinds around it."""
+    operands = kinds[1 : 1 + len(pattern.operands) if pattern.takes_more else None]
+    orders = (operands, operands[::-1]) if pattern.definition.commutative else (operands,)
+    fits = len(operands) == len(pattern.operands) and _admits(pattern, kinds[0])
+    return fits and any(all(map(_admits, pattern.operands, each)) for each in orders)
+
+
+def _admits(pattern: Pattern, kind: Kind) -> bool:
+    name, is_constant = kind
+    if isinstance(pattern, Call):
+        return name == pattern.definition.name
+    return is_constant or (isinstance(pattern, Variable) and not pattern.only_constants)
 
 
 def _match(pattern: Pattern, node: Node, match: Match, use_counts: Mapping[Node, int]) -> Iterator[Match]:

@@ -17,13 +17,14 @@ from fusewright.ir.types import Array
 from fusewright.support.locks import BOOKKEEPING
 
 _PIECE = 1 << 22
+_BEGINNING = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Blob:
     size: int
 
-    def pieces(self) -> Iterator[bytes | memoryview]:
+    def pieces(self, most: int = _PIECE) -> Iterator[bytes | memoryview]:
         raise NotImplementedError
 
     def read(self) -> Array:
@@ -37,8 +38,8 @@ class Blob:
     def digest(self, whole: bool) -> bytes:
         """Of all of it, or of as much as tells most weights apart."""
         digest = hashlib.sha256()
-        for piece in self.pieces():
-            digest.update(piece if whole else piece[:4096])
+        for piece in self.pieces(_PIECE if whole else _BEGINNING):
+            digest.update(piece)
             if not whole:
                 break
         return digest.digest()
@@ -55,10 +56,10 @@ class InFile(Blob):
     def __post_init__(self) -> None:
         object.__setattr__(self, "stamp", _stamp_of(self.path))
 
-    def pieces(self) -> Iterator[bytes]:
+    def pieces(self, most: int = _PIECE) -> Iterator[bytes]:
         self._require_unchanged()
         with open(self.path, "rb", buffering=0) as file:
-            yield from _pieces_of(file, self.offset, self.size, self.path)
+            yield from _pieces_of(file, self.offset, self.size, most, self.path)
         self._require_unchanged()
 
     def read(self) -> Array:
@@ -89,8 +90,8 @@ class InScratch(Blob):
     file: BinaryIO
     offset: int
 
-    def pieces(self) -> Iterator[bytes]:
-        return _pieces_of(self.file, self.offset, self.size, "a temporary file")
+    def pieces(self, most: int = _PIECE) -> Iterator[bytes]:
+        return _pieces_of(self.file, self.offset, self.size, most, "a temporary file")
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,10 +104,10 @@ class Computed(Blob):
         made = self.compute()
         return np.frombuffer(made, np.uint8).copy() if isinstance(made, bytes) else made.reshape(-1).view(np.uint8)
 
-    def pieces(self) -> Iterator[memoryview]:
+    def pieces(self, most: int = _PIECE) -> Iterator[memoryview]:
         made = self.compute()
         whole = memoryview(made if isinstance(made, bytes) else made.reshape(-1).view(np.uint8).data)
-        return (whole[at : at + _PIECE] for at in range(0, len(whole), _PIECE))
+        return (whole[at : at + most] for at in range(0, len(whole), most))
 
 
 class Scratch:
@@ -138,10 +139,10 @@ def read_at(file: BinaryIO, offset: int, size: int) -> bytes:
         return file.read(size)
 
 
-def _pieces_of(file: BinaryIO, offset: int, size: int, name: str) -> Iterator[bytes]:
+def _pieces_of(file: BinaryIO, offset: int, size: int, most: int, name: str) -> Iterator[bytes]:
     end = offset + size
     while offset < end:
-        if not (piece := read_at(file, offset, min(_PIECE, end - offset))):
+        if not (piece := read_at(file, offset, min(most, end - offset))):
             raise ModelError(f"{name} became shorter while it was being read")
         offset += len(piece)
         yield piece

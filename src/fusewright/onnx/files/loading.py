@@ -17,7 +17,7 @@ from onnx import ModelProto, TensorProto, helper
 from fusewright.errors import ModelError
 from fusewright.onnx.files import wire
 from fusewright.onnx.files.blobs import Computed, InFile, read_at
-from fusewright.onnx.files.model import LARGEST_INLINE, Blobs, Model, without_data
+from fusewright.onnx.files.model import LARGEST_INLINE, Blobs, Model, sparse_parts_in, tensors_in, without_data
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
@@ -100,14 +100,14 @@ def _validated(model: Model, name: str, path: Path | None) -> Model:
         raise ModelError(f"{name} has no graph with outputs: it is truncated, or is not an ONNX model")
     if not model.proto.opset_import:
         raise ModelError(f"{name} names no opset: it is truncated, or older than ONNX 1.0")
-    if max(depth for _, depth in model.scopes()) > MOST_NESTED:
+    scopes, depths = zip(*model.scopes(), strict=True)
+    if max(depths) > MOST_NESTED:
         raise ModelError(f"{name} has subgraphs nested more than {MOST_NESTED} deep")
     data_files = set()
-    if any(
-        isinstance(x, bytes) for node in model.nodes() for x in (node.name, node.op_type, *node.input, *node.output)
-    ):
+    nodes = (node for scope in scopes for node in scope.node)
+    if any(bytes in map(type, (node.name, node.op_type, *node.input[:], *node.output[:])) for node in nodes):
         raise ModelError(f"{name} has names that are not UTF-8")
-    for tensor, may_refer in (*((x, True) for x in model.tensors()), *((x, False) for x in model.sparse_parts())):
+    for tensor, may_refer in (*((x, True) for x in tensors_in(scopes)), *((x, False) for x in sparse_parts_in(scopes))):
         size = _size_of(tensor)
         if tensor.data_location == TensorProto.EXTERNAL and not model.blobs.of(tensor):
             data_files.add((blob := _external(tensor, size or 0, path)).path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -105,20 +105,10 @@ class Model:
             pending += [(body, depth + 1) for node in scope.node for body in bodies_of(node)]
 
     def tensors(self) -> Iterator[TensorProto]:
-        """The dense ones."""
-        yield from (each for scope, _ in self.scopes() for each in getattr(scope, "initializer", ()))
-        yield from (each for x in self._attributes() for each in ([x.t] if x.HasField("t") else x.tensors))
+        return tensors_in([scope for scope, _ in self.scopes()])
 
     def sparse_parts(self) -> Iterator[TensorProto]:
-        """They never refer to blobs, since runtimes and the checker expect their data in the message."""
-        sparse = [each for scope, _ in self.scopes() for each in getattr(scope, "sparse_initializer", ())]
-        for attribute in self._attributes():
-            sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors
-        return (part for each in sparse for part in (each.values, each.indices))
-
-    def _attributes(self) -> Iterator[AttributeProto]:
-        yield from (attribute for node in self.nodes() for attribute in node.attribute)
-        yield from (default for function in self.proto.functions for default in function.attribute_proto)
+        return sparse_parts_in([scope for scope, _ in self.scopes()])
 
     def whole(self) -> ModelProto:
         """With every tensor's data in it."""
@@ -137,8 +127,28 @@ def _unpickled(message: bytes, weights: list[bytes | None]) -> Model:
     return model
 
 
+def tensors_in(scopes: Sequence[Any]) -> Iterator[TensorProto]:
+    """The dense ones."""
+    yield from (each for scope in scopes for each in getattr(scope, "initializer", ()))
+    yield from (each for x in _attributes_in(scopes) for each in ([x.t] if x.HasField("t") else x.tensors[:]))
+
+
+def sparse_parts_in(scopes: Sequence[Any]) -> Iterator[TensorProto]:
+    """They never refer to blobs, since runtimes and the checker expect their data in the message."""
+    sparse = [each for scope in scopes for each in getattr(scope, "sparse_initializer", ())]
+    for attribute in _attributes_in(scopes):
+        sparse += [attribute.sparse_tensor] if attribute.HasField("sparse_tensor") else attribute.sparse_tensors[:]
+    return (part for each in sparse for part in (each.values, each.indices))
+
+
+def _attributes_in(scopes: Sequence[Any]) -> Iterator[AttributeProto]:
+    yield from (attribute for scope in scopes for node in scope.node for attribute in node.attribute[:])
+    yield from (default for scope in scopes for default in getattr(scope, "attribute_proto", ()))
+
+
 def bodies_of(node: NodeProto) -> list[GraphProto]:
-    return [body for each in node.attribute for body in ([each.g] if each.HasField("g") else each.graphs)]
+    """Protobuf is quicker to slice a repeated field than to iterate over it, which ends with an exception."""
+    return [body for each in node.attribute[:] for body in ([each.g] if each.HasField("g") else each.graphs[:])]
 
 
 def without_data(tensor: TensorProto) -> TensorProto:

@@ -131,7 +131,10 @@ def _scaled(at: Site, weight: Node, factor: Array) -> Node:
         raise ValueError("the weight is shared, or is too large")
     if np.broadcast_shapes(factor.shape, shape) != shape:
         raise ValueError("the factors do not fit the weight")
-    new = (scaled := Scaled(weight, factor)).value
+    scaled = Scaled(weight, factor)
+    if weight.dtype in FLOATS[1:] and scaled.peak < float(np.finfo(weight.dtype).max):  # so the product can wait
+        return Node(scaled)
+    new = scaled.value
     if not np.isfinite(_peaks(new, factor)).all() or _underflows(weight, new, factor):
         raise ValueError("the scaled weights would overflow or underflow")
     return Node(scaled) if isinstance(weight.op, Weight) else narrowed(new, weight)

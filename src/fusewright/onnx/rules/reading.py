@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeVar
 
 from fusewright.ir.node import Node
@@ -74,11 +75,13 @@ def uniform_value(node: Node) -> Any:
     if not 0 < (facts.static_size(node.type) or 0) <= _LARGEST_INSPECTED:
         return None
     value = node.op.evaluate()
-    return value.flat[0].item() if (value == value.flat[0]).all() else None
+    first = value.item(0)
+    return first if (not math.isnan(first) if value.size == 1 else (value == value.flat[0]).all()) else None
 
 
 def scalar_value(node: Node) -> Any:
-    return uniform_value(node) if facts.static_size(node.type) == 1 else None
+    is_scalar = node.is_constant and facts.static_size(node.type) == 1
+    return uniform_value(node) if is_scalar else None
 
 
 def is_about(value: float | None, wanted: float, like: Node) -> bool:

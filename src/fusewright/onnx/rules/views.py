@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
-from fusewright.algebra.factoring import Factored
+from fusewright.algebra.dims import Shape, remembered
+from fusewright.algebra.factoring import Factored, Steps
 from fusewright.ir.node import Node
 from fusewright.onnx import facts
 from fusewright.onnx.facts import NotKnown, SizeTensor
@@ -20,6 +22,7 @@ from fusewright.rewrite.rules import Decline
 from fusewright.support.dag import postorder
 
 _LONGEST_CHAIN = 8
+_TRANSPOSE_COST = 1.25
 
 
 @rule(op.Reshape(var.x, var.target))
@@ -58,25 +61,34 @@ def collapse_view_chain(at: Site) -> Outcome:
     for length, link in enumerate(chain, start=1):
         freed += 0 if any(map(at.is_shared, chain[1:length])) else _cost(at, link)
         with contextlib.suppress(NotKnown):
-            for candidate in _spellings(at, chain[:length]):
+            for candidate in _spellings(at, chain[:length], freed - saving):
                 if freed - (cost := sum(_cost(at, each) for each in _links(candidate, link.inputs[0]))) > saving:
                     best, saving = candidate, freed - cost
     return best
 
 
-def _spellings(at: Site, chain: list[Node]) -> Iterator[Node]:
+def _spellings(at: Site, chain: list[Node], budget: float) -> Iterator[Node]:
+    """Building nodes is slow, so it leaves out those that are sure to cost the `budget` or more."""
     source, make = chain[-1].inputs[0], at.make
     if len(chain) == 1 and not is_a(at.node, "Transpose"):
         return
-    view: Factored | None = Factored.of(source.shape)
-    for link in reversed(chain):
-        view = view and (view.transposed(order_of(link)) if is_a(link, "Transpose") else view.reshaped(link.shape))
+    links = [(True, tuple(order_of(x))) if is_a(x, "Transpose") else (False, x.shape) for x in reversed(chain)]
     holders = [source, *(link.inputs[1] for link in chain if is_a(link, "Reshape"))]
-    for steps in view.spellings() if view else ():
-        with contextlib.suppress(NotKnown):
-            x = reshaped(make, source, steps.split, holders)
-            x = x if list(steps.order) == sorted(steps.order) else make.Transpose(x, perm=steps.order)
-            yield _finished(at, x, holders)
+    for steps in _ways_through(source.shape, *links):
+        moves = list(steps.order) != sorted(steps.order)
+        if (steps.split != source.shape) + moves * _TRANSPOSE_COST + (steps.moved != at.node.shape) < budget:
+            with contextlib.suppress(NotKnown):
+                x = reshaped(make, source, steps.split, holders)
+                yield _finished(at, make.Transpose(x, perm=steps.order) if moves else x, holders)
+
+
+@remembered
+def _ways_through(source: Shape, *links: tuple[bool, Any]) -> tuple[Steps, ...]:
+    """Each link says whether it transposes, and has its order or its shape."""
+    view: Factored | None = Factored.of(source)
+    for transposes, setting in links:
+        view = view and (view.transposed(setting) if transposes else view.reshaped(setting))
+    return tuple(view.spellings()) if view else ()
 
 
 def _finished(at: Site, x: Node, holders: list[Node]) -> Node:
@@ -111,7 +123,7 @@ def _links(node: Node, source: Node) -> Iterator[Node]:
 def _cost(at: Site, link: Node) -> float:
     """In nodes, with the new ones for its target. A Transpose moves data, and a computed target keeps other nodes."""
     if is_a(link, "Transpose"):
-        return 1.25
+        return _TRANSPOSE_COST
     if all(each.is_constant for each in link.inputs[1:]):
         return 1
     return 1.5 + _new_nodes(at, link.inputs[1])

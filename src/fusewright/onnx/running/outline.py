@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import operator
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
 
 from fusewright.cpu.thread_count import thread_count
 from fusewright.ir.graph import Graph
@@ -36,9 +39,12 @@ class Outline:
         self.constants: dict[Node, Array | None] = {ABSENT: None}
         self._fixed = _fixed_nodes(graph)
         readers = [x for x in graph.nodes if isinstance(x.op, Operator) and x.op.weights_at is not None]
+        tables = {x.inputs[0]: None for x in graph.nodes if isinstance(x.op, Gather) and x.inputs[0].is_constant}
+        jobs: list[Callable[[], Any]] = [partial(weights.plain, x) for x in tables]
+        jobs += [partial(self._prepare, x) for x in readers]
         is_heavy = sum(facts.bulk(x.type) for x in self._fixed) > _WORTH_THREADS
-        found = map_on_threads(self._prepare, readers, min(thread_count(), _MOST_THREADS) if is_heavy else 1)
-        self.prepared = {node: each for node, each in zip(readers, found, strict=True) if each}
+        found = map_on_threads(operator.call, jobs, min(thread_count(), _MOST_THREADS) if is_heavy else 1)
+        self.prepared = {node: each for node, each in zip(readers, found[len(tables) :], strict=True) if each}
         """By the node that reads them."""
         self.steps = self._needed_steps(_in_order(graph))
         self.constants |= {node: weights.plain(node) for node in graph.outputs if node.is_constant}

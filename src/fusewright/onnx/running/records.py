@@ -21,6 +21,7 @@ from fusewright.onnx.running.program import Program
 from fusewright.onnx.running.recalling import recalled
 from fusewright.onnx.running.routes import Record
 from fusewright.support import disk_cache
+from fusewright.support.collector import no_full_collections
 from fusewright.support.debug import Debug
 from fusewright.support.locks import IMPORTING
 from fusewright.support.threads import map_on_threads, meanwhile
@@ -99,6 +100,7 @@ class Records:
         large = (x for x in weights if x.nbytes >= _WORTH_A_THREAD and is_compiled(x.dtype))
         return meanwhile(self._depot.write, sorted(large, key=lambda each: -each.nbytes))
 
+    @no_full_collections()
     def keep(self, overridden: frozenset[str], program: CompilingProgram) -> None:
         """Adds what it has compiled since the last time to what any process has left."""
         with IMPORTING:
