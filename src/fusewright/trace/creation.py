@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fusewright.trace.breaks import run_now
+from fusewright.trace.proxy import has_stand_ins
 from fusewright.trace.scalars import ScalarArgument
 from fusewright.trace.selection import forced
-from fusewright.trace.spellings import has_stand_ins, respell, spells
+from fusewright.trace.spellings import respell, spells
 from fusewright.translate.handlers import unsupported
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ import numpy as np
 from fusewright.ir.types import Array, DType
 from fusewright.ops.registry import Definition, StandIn
 from fusewright.support.devices import is_on_gpu, numpy_function_for
+from fusewright.support.tree import leaves_of
 from fusewright.tape.forms import Geometry
 from fusewright.trace.scalars import ScalarArgument
 from fusewright.translate.handlers import Method
@@ -220,3 +221,7 @@ class Measured(Proxy):
     @property
     def nbytes(self) -> int:
         return self.size * self.itemsize
+
+
+def has_stand_ins(tree: Any) -> bool:
+    return any(issubclass(kind, Proxy | ScalarArgument) for kind in set(map(type, leaves_of(tree))))

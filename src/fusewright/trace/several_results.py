@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from fusewright.trace.proxy import Keeper
+from fusewright.trace.proxy import Keeper, has_stand_ins
 from fusewright.trace.selection import forced
-from fusewright.trace.spellings import has_stand_ins, spells, spells_for_any_keeper
+from fusewright.trace.spellings import spells, spells_for_any_keeper
 from fusewright.trace.traced import TracedArray
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from fusewright.support.tree import leaves_of, map_leaves
 from fusewright.trace import selection, subscripts
 from fusewright.trace.breaks import run_now
 from fusewright.trace.encoding import NEVER_NESTED
-from fusewright.trace.proxy import Keeper, Proxy
+from fusewright.trace.proxy import Keeper, Proxy, has_stand_ins
 from fusewright.trace.purity import is_fixed
 from fusewright.trace.scalars import ScalarArgument, pin_all
 from fusewright.trace.selection import Selection
@@ -72,11 +72,6 @@ def spells_for_any_keeper(*functions: Any) -> Callable[[Callable[..., Any]], Cal
         return spells(*functions)(spelling)
 
     return register
-
-
-def has_stand_ins(tree: Any) -> bool:
-    leaves = leaves_of(tree)
-    return any(issubclass(kind, Proxy | ScalarArgument) for kind in set(map(type, leaves)))
 
 
 def array_from(recorder: Recorder, sequence: Any) -> Any:

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fusewright.support.tree import leaves_of
 from fusewright.trace import selection
 from fusewright.trace.breaks import run_now
-from fusewright.trace.proxy import Proxy
-from fusewright.trace.scalars import ScalarArgument, pin_all
+from fusewright.trace.proxy import Proxy, has_stand_ins
+from fusewright.trace.scalars import pin_all
 from fusewright.trace.selection import Selection
 from fusewright.trace.traced import TracedArray, TracedScalar
 from fusewright.translate.indexing import GIVEN, Scatter, Subscript, assign
@@ -118,9 +117,7 @@ def _index(recorder: Recorder, entry: Any) -> Any:
 
 
 def _from_sequence(recorder: Recorder, sequence: Any, dtype: Any) -> Any:
-    leaves = leaves_of(sequence)
-    is_traced = any(issubclass(kind, Proxy | ScalarArgument) for kind in set(map(type, leaves)))
-    return recorder.apply(np.array, (sequence, dtype)) if is_traced else np.array(sequence, dtype)
+    return recorder.apply(np.array, (sequence, dtype)) if has_stand_ins(sequence) else np.array(sequence, dtype)
 
 
 def _as_assigned(recorder: Recorder, value: Any, dtype: Any) -> Any:

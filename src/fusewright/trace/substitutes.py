@@ -18,11 +18,11 @@ from fusewright.support.devices import cupy
 from fusewright.support.tree import call_converted, leaves_of
 from fusewright.trace.breaks import run_now
 from fusewright.trace.frames import is_third_party, path_of
-from fusewright.trace.proxy import ArrayMethods, Proxy
+from fusewright.trace.proxy import ArrayMethods, Proxy, has_stand_ins
 from fusewright.trace.purity import home_of, is_fixed
 from fusewright.trace.recorder import Recorder
 from fusewright.trace.scalars import ScalarArgument, pin_all
-from fusewright.trace.spellings import CONVERSIONS, has_stand_ins
+from fusewright.trace.spellings import CONVERSIONS
 from fusewright.translate.handlers import HANDLERS, unsupported
 
 # These hold or pass on whatever they are given, and are written in terms that a stand-in understands.

@@ -24,12 +24,13 @@ from fusewright.trace.escapes import Replacer
 from fusewright.trace.frames import users_line
 from fusewright.trace.ledger import Ledger
 from fusewright.trace.matching import Matched
-from fusewright.trace.recorder import Engine, Recorder
+from fusewright.trace.proxy import has_stand_ins
+from fusewright.trace.realizer import Engine
+from fusewright.trace.recorder import Recorder
 from fusewright.trace.results import NoRecipe, RecipeWriter, Results
 from fusewright.trace.scalars import ScalarArgument, ScalarStep, replay_scalars, write_scalars
 from fusewright.trace.selection import Selection
 from fusewright.trace.shadows import Shadows
-from fusewright.trace.spellings import has_stand_ins
 from fusewright.trace.traced import State, TracedArray, TracedScalar
 
 _LARGEST_LOOKUP = 256
