@@ -11,10 +11,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fusewright.cli.text import parse_shape, parse_size, parse_tolerance
 from fusewright.errors import ModelError
+
+if TYPE_CHECKING:
+    from fusewright.onnx.job import Options
 
 
 def add_to(commands: Any) -> None:
@@ -70,24 +73,12 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace, stop_if_int
 
     from fusewright.cli import report
     from fusewright.onnx import job
-    from fusewright.onnx.check.tolerance import DEFAULTS
     from fusewright.onnx.files import saving
 
     if given.list_rules:
         report.list_rules(given.json)
         return
-    options = job.Options(
-        input_shapes=shapes,
-        outputs=given.outputs,
-        keep=given.keep,
-        fold_shared=not given.no_fold_shared,
-        skip=[name for each in given.skip for name in each.split(",")],
-        max_growth=given.max_growth,
-        opset=given.opset,
-        check=not given.no_check,
-        check_inputs=given.check_inputs,
-        tolerance={name: x for dtype, x in sorted(given.tolerance) for name in ([dtype] if dtype else DEFAULTS)},
-    )
+    options = _options(given, shapes)
     if given.target.endswith(("/", os.sep)):
         raise ModelError(f"cannot write {given.target}: OUT is the name of a file, not of a folder")
     saving.check_target(target := Path(given.target))
@@ -107,6 +98,24 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace, stop_if_int
         if is_in_place and (left := sorted(sources - set(map(os.path.realpath, files)))):
             summary["notes"].append(f"The model no longer uses {left[0]}{' and others' * (len(left) > 1)}.")
         print(json.dumps(summary)) if given.json else report.show(summary)
+
+
+def _options(given: argparse.Namespace, shapes: dict[str, list[int | str | None]]) -> Options:
+    from fusewright.onnx.check.tolerance import DEFAULTS
+    from fusewright.onnx.job import Options
+
+    return Options(
+        input_shapes=shapes,
+        outputs=given.outputs,
+        keep=given.keep,
+        fold_shared=not given.no_fold_shared,
+        skip=[name for each in given.skip for name in each.split(",")],
+        max_growth=given.max_growth,
+        opset=given.opset,
+        check=not given.no_check,
+        check_inputs=given.check_inputs,
+        tolerance={name: x for dtype, x in sorted(given.tolerance) for name in ([dtype] if dtype else DEFAULTS)},
+    )
 
 
 def _find_paths(parser: argparse.ArgumentParser, given: argparse.Namespace) -> None:

@@ -7,10 +7,10 @@ from fusewright.explain.reporting import (
     KernelReport,
     NotFused,
     Report,
-    call_bytes,
     kernel_report,
     report,
 )
+from fusewright.explain.traffic import call_bytes
 
 __all__ = [
     "CallReport",

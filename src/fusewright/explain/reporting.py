@@ -13,18 +13,15 @@ from fusewright.algebra import dims
 from fusewright.algebra.dims import Values
 from fusewright.errors import Error, UnsupportedError
 from fusewright.explain.places import Locate, ModelNode, Place, gathered, places_text
+from fusewright.explain.traffic import call_bytes, stage_bytes, unfused_bytes
 from fusewright.explain.workings import PlanRun, Workings
 from fusewright.ir.graph import Graph, Origin
-from fusewright.ir.node import Node
-from fusewright.kernel.expr import Buffer, Load, Store, axes_in
-from fusewright.kernel.loops import Loop, Stage, access, offsets_of, statements, tiles_in
+from fusewright.kernel.expr import Load, Store
 from fusewright.kernel.printer import format_stage
 from fusewright.ops import loops
-from fusewright.ops.calls import Call, Check
-from fusewright.ops.memory import Update
-from fusewright.passes.decompose import decompose
+from fusewright.ops.calls import Check
 from fusewright.schedule import arena
-from fusewright.schedule.plan import HostCall, Kernel, all_steps
+from fusewright.schedule.plan import Kernel, all_steps
 from fusewright.schedule.survey import is_computed
 from fusewright.segments import Binding
 from fusewright.support.locks import IMPORTING
@@ -163,7 +160,7 @@ def _add_plan(made: Report, run: PlanRun) -> None:
         elif not isinstance(step.op, Check):
             made.calls.append(CallReport(step.op.name, locate(step.line), runs))
             made.bytes_moved += runs * call_bytes(step, sizes)
-    made.numpy_bytes_moved += count * _unfused_bytes(planned.traced, sizes)
+    made.numpy_bytes_moved += count * unfused_bytes(planned.traced, sizes)
     made.temporary_bytes = max(made.temporary_bytes, arena.place(arena.lifetimes(planned.plan.steps), sizes)[1])
     made.rules += [FiredRule(str(origin.rule), locate(origin.line)) for origin in _rewrites(planned.optimized)]
     made.refusals += [NotFused(each.op, locate(each.line), each.reason) for each in planned.plan.refusals]
@@ -174,24 +171,9 @@ def _rewrites(graph: Graph) -> list[Origin]:
     return [*graph.rewrites, *inside]
 
 
-def _unfused_bytes(graph: Graph, sizes: Values) -> int:
-    def moved(node: Node) -> int:
-        if isinstance(node.op, loops.Loop):
-            return dims.largest(node.op.turns, sizes) * _unfused_bytes(node.op.turn, sizes)
-        touched = (node, *node.inputs) if is_computed(node) or isinstance(node.op, Call) else ()
-        touched = node.inputs[1:2] * 2 if isinstance(node.op, Update) else touched
-        return sum(dims.largest(each.type.nbytes, sizes) for each in touched if each.shape)
-
-    return sum(map(moved, decompose(graph).nodes))
-
-
-def call_bytes(call: HostCall, sizes: Values) -> int:
-    return sum(dims.largest(home.type.nbytes, sizes) for home in (*call.operands, *call.results))
-
-
 def kernel_report(kernel: Kernel, sizes: Values, runs: int, locate: Locate) -> KernelReport:
     nodes = [node for node in kernel.nodes if is_computed(node)]
-    read, written = (sum(_traffic(stage, sizes, kind) for stage in kernel.stages) for kind in (Load, Store))
+    read, written = (sum(stage_bytes(stage, sizes, kind) for stage in kernel.stages) for kind in (Load, Store))
     lines = sorted({line for node, line in kernel.nodes.items() if line and (is_computed(node) or node.op.bases)})
     places = list(dict.fromkeys(filter(None, map(locate, lines))))
     if not places:  # it only moves data
@@ -199,23 +181,6 @@ def kernel_report(kernel: Kernel, sizes: Values, runs: int, locate: Locate) -> K
         places = list(dict.fromkeys(each for each in moved if isinstance(each, ModelNode)))
     ops = [each.op for each in places if isinstance(each, ModelNode)] or [node.op.name for node in nodes]
     return KernelReport(ops, places, read, written, "\n".join(map(format_stage, kernel.stages)), runs)
-
-
-def _traffic(stage: Stage, sizes: Values, kind: type[Load | Store]) -> int:
-    """Bytes stored or loaded: as many elements as the accesses reach, and no more than each buffer has."""
-    extents = {each.axis.name: each.axis.extent for each in statements(stage.body) if isinstance(each, Loop)}
-    at_start = {**sizes, **dict.fromkeys(extents, 0)}
-    touched = {
-        (x.buffer, x.index, offsets_of(each)) for each in statements(stage.body) if isinstance(x := access(each), kind)
-    }
-    reached: Counter[Buffer] = Counter()
-    for tile in tiles_in(stage.body) if kind is Load else ():
-        reached.update({each.buffer: dims.largest(each.buffer.length, sizes) for each in (tile.left, tile.right)})
-    for buffer, index, offsets in touched:
-        if buffer.kind != "row" and (kind is Store or buffer.length != 1):
-            axes = axes_in(index).union(*(each.free for each in offsets))
-            reached[buffer] += dims.largest(dims.product(extents[name] for name in axes), at_start)
-    return sum(min(n, dims.largest(buffer.length, sizes)) * buffer.dtype.itemsize for buffer, n in reached.items())
 
 
 def _times(runs: int) -> str:

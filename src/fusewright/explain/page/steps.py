@@ -11,7 +11,8 @@ from functools import cached_property
 from fusewright.algebra import dims
 from fusewright.explain.page.markup import Markup, tag
 from fusewright.explain.places import Place
-from fusewright.explain.reporting import KernelReport, call_bytes, kernel_report
+from fusewright.explain.reporting import KernelReport, kernel_report
+from fusewright.explain.traffic import call_bytes
 from fusewright.explain.workings import HostRun, ModelGraph, PlanRun
 from fusewright.ir.types import TensorType
 from fusewright.kernel.expr import Buffer, Load, Store
