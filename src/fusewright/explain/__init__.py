@@ -1,16 +1,12 @@
-"""What the compiler made of a call, for a person to read. `page` is imported only when a page is asked for."""
+"""What the compiler made of a call, for a person to read.
 
-from fusewright.explain.places import Locate, ModelNode, Place
-from fusewright.explain.reporting import (
-    CallReport,
-    FiredRule,
-    KernelReport,
-    NotFused,
-    Report,
-    kernel_report,
-    report,
-)
-from fusewright.explain.traffic import call_bytes
+Most processes never ask, so the report is imported on first use, and `page` only when a page is asked for.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fusewright.support.locks import IMPORTING
 
 __all__ = [
     "CallReport",
@@ -25,3 +21,23 @@ __all__ = [
     "kernel_report",
     "report",
 ]
+
+if TYPE_CHECKING:
+    from fusewright.explain.places import Locate, ModelNode, Place
+    from fusewright.explain.reporting import (
+        CallReport,
+        FiredRule,
+        KernelReport,
+        NotFused,
+        Report,
+        kernel_report,
+        report,
+    )
+    from fusewright.explain.traffic import call_bytes
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with IMPORTING:
+            return getattr(importlib.import_module(f"{__name__}.reporting"), name)
