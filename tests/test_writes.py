@@ -380,3 +380,11 @@ def test_a_read_only_target_is_the_first_thing_wrong(key, value):
     with pytest.raises(ValueError, match="read-only"):
         fw.jit(write)(x := np.zeros((20, 20)))
     assert (x == 1).all()
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("i8", "i4"), ("i8", "i1"), ("f8", "f2")])
+def test_a_narrowed_tail_of_one_element_leaves_its_neighbour_alone(wide, narrow):
+    def write(out, x):
+        out[:, :9] = x % 5
+
+    check_effects(write, lambda: (np.full((40, 29), -1, narrow), np.arange(360, dtype=wide).reshape(40, 9)))

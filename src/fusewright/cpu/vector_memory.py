@@ -157,7 +157,8 @@ def _store_run(f: Function, address: Value, value: Value, lanes: Lanes) -> None:
     if lanes.active is None:
         f.store(address, value)
         return
-    if f.module.target.has_quick_masked_stores:
+    # Where it can see that a mask leaves one lane, LLVM 22 stores a narrowed integer at the width that it had before.
+    if f.module.target.has_quick_masked_stores and (value.dtype.char in "fd" or lanes.active.number is None):
         mask = in_range(f, lanes, value.dtype.itemsize)
         f.call_void(f"llvm.masked.store.{f.suffix(value)}.p0", value, address, f.constant(1, np.int32), mask)
         return
