@@ -13,8 +13,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from onnx_oracle import assert_close, feeds_for, normal, ops_in, run
+from onnx_oracle import assert_close, feeds_for, normal, ops_in, parse, run
 
+from fusewright.ir.node import Constant, Node
 from fusewright.onnx import job
 from fusewright.onnx.passes.splits import SPLITTING
 from fusewright.onnx.rules import RULES
@@ -923,3 +924,9 @@ def test_rule(rule, case, opset, dtype):
 def test_every_rule_has_a_match_and_a_near_miss(rule):
     assert any(case.left for case in CASES[rule])
     assert any(case.left is None for case in CASES[rule]) != (rule in WITHOUT_NEAR_MISS)
+
+
+def test_a_rule_reads_a_constant_that_was_first_made_with_a_copy_of_its_dtype():
+    model = parse("g (float[N] x) => (float[N] y) { a = Max(x, low)  y = Min(a, high) }", low=-0.371, high=0.953)
+    interned = Node(Constant(np.array(0.953, np.dtype(np.float32, copy=True))))
+    assert ops_in(job.run(model, job.Options(check=False)).result.whole()) == {"Clip": 1} and interned

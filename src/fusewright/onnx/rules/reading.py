@@ -24,6 +24,7 @@ RESHAPES = "Reshape Flatten Squeeze Unsqueeze"
 
 _LARGEST_INSPECTED = 1 << 16
 _NODE_BYTES = 64
+_USER_DEFINED = 2  # and a copy of one of NumPy's own dtypes gives 0, not 1
 
 
 def op_as(kind: type[T], node: Node) -> T:
@@ -50,7 +51,7 @@ def margins_of(pad: Node) -> list[tuple[Any, Any]]:
 
 def is_plain(x: Node) -> bool:
     """Whether its type is bool, or one of the integers and floats that every opset has."""
-    return x.dtype.char in "?bBhHiIlLqQefd" and x.dtype.isbuiltin == 1
+    return x.dtype.char in "?bBhHiIlLqQefd" and x.dtype.isbuiltin != _USER_DEFINED
 
 
 def is_movable(x: Node) -> bool:
