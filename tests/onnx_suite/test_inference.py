@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from onnx_oracle import feeds_for, ops_in, optimized, parse
+from onnx_oracle import assert_close, feeds_for, ops_in, optimized, parse, run
 
+import fusewright as fw
 from fusewright.algebra import dims
 from fusewright.onnx import facts
 from fusewright.onnx.files.loading import load
@@ -153,3 +154,12 @@ def test_what_a_branch_implies_is_not_used():
     >(c)"""
     model = model_of("float[b,n] x, float[b,m] z, bool c", nodes + DIFFERENCE, "float[?,?] y, int64[1] d")
     optimized(model, feeds_for(model, n=2, m=5) | {"c": np.array(False)}, feeds_for(model) | {"c": np.array(True)})
+
+
+def test_like_nodes_do_not_share_an_extent_that_depends_on_data():
+    model = parse(
+        """g (float[6] a, float[6] b) => (int64[2] one, int64[2] other) {
+            x = NonZero(a)  y = NonZero(b)  one = Shape(x)  other = Shape(y) }"""
+    )
+    feeds = {"a": np.ones(6, "f"), "b": np.eye(6, dtype="f")[0]}
+    assert_close(run(fw.optimize(model, check=False), feeds), run(model, feeds))

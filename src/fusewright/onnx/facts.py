@@ -86,6 +86,12 @@ def shape_if_known(of: TensorType) -> Shape | None:
     return None if isinstance(of, Unranked | Several) else of.shape
 
 
+def symbols_of(*types: TensorType) -> frozenset[str]:
+    parts = [part for each in types for part in getattr(each, "parts", [each])]
+    sizes = [size for x in parts for size in (*(shape_if_known(x) or ()), *getattr(x, "contents", ()))]
+    return dims.symbols(*sizes)
+
+
 def static_size(of: TensorType) -> int | None:
     """The number of elements."""
     shape = shape_if_known(of)

@@ -20,9 +20,11 @@ from fusewright.onnx.attributes import key_of, with_changes
 from fusewright.onnx.facts import NotKnown
 from fusewright.onnx.operands import ABSENT, floats_in, optional, trimmed, types_around
 from fusewright.onnx.staging import Staging
+from fusewright.onnx.weights import Weight
 from fusewright.onnx.wiring import Body
 from fusewright.ops.products import TileShape
 from fusewright.ops.tensor import Tensor
+from fusewright.support.bounded import BoundedDict
 
 T = TypeVar("T", bound="type[Operator]")
 
@@ -31,6 +33,8 @@ DOES_NOT_FIT = (NotKnown, ValueError, IndexError, ZeroDivisionError)
 
 IN_PYTHON = 1 << 14
 """The effort of one element, for a reference that loops in Python."""
+
+_MOST_TYPES = 8192
 
 OPERATORS: dict[str, type[Operator]] = {}
 
@@ -50,6 +54,8 @@ class Dialect:
     """The ops of one model. Calling an attribute builds a node: `dialect.Transpose(x, perm=[1, 0])`."""
 
     opset: int
+    inferred: BoundedDict[Hashable, TensorType] = field(default_factory=lambda: BoundedDict(_MOST_TYPES), repr=False)
+    """Like layers ask the same, and so does every node after one that a pass has changed."""
 
     def has(self, op_type: str) -> bool:
         return library.schema_for(op_type, self.opset) is not None
@@ -145,6 +151,16 @@ class Operator(Op):
     # Types
 
     def infer(self, *inputs: Node) -> TensorType:
+        if self.bodies or any(isinstance(each.op, Weight) for each in inputs):  # which must not be kept alive
+            return self._inferred(*inputs)
+        key = self, *[each if each.is_constant or each is ABSENT else each.type for each in inputs]
+        if (of := self.dialect.inferred.get(key)) is None:
+            of = self._inferred(*inputs)
+            if facts.symbols_of(of) <= facts.symbols_of(*[each.type for each in inputs]):  # a new one is this node's
+                self.dialect.inferred.put(key, of)
+        return of
+
+    def _inferred(self, *inputs: Node) -> TensorType:
         try:
             types = self.types(*inputs)
             if any(isinstance(x, int) and x < 0 for each in types for x in facts.shape_if_known(each) or ()):

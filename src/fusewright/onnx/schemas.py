@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -11,6 +12,18 @@ from fusewright.onnx.files.model import STANDARD_DOMAINS
 
 OLDEST_OPSET = 7
 _NEWEST_STUDIED = 29  # an op that a later opset changes is foreign to us
+
+
+class _Form(NamedTuple):
+    """A schema in Python's own types, which are quicker to ask."""
+
+    inputs: range
+    outputs: range
+    """How many there may be."""
+    optional_inputs: set[int]
+    types: dict[str, int]
+    required: set[str]
+    """Of its attributes."""
 
 
 def is_unread_and_foreign(source: ir.Node, opset: int) -> bool:
@@ -22,18 +35,17 @@ def is_unread_and_foreign(source: ir.Node, opset: int) -> bool:
 
 def fits_its_schema(source: ir.Node, opset: int) -> bool:
     """A node that does not is treated as a foreign one, so that no rule has to doubt its inputs and attributes."""
-    if source.domain not in STANDARD_DOMAINS or (schema := library.schema_for(source.op_type, opset)) is None:
+    if source.domain not in STANDARD_DOMAINS or (form := _form(source.op_type, opset)) is None:
         return False
-    types, required, optional_inputs = _signature(source.op_type, opset)
+    inputs, outputs, attributes = source.inputs, source.outputs, dict(source.attributes.items())
     return (
-        schema.since_version <= _NEWEST_STUDIED
-        and schema.min_input <= len(source.inputs) <= schema.max_input
-        and schema.min_output <= sum(bool(each.name) for each in source.outputs)
-        and 0 < len(source.outputs) <= schema.max_output
-        and all(each is not None or place in optional_inputs for place, each in enumerate(source.inputs))
-        and required <= source.attributes.keys()
-        and all(types.get(name) == each.type and not each.is_ref() for name, each in source.attributes.items())
-        and _fits_its_bodies(source)
+        len(inputs) in form.inputs
+        and form.outputs.start <= sum(bool(each.name) for each in outputs)
+        and 0 < len(outputs) < form.outputs.stop
+        and all(each is not None or place in form.optional_inputs for place, each in enumerate(inputs))
+        and form.required <= attributes.keys()
+        and all(form.types.get(name) == each.type and not each.is_ref() for name, each in attributes.items())
+        and (ir.AttributeType.GRAPH not in form.types.values() or _fits_its_bodies(source))
     )
 
 
@@ -47,11 +59,13 @@ def _fits_its_bodies(source: ir.Node) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _signature(op_type: str, opset: int) -> tuple[dict[str, int], set[str], set[int]]:
-    schema = library.schema_for(op_type, opset)
-    assert schema
-    return (
+def _form(op_type: str, opset: int) -> _Form | None:
+    if (schema := library.schema_for(op_type, opset)) is None or schema.since_version > _NEWEST_STUDIED:
+        return None
+    return _Form(
+        range(schema.min_input, schema.max_input + 1),
+        range(schema.min_output, schema.max_output + 1),
+        {place for place, each in enumerate(schema.inputs) if each.option == schema.FormalParameterOption.Optional},
         {name: int(each.type) for name, each in schema.attributes.items()},  # type: ignore[call-overload]
         {name for name, each in schema.attributes.items() if each.required},
-        {place for place, each in enumerate(schema.inputs) if each.option == schema.FormalParameterOption.Optional},
     )

@@ -15,6 +15,7 @@ from fusewright.ir.node import Input, Node
 from fusewright.ir.types import Array
 from fusewright.kernel.loops import Stage
 from fusewright.onnx.operands import ABSENT
+from fusewright.onnx.operator import Dialect
 from fusewright.onnx.running.compiling import CompilingProgram
 from fusewright.onnx.running.host import HostStep
 from fusewright.onnx.running.parcels import Depot, NotRecorded, Parcel
@@ -76,7 +77,8 @@ def _detached(step: HostStep) -> HostStep:
     """From the model's other nodes. A seed's sequence would start again if a later run had to be compiled."""
     if step.packed or (step.op.is_distinct and step.op["seed"] is not None):
         raise NotRecorded
-    return step._replace(op=replace(step.op, source=None, bodies=tuple(map(_only_types, step.op.bodies))))
+    bodies = tuple(map(_only_types, step.op.bodies))
+    return step._replace(op=replace(step.op, dialect=Dialect(step.op.opset), source=None, bodies=bodies))
 
 
 def _only_types(body: Body) -> Body:

@@ -12,6 +12,7 @@ import numpy as np
 
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
+from fusewright.algebra.index_map import IndexMap
 from fusewright.algebra.sizes import Sizes
 from fusewright.errors import InputError, SourceLine
 from fusewright.ir.graph import Graph, Origin
@@ -54,6 +55,7 @@ class _Tracer:
         self._inspected: dict[Node, Any] = {}
         self._symbols: dict[Any, Dim] = {}
         """By value, for elements; by what the model calls it and its value, for extents."""
+        self._inside: dict[tuple[IndexMap, Shape], bool] = {}
         self._checks: list[Node] = []
         self._origins: dict[Node, Origin] = {}
 
@@ -203,9 +205,11 @@ class _Tracer:
     def _stays_inside(self, node: Node) -> bool:
         if not (isinstance(node.op, Mapped) and node.inputs and node.op.index_map.is_affine):
             return True
-        domain = node.op.index_map.domain(self._sizes.proves)
-        pairs = zip(node.op.index_map.source, node.inputs[0].shape, strict=True)
-        return all(domain.is_nonnegative(at) and domain.is_nonnegative(extent - 1 - at) for at, extent in pairs)
+        if (view := (node.op.index_map, node.inputs[0].shape)) not in self._inside:
+            domain = node.op.index_map.domain(self._sizes.proves)
+            pairs = zip(node.op.index_map.source, node.inputs[0].shape, strict=True)
+            self._inside[view] = all(domain.is_nonnegative(x) and domain.is_nonnegative(n - 1 - x) for x, n in pairs)
+        return self._inside[view]
 
     # What earlier steps of the run have left
 
