@@ -25,6 +25,7 @@ from fusewright.support.script import Script, Slot
 
 # Work is counted in additions on one element.
 _WORK_PER_TASK = 100_000  # several microseconds, against about one to hand a task over
+_WORK_PER_TASK_AT_WORK = 25_000  # once the workers are awake, and their caches hold a share of the data
 _TASKS_PER_THREAD = 8  # so that a thread which starts late or runs slowly holds up little
 _WORK_TO_RELEASE_GIL = 5_000  # taking it back from a busy thread can cost milliseconds
 _MOST_WORK_PER_TASK = 100_000_000  # an interruption waits for the tasks in hand
@@ -102,7 +103,8 @@ class _Binder(binding.Binder):
     def stage_row(self, stage: Stage, times: int) -> tuple[int, Any, list[Any]]:
         code, sizes = self._code[stage], self.sizes
         work = dims.largest(code.work, sizes)
-        wanted = min(work // _WORK_PER_TASK, self._threads * _TASKS_PER_THREAD) if self._threads > 1 else 1
+        each = _WORK_PER_TASK_AT_WORK if self.uses_workers else _WORK_PER_TASK
+        wanted = min(work // each, self._threads * _TASKS_PER_THREAD) if self._threads > 1 else 1
         pieces, most_tasks = _pieces(
             code.interface.grid, sizes, max(wanted, work // _MOST_WORK_PER_TASK), self._threads
         )

@@ -43,7 +43,7 @@ def _records_among(fields: dict[int, Expr | Store], along: str, lanes: int) -> I
     stride, itemsize = element_stride(first, along), first.buffer.dtype.itemsize
     is_short = stride in range(2, LONGEST_INTERLEAVE + 1)
     count = int(stride or 0) if is_short else lanes
-    if (is_short and len(fields) != count) or first.buffer.kind == "row":
+    if (is_short and len(fields) != count) or first.buffer.is_loose_row:
         return
     taken = min(fields)
     for start in sorted(fields):

@@ -72,7 +72,7 @@ class _Writer:
             each.buffer: vectors.lanes * vectors.copies
             for loop, vectors in self._vectors.items()
             for each in statements(loop.body)
-            if isinstance(each, Store) and each.buffer.kind == "row" and each not in loop.body
+            if isinstance(each, Store) and each.buffer.is_loose_row and each not in loop.body
         }
 
     def write(self) -> Interface:
@@ -149,7 +149,7 @@ class _Writer:
         address = self._parameters.address(memory, self._axes)
         for offset in offsets:
             address = self._f.advance(address, self._values[offset], BYTE)
-        stride, is_row = self._parameters.size(dims.coefficient(memory.index, self._along)), memory.buffer.kind == "row"
+        stride, is_row = self._parameters.size(dims.coefficient(memory.index, self._along)), memory.buffer.is_loose_row
         # Rows are padded, so their tails need no mask; a load would wait for stores that were made in pieces.
         return address, stride, Lanes(lanes.width) if is_row else lanes
 

@@ -8,7 +8,7 @@ from fusewright.codegen.lanes import can_be_lanes, choose_lanes, element_stride,
 from fusewright.cpu.records import find_records
 from fusewright.cpu.target import Target
 from fusewright.kernel.expr import Expr, Number
-from fusewright.kernel.loops import Loop, Stage, access, accesses, offsets_of, statements, tiles_in
+from fusewright.kernel.loops import Loop, Stage, Tile, access, accesses, offsets_of, statements, tiles_in
 
 _NARROWEST_SQUARE = 8
 
@@ -21,10 +21,14 @@ class Vectors(NamedTuple):
 
 
 def choose_vectors(stage: Stage, target: Target) -> dict[Loop, Vectors]:
-    for tile in tiles_in(stage.body):  # a row of it is one turn
+    for tile in (each for each in stage.body if isinstance(each, Tile)):  # a row of it is one turn
         loop = next(x for x in statements(stage.body) if isinstance(x, Loop) and x.axis == tile.columns)
         lanes = min(_register_lanes(loop, target), tile.width)
         return {loop: Vectors(lanes, tile.width // lanes)}
+    if tiles_in(stage.body):
+        loops = (each for each in stage.body if isinstance(each, Loop))
+        parts = (Stage(loop.body if tiles_in(loop.body) else [loop]) for loop in loops)
+        return {loop: vectors for part in parts for loop, vectors in choose_vectors(part, target).items()}
     chosen = choose_lanes(stage, lambda x: _register_lanes(x, target) if can_be_lanes(x) and not x.scans else None)
     return {loop: _vectors(loop, target) for loop in chosen}
 

@@ -71,6 +71,12 @@ class Buffer:
     name: str
     dtype: np.dtype[Any]
     length: Dim
+    is_strip: bool = False
+    """Of a row: whether it is really several, laid out as any array is. A back end arranges the others as it likes."""
+
+    @property
+    def is_loose_row(self) -> bool:
+        return self.kind == "row" and not self.is_strip
 
     @property
     def nbytes(self) -> Dim:

@@ -26,7 +26,7 @@ def likeness(stage: Stage) -> tuple[Hashable, list[Buffer]]:
         if isinstance(part, Expr):
             return Expr, numbers[part] if part in numbers else number_of(part)
         if isinstance(part, Buffer):
-            return Buffer, buffers.setdefault(part, len(buffers)), part.kind, part.dtype, part.length
+            return Buffer, buffers.setdefault(part, len(buffers)), part.kind, part.is_strip, part.dtype, part.length
         if isinstance(part, (list, tuple)):
             return type(part), *map(key_of, part)
         if isinstance(part, (Load, Store, Loop, Tile, Stage)):

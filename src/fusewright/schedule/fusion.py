@@ -20,6 +20,7 @@ from fusewright.ir.node import Node
 from fusewright.kernel.expr import Axis
 from fusewright.ops.loops import Iterate, Scan
 from fusewright.ops.memory import Gather, Update, is_memory
+from fusewright.ops.products import Product
 from fusewright.ops.reductions import Reduce
 from fusewright.ops.views import View
 from fusewright.schedule.fusion_rules import covering_use, is_costly, refusal, share_a_domain
@@ -42,7 +43,8 @@ class Fusion:
 
 
 def fuse(graph: Graph, survey: Survey, timeline: Timeline) -> Fusion:
-    fuser = _Fuser(survey, timeline, set(graph.outputs))
+    panels = {node.inputs[1] for node in graph.nodes if isinstance(node.op, Product)}
+    fuser = _Fuser(survey, timeline, set(graph.outputs), panels)
     for node in reversed(graph.nodes):
         fuser.place(node)
     groups = postorder(reversed(fuser.groups), lambda group: group.waits_for)
@@ -50,7 +52,8 @@ def fuse(graph: Graph, survey: Survey, timeline: Timeline) -> Fusion:
 
 
 class _Fuser:
-    def __init__(self, survey: Survey, timeline: Timeline, outputs: Container[Node]) -> None:
+    def __init__(self, survey: Survey, timeline: Timeline, outputs: Container[Node], panels: Container[Node]) -> None:
+        self._panels = panels
         self.groups: list[Group] = []
         self.refusals: dict[Node, str] = {}
         self._survey, self._facts, self._timeline, self._outputs = survey, survey.facts, timeline, outputs
@@ -170,7 +173,8 @@ class _Fuser:
         index, nest = self._domain(node.shape, order, [scan.axis] if scan else facts.swept)
         epoch = min([self._timeline.deadline(node), *(group.epoch for group in readers)])
         is_ordered = scan is not None or node in self._timeline.in_products
-        siblings = () if is_ordered else self._siblings(node, index, nest, epoch)
+        is_apart = is_ordered or node in self._panels  # a sibling could not go by strips
+        siblings = () if is_apart else self._siblings(node, index, nest, epoch)
         group = next((each for each in siblings if each not in readers and _can_precede(each, readers)), None)
         if group is None:
             self.groups.append(group := Group(nest, facts, epoch, is_ordered=is_ordered))
@@ -182,6 +186,7 @@ class _Fuser:
         for group in dict.fromkeys((*self.groups[: -MOST_STORES - 1 : -1], *effects)):
             is_in_time = self._timeline.born[node] < group.epoch <= last_epoch
             has_room = len(group.writes) < MOST_STORES and len(group.sites) < _MOST_SITES
+            has_room = has_room and not any(write.node in self._panels for write in group.writes)
             if is_in_time and has_room and share_a_domain(group, nest, self._facts[node]):
                 spoilers = [writer for writer in group.effects if writer in threats]
                 in_step = all(reads_in_step(writer, threats[writer]) for writer in spoilers)

@@ -31,12 +31,14 @@ class _Row:
 _Task: TypeAlias = Expr | Store | _Row
 
 
-def nest(stores: Sequence[Store]) -> Stage:
+def nest(stores: Sequence[Store], inside: Sequence[Axis] = ()) -> Stage:
+    """The caller provides the loops that it is `inside`, which are the first of every store."""
     forms = [each.form for each in expr.walk(operand for store in stores for operand in store.operands)]
     axes = {axis.name: axis for store in stores for axis in store.axes}
     axes |= {axis.name: axis for form in forms if isinstance(form, Fold) for axis in form.axes}
     stores_go_last = overwrites_loads([*stores, *(form for form in forms if isinstance(form, Load))])
-    return Stage(_Scope(axes, stores_go_last, (), frozenset(), {}).statements(stores, ()))
+    around = tuple(axis.name for axis in inside)
+    return Stage(_Scope(axes, stores_go_last, around, frozenset(), {}).statements(stores, ()))
 
 
 class _Scope:

@@ -42,7 +42,22 @@ class _Operands(NamedTuple):
     stay_in_cache: bool
 
 
-def tiled_stage(group: Group, site: Site, homes: Mapping[Node, Sequence[Home]]) -> Stage:
+class Strips(NamedTuple):
+    """Blocks of rows that several kernels agree on."""
+
+    outer: tuple[Axis, ...]
+    rows: Axis
+    axis: Axis
+    """The loop over them."""
+    height: int
+
+    @property
+    def loops(self) -> tuple[Axis, ...]:
+        return *self.outer, self.axis
+
+
+def tiled_stage(group: Group, site: Site, homes: Mapping[Node, Sequence[Home]], strips: Strips | None = None) -> Stage:
+    """With `strips`, only what lies within their loops."""
     op, dtype, width = site.node.op, site.node.dtype, site.node.inputs[1].shape[-1]
     assert isinstance(op, Product) and isinstance(width, int)
     operands, sums = _operands(site, op, homes), Buffer("row", "tile", dtype, op.tile_rows * width)
@@ -53,14 +68,17 @@ def tiled_stage(group: Group, site: Site, homes: Mapping[Node, Sequence[Home]]) 
     stores = lower(group, homes, given={site: total})
 
     leading = [axis for axis in group.nest if axis.name not in axes_in(site.index[-1])]
-    outer, rows = _outer_axes_and_rows(leading, operands, stores, op.tile_rows)
+    if strips:
+        outer, rows = [*strips.outer], [strips.rows]
+    else:
+        outer, rows = _outer_axes_and_rows(leading, operands, stores, op.tile_rows)
     count = dims.product(axis.extent for axis in rows)
-    block, tile, first_row = _blocks(count, op.tile_rows, operands.stay_in_cache)
+    block, tile, first_row = _blocks(count, op.tile_rows, operands.stay_in_cache, strips)
     row = replace(any_row, extent=_part(count, first_row, op.tile_rows))
     indices = _unravelled(first_row + row.index, rows)
     indices |= dict.fromkeys(axes_in(site.index[-1]), panel.index * width + column.index)
 
-    stage = nest(_moved(stores, indices, (*outer, block, panel, tile, row, column)))
+    stage = nest(_moved(stores, indices, (*outer, block, panel, tile, row, column)), strips.loops if strips else ())
     left = replace(operands.left, index=dims.substitute(operands.left.index, indices))
     depth, ahead = _joined(operands.depth, left), _ahead(operands, tile, width)
     loop = next(each for each in statements(stage.body) if isinstance(each, Loop) and each.axis == tile)
@@ -104,14 +122,18 @@ def _outer_axes_and_rows(
     return outer, rows
 
 
-def _blocks(rows: Dim, tile_rows: int, panels_stay_in_cache: bool) -> tuple[Axis, Axis, Dim]:
+def _blocks(rows: Dim, tile_rows: int, panels_stay_in_cache: bool, strips: Strips | None) -> tuple[Axis, Axis, Dim]:
     """The loop over blocks, that over the tiles of one, and a tile's first row. Blocks are as even as can be."""
     tiles = dims.ceil_divide(rows, tile_rows)
-    if panels_stay_in_cache:
+    each: Dim
+    if strips:
+        block, each = strips.axis, strips.height // tile_rows
+    elif panels_stay_in_cache:
         block = Axis.named("block", tiles)
         return block, Axis.named("tile", 1), block.index * tile_rows
-    each = dims.ceil_divide(tiles, dims.ceil_divide(tiles, _TILES_IN_A_BLOCK))
-    block = Axis.named("block", dims.ceil_divide(tiles, each))
+    else:
+        each = dims.ceil_divide(tiles, dims.ceil_divide(tiles, _TILES_IN_A_BLOCK))
+        block = Axis.named("block", dims.ceil_divide(tiles, each))
     tile = Axis.named("tile", _part(tiles, block.index * each, each))
     return block, tile, (block.index * each + tile.index) * tile_rows
 

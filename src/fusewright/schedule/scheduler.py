@@ -11,6 +11,7 @@ from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim
 from fusewright.algebra.sizes import Sizes
 from fusewright.algebra.strides import Order
+from fusewright.errors import SourceLine
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY, TensorType
@@ -34,6 +35,7 @@ from fusewright.schedule.plan import HostCall, Kernel, Output, Plan, Refusal, Re
 from fusewright.schedule.products import tiled_stage
 from fusewright.schedule.split import split, split_scans
 from fusewright.schedule.streaming import stream
+from fusewright.schedule.strips import Chainer
 from fusewright.schedule.survey import Survey
 from fusewright.schedule.tile import tile
 from fusewright.schedule.timeline import Timeline, taken_whole
@@ -71,6 +73,10 @@ def schedule(
     return Plan(steps, tuple(home.buffer for home in homes), constants, tuple(outputs), scheduler.refusals)
 
 
+def _lines(graph: Graph, groups: Sequence[Group]) -> dict[Node, SourceLine | None]:
+    return {site.node: graph.origin(site.node).line for group in groups for site in reversed(group.sites)}
+
+
 class _Scheduler:
     def __init__(self, sizes: Sizes, fastmath: bool, for_gpu: bool) -> None:
         self._sizes, self._fastmath, self._for_gpu = sizes, fastmath, for_gpu
@@ -98,7 +104,6 @@ class _Scheduler:
         timeline = Timeline(graph, {node: layouts[node] for node in arrays}, self._sizes)
         survey = Survey(graph, layouts, timeline.stored, self._leaves_gpu_idle)
         fusion = fuse(graph, survey, timeline)
-        self.refusals += [Refusal(x.op.name, graph.origin(x).line, why) for x, why in reversed(fusion.refusals.items())]
 
         homes: dict[Node, list[Home]] = {}
         for node, (home, _) in given:
@@ -108,10 +113,17 @@ class _Scheduler:
                 homes[node] = homes.get(survey.roots[node]) or [self.house("temporary", node.type, survey.layout(node))]
 
         in_blocks = {} if self._for_gpu else block_images(fusion.groups, homes, survey)
+        chainer = Chainer(graph, fusion.groups, homes, self._sizes, self._fastmath)
+        chains = {group: chain for chain in chainer.chains(in_blocks) for group in chain.groups}
+        in_strips = {x.node for group, chain in chains.items() if group is not chain.groups[-1] for x in group.writes}
+        stored = ((x, why) for x, why in reversed(fusion.refusals.items()) if x not in in_strips)
+        self.refusals += [Refusal(x.op.name, graph.origin(x).line, why) for x, why in stored]
         for group in fusion.groups:
-            if group.writes:
-                nodes = {site.node: graph.origin(site.node).line for site in reversed(group.sites)}
-                yield Kernel(tuple(self._stages(group, homes, in_blocks.get(group, {}))), nodes)
+            if chain := chains.get(group):
+                if group is chain.groups[-1]:
+                    yield Kernel((chain.stage,), _lines(graph, chain.groups))
+            elif group.writes:
+                yield Kernel(tuple(self._stages(group, homes, in_blocks.get(group, {}))), _lines(graph, [group]))
             elif isinstance((node := group.effects[0]).op, Loop):
                 arrays = [x for x in node.inputs if x.type != NO_ARRAY]
                 held = [(home_of(x, homes), survey.seen(x).order(x.type.rank)) for x in arrays]

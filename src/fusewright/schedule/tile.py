@@ -12,6 +12,7 @@ from fusewright.kernel.loops import overwrites_loads
 
 _LINES_READ = 32  # at once; when rows are a power of two apart, they compete for the same few places in the cache
 _RUN_READ = 128
+_FAR = 256  # bytes
 _LINES_READ_IN_SQUARES = 128
 _SQUARE, _LIGHT = 8, 12  # so many lines are written out, to be transposed in registers, if each has so few additions
 
@@ -23,9 +24,8 @@ def tile(stores: list[Store], sizes: Sizes) -> list[Store]:
         return stores
     large = [axis for axis in axes if not axis.is_small]
     all_loads = [form for form in forms if isinstance(form, Load)]
-    loads = [load for load in all_loads if not expr.nonlinear_axes(load.index)]
     across = next(
-        (axis for axis in reversed(large[:-1]) for load in loads if _runs_across(load, axis, large[-1])), None
+        (axis for axis in reversed(large[:-1]) for load in all_loads if _runs_across(load, axis, large[-1])), None
     )
     if across is None:
         return stores
@@ -47,4 +47,6 @@ def tile(stores: list[Store], sizes: Sizes) -> list[Store]:
 
 def _runs_across(load: Load, outer: Axis, inner: Axis) -> bool:
     outer_stride, inner_stride = (dims.coefficient(load.index, axis.name) for axis in (outer, inner))
-    return isinstance(outer_stride, int) and 0 < abs(outer_stride) <= 32 and not isinstance(inner_stride, int)
+    is_near = isinstance(outer_stride, int) and 0 < abs(outer_stride) <= 32
+    is_far = not isinstance(inner_stride, int) or abs(inner_stride) >= _FAR
+    return is_near and is_far and not {outer.name, inner.name} & expr.nonlinear_axes(load.index)
