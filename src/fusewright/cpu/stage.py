@@ -26,6 +26,7 @@ from fusewright.kernel.expr import (
     Position,
     Store,
     at_first_turn,
+    axes_in,
     nonlinear_axes,
 )
 from fusewright.kernel.loops import Loop, Reload, Stage, Statement, Tile, accesses, statements
@@ -168,16 +169,16 @@ class _Writer:
         if scattered := self._scattered(memory, offsets, lanes):
             return vector_memory.gather(self._f, *scattered, memory.buffer.dtype)
         address, stride, used = self._place(memory, offsets, lanes)
-        if self._walks_down(memory, stride) and used.active is None:
-            vector_memory.prefetch_ahead(self._f, address, used.width * memory.buffer.dtype.itemsize)
+        if down := self._walks_down(memory, stride):
+            step = dims.coefficient(memory.index, down.name)
+            chunk = self._parameters.size(at_first_turn(down.extent * step) if axes_in(down.extent) else 0)
+            vector_memory.prefetch_ahead(self._f, address, used.width * memory.buffer.dtype.itemsize, chunk)
         return vector_memory.load(self._f, address, memory.buffer.dtype, stride, used)
 
-    def _walks_down(self, memory: Load, stride: Value) -> bool:
-        """Whether a load goes down a strip of columns, in steps that the processor's own prefetcher cannot follow."""
-        return stride.number == memory.buffer.dtype.itemsize and any(
-            not axis.is_small and not isinstance(dims.coefficient(memory.index, axis.name), int)
-            for axis in self._inside
-        )
+    def _walks_down(self, memory: Load, stride: Value) -> Axis | None:
+        """The loop in which a load goes down a strip of columns, in steps that the processor cannot foresee."""
+        axes = (axis for axis in self._inside if stride.number == memory.buffer.dtype.itemsize and not axis.is_small)
+        return next((axis for axis in axes if not isinstance(dims.coefficient(memory.index, axis.name), int)), None)
 
     def _record(self, record: Record | None, lanes: Lanes) -> None:
         if record is None:

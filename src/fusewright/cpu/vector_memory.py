@@ -10,9 +10,10 @@ import numpy as np
 
 from fusewright.codegen.function import BYTE, INT
 from fusewright.cpu.llvm import Function, typed
-from fusewright.kernel.builder import BOOL, State, Value, lesser
+from fusewright.kernel.builder import BOOL, State, Value, lesser, select
 
 CACHE_LINE = 64
+_LARGEST_CHUNK_AHEAD = 160 << 10
 
 
 class Lanes(NamedTuple):
@@ -119,10 +120,12 @@ def store_streaming(f: Function, address: Value, value: Value) -> None:
         f.store(address, value)
 
 
-def prefetch_ahead(f: Function, address: Value, byte_count: int) -> None:
-    """Ask for the strip after the next."""
+def prefetch_ahead(f: Function, address: Value, byte_count: int, to_next_chunk: Value) -> None:
+    """Ask for the same place in the next chunk of rows, if the cache has room, or else for the strip after the next."""
+    is_near = (to_next_chunk > 0) & (to_next_chunk <= _LARGEST_CHUNK_AHEAD)
+    first = f.advance(address, select(is_near, to_next_chunk, 2 * max(byte_count, CACHE_LINE)), BYTE)
     for offset in range(0, byte_count, CACHE_LINE):
-        prefetch(f, f.advance(address, 2 * max(byte_count, CACHE_LINE) + offset, BYTE))
+        prefetch(f, f.advance(first, offset, BYTE))
 
 
 def prefetch(f: Function, address: Value, to_write: bool = False) -> None:
