@@ -219,6 +219,7 @@ def constant_term(dim: Dim) -> int:
     return 0 if factors else count
 
 
+@remembered
 def coefficient(dim: Dim, name: str) -> Dim:
     """How much `dim` grows with each step of a symbol in which it is linear."""
     return from_terms((tuple(f for f in fs if f != name), count) for fs, count in terms(dim) if name in fs)

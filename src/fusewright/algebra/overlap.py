@@ -50,6 +50,7 @@ def is_never_read(written: IndexMap, later: list[Touch], sizes: Sizes) -> bool:
     return sizes.proves_that(_is_never_read, written, *later)
 
 
+@dims.remembered
 def _is_never_read(written: IndexMap, *later: Touch) -> bool:
     try:
         left = _reached(written)
