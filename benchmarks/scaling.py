@@ -17,7 +17,7 @@ import fusewright as fw
 
 os.environ["FUSEWRIGHT_CACHE_MB"] = "0"
 
-ROUNDS, WIDTH = 3, 32
+ROUNDS, WIDTH, MEGABYTES_PER_SAMPLE = 3, 32, 1280
 UNARY = ["Tanh", "Abs", "Neg", "Sin"]
 
 
@@ -101,15 +101,20 @@ def compiling(front_end, graph, count):
 
 
 def running(program, megabytes):
-    """The seconds of a call, and the peak of memory with its argument and its result."""
+    """The seconds of a call, and the peak of memory with its argument and its result.
+
+    A sample covers as much data at either size, since the best of short samples would escape more of the noise.
+    """
     jitted = fw.jit(PROGRAMS[program])
     jitted(np.ones((100, 1000), np.float32))
     before, times = peak_megabytes(), []
     x = np.ones(((megabytes << 20) // 4000, 1000), np.float32)
-    for _ in range(5):
+    calls = max(1, MEGABYTES_PER_SAMPLE // megabytes)
+    for _ in range(7):
         start = time.perf_counter()
-        jitted(x)
-        times.append(time.perf_counter() - start)
+        for _ in range(calls):
+            jitted(x)
+        times.append((time.perf_counter() - start) / calls)
     return min(times), peak_megabytes() - before
 
 

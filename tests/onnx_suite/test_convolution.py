@@ -316,3 +316,14 @@ def test_a_deep_product_keeps_its_digits(rows):
     loaded = fw.load(model)
     np.testing.assert_allclose(loaded.run(None, feeds)[0], 2000, rtol=4e-6)
     assert any("tile" in each.loops for each in loaded.explain(feeds).kernels) == (rows > 1)
+
+
+@pytest.mark.parametrize("channels", [24, 40])
+def test_a_depthwise_layer_goes_along_rows_of_pixels_even_without_blocks(channels, each_width):
+    layer = f"Conv<group={channels}, pads=[1, 1, 1, 1]>(a, w1)"
+    text = f"thin (float[n, 8, 19, 21] x) => (float[n, 8, 19, 21] y) {{ a = Conv(x, w0) b = {layer} y = Conv(b, w2) }}"
+    model = parse(text, w0=(channels, 8, 1, 1), w1=(channels, 1, 3, 3), w2=(8, channels, 1, 1))
+    loaded, feeds = fw.load(model), feeds_for(model, n=2)
+    assert_close(loaded.run(None, feeds), run(model, feeds))
+    (loops,) = (kernel.loops for kernel in loaded.explain(feeds).kernels if "fma" in kernel.loops)
+    assert [line for line in loops.splitlines() if "for " in line][-1].endswith("< 21:")

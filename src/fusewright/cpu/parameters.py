@@ -11,9 +11,17 @@ from fusewright.kernel.builder import Value
 from fusewright.kernel.expr import Axis
 from fusewright.kernel.loops import Stage
 
+FRACTION_BITS = 24
+
 
 class PiecesOf(NamedTuple):
     """Into how many even pieces the tasks cut a grid axis."""
+
+    axis: Axis
+
+
+class LengthOfPiece(NamedTuple):
+    """In multiples, as a fraction with `FRACTION_BITS`, rounded up. It spares each task two divisions."""
 
     axis: Axis
 

@@ -14,7 +14,7 @@ from fusewright.algebra.dims import Values
 from fusewright.codegen import binding
 from fusewright.codegen.host_calls import BoundCall
 from fusewright.cpu.code import StageCode
-from fusewright.cpu.parameters import PiecesOf, ThreadStride
+from fusewright.cpu.parameters import FRACTION_BITS, LengthOfPiece, PiecesOf, ThreadStride
 from fusewright.cpu.runtime import Entry, Runtime, runtime
 from fusewright.ir.types import Array
 from fusewright.kernel.expr import Axis, at_first_turn
@@ -116,15 +116,20 @@ class _Binder(binding.Binder):
         self.work += work * times
         self.largest_task = max(self.largest_task, work // most_tasks)
         self.uses_workers |= most_tasks > 1
-        values = [
-            pieces[each.axis]
-            if type(each) is PiecesOf
-            else thread_stride
-            if type(each) is ThreadStride
-            else self.value(each)
-            for each in code.interface.parameters
-        ]
-        return code.entry.address, math.prod(pieces.values()), values
+
+        def value(parameter: Any) -> Any:
+            if type(parameter) is PiecesOf:
+                return pieces[parameter.axis]
+            if type(parameter) is LengthOfPiece:
+                units, count = _units(parameter.axis, code.interface.grid, sizes), pieces[parameter.axis]
+                return -(-(units << FRACTION_BITS) // (count + (count == 0)))
+            return thread_stride if type(parameter) is ThreadStride else self.value(parameter)
+
+        return code.entry.address, math.prod(pieces.values()), [*map(value, code.interface.parameters)]
+
+
+def _units(axis: Axis, grid: Mapping[Axis, int], sizes: Values) -> Any:
+    return -(-dims.evaluate(at_first_turn(axis.extent), sizes) // grid[axis])
 
 
 def _pieces(grid: Mapping[Axis, int], sizes: Values, wanted: int, threads: int) -> tuple[dict[Axis, Any], int]:
@@ -133,8 +138,8 @@ def _pieces(grid: Mapping[Axis, int], sizes: Values, wanted: int, threads: int) 
     Returns the pieces of each axis, which may differ between the turns of a loop, and the largest number of boxes.
     """
     pieces, tasks = {}, 1
-    for axis, multiple in grid.items():
-        units = -(-dims.evaluate(at_first_turn(axis.extent), sizes) // multiple)
+    for axis in grid:
+        units = _units(axis, grid, sizes)
         most, count = units if type(units) is int else int(units.max()), max(1, -(-wanted // tasks))
         even = count + -count % (threads // math.gcd(tasks, threads))
         count = even if wanted >= threads and tasks * even <= 4 * wanted else count

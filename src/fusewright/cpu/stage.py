@@ -12,7 +12,7 @@ from fusewright.codegen.function import BYTE, INT, POINTER, Turn
 from fusewright.codegen.values import Values
 from fusewright.cpu import vector_memory
 from fusewright.cpu.llvm import Function, Module
-from fusewright.cpu.parameters import PiecesOf, TaskParameters
+from fusewright.cpu.parameters import FRACTION_BITS, LengthOfPiece, PiecesOf, TaskParameters
 from fusewright.cpu.records import Record, find_records
 from fusewright.cpu.tile import prefetch_for_epilogue, write_tile
 from fusewright.cpu.vector_memory import CACHE_LINE, Lanes
@@ -29,7 +29,7 @@ from fusewright.kernel.expr import (
     axes_in,
     nonlinear_axes,
 )
-from fusewright.kernel.loops import Loop, Reload, Stage, Statement, Tile, accesses, statements
+from fusewright.kernel.loops import Loop, Reload, Stage, Statement, Tile, accesses, statements, tiles_in
 
 SIGNATURE = (POINTER, POINTER, INT, INT)
 """The call's arrays, the stage's parameters, the task's number and the thread's."""
@@ -56,6 +56,7 @@ class _Writer:
     def __init__(self, f: Function, stage: Stage) -> None:
         self._f, self._stage = f, stage
         self._vectors = choose_vectors(stage, f.module.target)
+        self._tiles = tiles_in(stage.body)
         self._parameters = TaskParameters(f, stage)
         self._bounds: dict[Loop, tuple[Value, Value]] = {}
         self._axes: dict[str, Value] = {}
@@ -78,13 +79,16 @@ class _Writer:
 
     def write(self) -> Interface:
         grid = [loop for loop in self._stage.grid if not (loop in self._vectors and loop.axis.is_small)]
+        grid = [loop for loop in grid if loop.axis.extent != 1]
         multiples = {loop: 4 * vectors.lanes * vectors.copies for loop, vectors in self._vectors.items()}
         task = self._parameters.task.as_unsigned()
         for loop in reversed(grid):
-            pieces, multiple = self._parameters.read(PiecesOf(loop.axis)).as_unsigned(), multiples.get(loop, 1)
-            units = (self._parameters.index(at_first_turn(loop.axis.extent), {}) + (multiple - 1)).as_unsigned()
-            piece, task = (task, task) if loop is grid[0] else (task % pieces, task / pieces)
-            start, stop = ((at * (units / multiple) / pieces).as_signed() * multiple for at in (piece, piece + 1))
+            piece, length = task, self._parameters.read(LengthOfPiece(loop.axis))
+            if loop is not grid[0]:
+                pieces = self._parameters.read(PiecesOf(loop.axis)).as_unsigned()
+                piece, task = task % pieces, task / pieces
+            ends = piece.as_signed() * length, piece.as_signed() * length + length
+            start, stop = ((each >> FRACTION_BITS) * multiples.get(loop, 1) for each in ends)
             self._bounds[loop] = start, stop
         self._block(self._stage.body, _ONE_LANE)
         if self._streams:  # other threads must see them before they hear that the task is done
@@ -212,8 +216,9 @@ class _Writer:
             outside = self._inside
             self._inside = (*outside, loop.axis) if self._along else ()
             run = self._f.count if loop.axis.is_small else carried.run_long
-            first = self._spread(carried.start(), lanes.width)
-            state = run(start, stop, 1, self._turn(loop, carried, lanes), first)
+            first, turn = self._spread(carried.start(), lanes.width), self._turn(loop, carried, lanes)
+            is_once = loop.axis.extent == 1 and not first
+            state = turn(start, first) if is_once else run(start, stop, 1, turn, first)
             self._inside = outside
         carried.finish(state)
 
@@ -221,6 +226,8 @@ class _Writer:
         """Whole turns of several vectors, and then single vectors under a mask."""
         lanes, copies = self._vectors[loop]
         width, known = lanes * copies, loop.axis.extent if loop.axis.is_small else None
+        if loop.axis.extent == width and any(loop.axis == tile.columns for tile in self._tiles):
+            return self._turn(loop, carried, Lanes(width))(start, ())
         if streamed := next((each for each in self._streams if each in loop.body), None):
             start = self._up_to_a_line(loop, carried, streamed, start, stop)
         state, end_of_whole = self._spread(carried.start(), width), stop - ((stop - start) & (width - 1))

@@ -63,4 +63,14 @@ def _vectors(loop: Loop, target: Target) -> Vectors:
     if loop.axis.is_small or is_strided or cost > 600:
         return Vectors(lanes, 1)
     is_light = cost <= 40 and 4 * accumulators <= target.vector_registers // 2
-    return Vectors(lanes, 4 if is_light else 2)
+    copies, held = 4 if is_light else 2, _held_across_loops(loop)
+    while copies > 1 and copies * held > 3 * target.vector_registers // 4:
+        copies //= 2
+    return Vectors(lanes, copies)
+
+
+def _held_across_loops(loop: Loop) -> int:
+    """How many of its vectors an inner loop would best find in registers."""
+    inner = (each for inner in loop.body if isinstance(inner, Loop) for each in statements(inner.body))
+    used = {operand for each in inner if isinstance(each, Expr) for operand in each.operands}
+    return sum(isinstance(each, Expr) and each in used for each in loop.body)

@@ -51,7 +51,7 @@ class TileShape(NamedTuple):
 
 
 _NARROW_ROWS = 8
-_SLOWNESS = {1: 1.4, 2: 1.05}  # by the vectors in a row, since each factor that is loaded serves only so many
+_SLOWNESS = {1: 1.2, 2: 1.05}  # by the vectors in a row, since each factor that is loaded serves only so many
 
 WHOLE = TileShape(0, 0, 0)
 """For a library that takes matrices as they are, as cuBLAS does. All the columns are then one panel."""

@@ -136,12 +136,24 @@ def by_blocks(stores: list[Store], width: int) -> list[Store]:
     If each channel has a filter, a few channels at a time go along a whole row of pixels instead.
     """
     *outer, channels = nest = stores[0].axes
-    loads = (each.free for each in expr.walk(store.value for store in stores) if isinstance(each.form, Load))
-    has_filters = _has_filters(nest, loads)
+    has_filters = _has_filters(nest, _axes_of_loads(stores))
     blocks, within = Axis(channels.name + "b", channels.extent // width), Axis(channels.name + "w", width)
     stores = expr.shifted(stores, channels, blocks.index * width + within.index, [within])
     axes = (*outer[:-2], blocks, *outer[-2:-1], within, outer[-1]) if has_filters else (blocks, *outer, within)
     return [replace(store, axes=axes) for store in stores]
+
+
+def as_one_block(stores: list[Store]) -> list[Store]:
+    """Filters can stay in registers even where an image is not in blocks."""
+    nest = stores[0].axes
+    if len(nest) < 3 or not isinstance(channels := nest[-1].extent, int) or nest[-1].is_small:
+        return stores
+    is_filtering = all(store.axes == nest for store in stores) and _has_filters(nest, _axes_of_loads(stores))
+    return by_blocks(stores, channels) if is_filtering else stores
+
+
+def _axes_of_loads(stores: Sequence[Store]) -> Iterator[Set[str]]:
+    return (each.free for each in expr.walk(store.value for store in stores) if isinstance(each.form, Load))
 
 
 def _has_filters(nest: Nest, reads: Iterable[Set[str]]) -> bool:

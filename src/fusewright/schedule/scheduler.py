@@ -21,7 +21,7 @@ from fusewright.ops.calls import Call
 from fusewright.ops.complex_numbers import real_dtype
 from fusewright.ops.loops import Loop
 from fusewright.ops.memory import Result, is_memory, lineage
-from fusewright.schedule.blocking import Homes, block_images, by_blocks
+from fusewright.schedule.blocking import Homes, as_one_block, block_images, by_blocks
 from fusewright.schedule.collapse import collapse
 from fusewright.schedule.collisions import settle_collisions
 from fusewright.schedule.cut import cut
@@ -146,6 +146,8 @@ class _Scheduler:
         stores = lower(group, homes, self._fastmath, sizes=self._sizes)
         if block := next((home.block for each in in_blocks.values() for home in each if home.block), None):
             stores = by_blocks(stores, block.width)
+        elif not (self._for_gpu or group.is_ordered):
+            stores = as_one_block(stores)
         if group.is_ordered:
             stages = self._unordered(nest_folds(stores), group, homes) if self._for_gpu else [nest_folds(stores)]
             return map(nest, stages)
