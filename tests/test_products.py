@@ -42,7 +42,9 @@ def test_few_columns_get_a_narrow_tile(columns, each_width):
     assert not multiply.explain(a, b).calls
 
 
-@pytest.mark.parametrize(("columns", "width"), [(10, 16), (24, 32), (48, 16), (56, 64), (96, 32), (144, 32), (1000, 64)])
+@pytest.mark.parametrize(
+    ("columns", "width"), [(10, 16), (24, 32), (48, 16), (56, 64), (96, 32), (144, 32), (1000, 64)]
+)
 def test_panels_are_as_wide_as_wastes_least(columns, width):
     assert pack(as_tensor(whole(3, columns)), 1, AVX512.tile).shape[-1] == width
 
