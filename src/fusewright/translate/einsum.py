@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from fusewright.algebra.dims import Dim
 from fusewright.algebra.index_map import IndexMap, positions
 from fusewright.algebra.sizes import Sizes
 from fusewright.algebra.strides import Order, order_by_stride
+from fusewright.algebra.subscripts import parsed
 from fusewright.translate.array import Symbolic, compiled_dtype, new_array
 from fusewright.translate.context import Context
 from fusewright.translate.contractions import Labelled, accumulated_in, contract
@@ -51,18 +51,6 @@ def einsum(context: Context, subscripts: Any, /, *given: Any, dtype: Any = None,
     sources = tuple(each.laid_out(walked).placement for each in operands)
     placement = Placement(tensor.shape, "reduction", sources, axes=tuple(range(len(output))))
     return new_array(context, tensor.astype(result_dtype), placement)
-
-
-def parsed(subscripts: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """A letter for each axis of each operand, and of the result. NumPy has accepted the subscripts."""
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
-    terms = inputs.split(",")
-    spans = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
-    spare = "".join(letter for letter in string.ascii_letters if letter not in inputs)[: max(spans)]
-    if not arrow:
-        output = "..." + "".join(sorted(x for x in inputs if x.isalpha() and inputs.count(x) == 1))
-    terms = [term.replace("...", spare[len(spare) - span :]) for term, span in zip(terms, spans, strict=True)]
-    return terms, output.replace("...", spare)
 
 
 def _on_diagonals(array: Symbolic, term: str) -> Labelled:

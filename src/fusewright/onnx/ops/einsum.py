@@ -11,6 +11,7 @@ import numpy as np
 from fusewright.algebra import dims
 from fusewright.algebra.dims import Dim, Shape
 from fusewright.algebra.index_map import IndexMap, positions
+from fusewright.algebra.subscripts import parsed
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType
 from fusewright.onnx import facts
@@ -20,7 +21,6 @@ from fusewright.onnx.ops.products import multiply, prepare_matrix
 from fusewright.onnx.staging import Prepared, Staging
 from fusewright.ops.products import is_tiled
 from fusewright.ops.views import compose_view
-from fusewright.translate.einsum import parsed
 
 
 class _Factor(NamedTuple):
