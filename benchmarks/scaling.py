@@ -119,11 +119,10 @@ def running(program, megabytes):
 
 
 def print_row(name, measure, arguments, size, rounds):
-    def least(size):
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            return np.min([pool.apply(measure, (*arguments, size)) for _ in range(rounds)], axis=0)
-
-    (time_1, memory_1), (time_10, memory_10) = least(size), least(10 * size)
+    """The two sizes take turns, since a shared machine's speed drifts. The round with the median ratio is shown."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        pairs = [[pool.apply(measure, (*arguments, each)) for each in (size, 10 * size)] for _ in range(rounds)]
+    (time_1, memory_1), (time_10, memory_10) = sorted(pairs, key=lambda pair: pair[1][0] / pair[0][0])[rounds // 2]
     times = f"{time_1:.3g} | {time_10:.3g} | {time_10 / time_1:.1f}x"
     print(f"| {name} | {times} | {memory_1:.0f} | {memory_10:.0f} | {memory_10 / max(memory_1, 1):.1f}x |", flush=True)
 
