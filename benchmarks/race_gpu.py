@@ -73,11 +73,9 @@ def enter(contestant, name, scale):
     try:
         entered[contestant] = make_call(contestant, PROGRAMS[name], arguments)
         wait(contestant, made := entered[contestant]())
-    except Exception as error:
+    except Exception:
         if contestant not in COMPILERS:
             raise
-        if os.environ.get("WHY"):
-            print(contestant, name, repr(error)[:150])
         return "-"
     arrays = (x if isinstance(x, cupy.ndarray) else cupy.from_dlpack(x) for x in listed(made) or arguments)
     return [each.ravel()[:: each.size // SAMPLES | 1].get() for each in arrays]

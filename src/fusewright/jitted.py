@@ -21,6 +21,7 @@ from fusewright.cpu.detours import call_by, this_thread, uncompiled
 from fusewright.cpu.shortcuts import MISSED, Shortcuts
 from fusewright.errors import UnsupportedError
 from fusewright.fallbacks import Fallbacks, kind_of_call
+from fusewright.methods import BoundFunction
 from fusewright.pipeline import Options
 from fusewright.rewrite.rules import Rule
 from fusewright.segments import Binding, CallEngine
@@ -140,7 +141,7 @@ class Jitted(Inlined, Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Jitted[..., R]: ...
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(_Bound(self, instance), instance)
+        return self if instance is None else types.MethodType(BoundFunction(self, instance), instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """Caches stay behind."""
@@ -235,44 +236,6 @@ def _unpickled(function: Callable[..., Any], options: Options, strict: bool) -> 
 def _imported(module: str) -> Any:
     with IMPORTING:
         return importlib.import_module(f"fusewright.{module}")
-
-
-class _Bound(Inlined):
-    # The function behind a bound method, whose `explain` and `check` know the instance. Its docstring is the method's.
-
-    __slots__ = ("__wrapped__", "_instance")
-
-    def __init__(self, jitted: Jitted[..., Any], instance: object) -> None:
-        self.__wrapped__, self._instance = jitted, instance
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__(*args, **kwargs)
-
-    def explain(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__.explain(*self._with_instance(args), **kwargs)  # type: ignore[attr-defined]
-
-    def check(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__.check(*self._with_instance(args), **kwargs)  # type: ignore[attr-defined]
-
-    def _with_instance(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        """It may be given all the same."""
-        return args if args and args[0] is self._instance else (self._instance, *args)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Bound, (self.__wrapped__, self._instance)
-
-    def __eq__(self, other: object) -> bool:
-        return self.__wrapped__ is (other.__wrapped__ if isinstance(other, _Bound) else other)
-
-    def __hash__(self) -> int:
-        return hash(self.__wrapped__)
-
-    @property
-    def __doc__(self) -> str | None:  # type: ignore[override]
-        return self.__wrapped__.__doc__
 
 
 @overload
