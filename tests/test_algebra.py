@@ -9,6 +9,8 @@ import pytest
 
 from fusewright.algebra import dims
 from fusewright.algebra.index_map import IndexMap
+from fusewright.algebra.bounds import Domain
+from fusewright.algebra.sizes import Sizes
 from fusewright.algebra.strides import common_order, order_by_stride
 from fusewright.ops.views import View
 
@@ -41,6 +43,19 @@ def test_random_expressions_evaluate_substitute_and_compare_rightly():
             decided += not isinstance(dim, int)
             assert all((value >= 0) == answer for value in values)
     assert decided > 100
+
+
+def test_an_axis_leaves_a_division_only_if_it_cannot_change_it():
+    a, b, c = map(dims.symbol, "abc")
+    dropped = 0
+    for rows, columns, period, start in itertools.product([1, 2, 3], [2, 4], range(1, 26), [0, 1, 4]):
+        sizes = Sizes({"n": rows, "m": columns, "p": period})
+        index = ((a * n + b) * m + c + start) // dims.symbol("p")
+        simple = Domain({"a": 5, "b": n, "c": m}, sizes.proves, sizes.proves_divides).simplify(index)
+        grid = sizes.values | dict(zip("abc", np.indices((5, rows, columns)), strict=True))
+        assert np.all(dims.evaluate(simple, grid) == dims.evaluate(index, grid))
+        dropped += "a" in dims.symbols(simple) and "c" not in dims.symbols(simple)
+    assert dropped > 20
 
 
 def test_equal_polynomials_are_equal_and_constants_are_ints():

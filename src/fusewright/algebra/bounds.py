@@ -14,6 +14,10 @@ def is_surely_nonnegative(size: Dim) -> bool:
     return dims.is_nonnegative(size) is True
 
 
+def surely_divides(divisor: Dim, size: Dim) -> bool:
+    return dims.exact_quotient(size, divisor) is not None
+
+
 def by_moving_factors(index: Dim, axes: Container[str]) -> Mapping[tuple[Factor, ...], Dim]:
     """The index as products of factors that move with `axes`, each with the size that multiplies it."""
     if isinstance(index, int):
@@ -32,10 +36,11 @@ def _grouped(index: Dim, axes: frozenset[str]) -> Mapping[tuple[Factor, ...], Di
 
 @dataclass(frozen=True)
 class Domain:
-    """Axes with their extents, none of them zero. `proves` says whether a size is known to be at least zero."""
+    """Axes with their extents, none of them zero, and what is known: that a size is at least zero, or divides another."""
 
     extents: Mapping[str, Dim]
     proves: Callable[[Dim], bool] = is_surely_nonnegative
+    divides: Callable[[Dim, Dim], bool] = surely_divides
 
     def bounds(self, index: Dim) -> tuple[Dim, Dim] | None:
         """A lowest and a highest value, which an affine index does reach."""
@@ -90,4 +95,14 @@ class Domain:
             for guess in (0, 1, -1, span[0] // divisor):
                 if self.proves(span[0] - guess * divisor) and self.proves((guess + 1) * divisor - 1 - span[1]):
                     return whole + guess
-        return whole + rest // divisor
+        return whole + self._without_low_digits(rest, divisor) // divisor
+
+    def _without_low_digits(self, dividend: Dim, divisor: Dim) -> Dim:
+        """An axis cannot change the quotient if its whole run lies between two multiples of the divisor."""
+        for name in sorted(self.extents.keys() & dims.symbols(dividend) - dims.nonlinear_symbols(dividend)):
+            step = dims.coefficient(dividend, name)
+            run, rest = step * self.extents[name], dividend - step * dims.symbol(name)
+            is_fixed = dims.symbols(run, divisor).isdisjoint(self.extents) and is_surely_nonnegative(step)
+            if is_fixed and surely_divides(run, rest) and self.divides(run, divisor):
+                return self._without_low_digits(rest, divisor)
+        return dividend

@@ -140,6 +140,9 @@ class Sizes:
     def proves_equal(self, a: Dim, b: Dim) -> bool:
         return self._assume(Guard(a - b, is_zero=True))
 
+    def proves_divides(self, divisor: Dim, size: Dim) -> bool:
+        return self.proves(divisor - 1) and self.proves_equal(dims.remainder(size, divisor), 0)
+
     def proves_that(self, test: Callable[..., bool], *operands: HasSymbols) -> bool:
         return self._assume(Claim(test, operands))
 

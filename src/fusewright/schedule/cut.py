@@ -21,7 +21,7 @@ from fusewright.kernel.expr import Apply, Axis, Combine, Expr, Fold, Load, Numbe
 from fusewright.ops.selection import WHERE
 
 _MOST_PIECES = 24
-_MOST_PIECES_FOR_OUTER_CUTS = 8  # an outer loop can afford its clamps and divisions
+SURE_PIECES = 8  # past this, only inner loops are cut: an outer one can afford its clamps and divisions
 
 
 class _Piece(NamedTuple):
@@ -63,12 +63,12 @@ class _Cutter:
     def __init__(self, stores: list[Store], exprs: list[Expr], sizes: Sizes) -> None:
         nests = [each.axes for each in (*stores, *(each.form for each in exprs)) if isinstance(each, Store | Fold)]
         self._extents = {axis.name: axis.extent for nest in nests for axis in nest}
-        self._sizes, self._domain = sizes, Domain(self._extents, sizes.proves_robustly)
+        self._sizes, self._domain = sizes, Domain(self._extents, sizes.proves_robustly, sizes.proves_divides)
         self._axes: dict[tuple[Axis, Dim, Dim], Axis] = {}
 
     def run(self, stores: list[Store]) -> list[Store]:
         stores = self._simplified(stores)
-        for only_inner, most in ((True, _MOST_PIECES), (False, _MOST_PIECES_FOR_OUTER_CUTS)):
+        for only_inner, most in ((True, _MOST_PIECES), (False, SURE_PIECES)):
             while len({store.axes for store in stores}) < most and (found := self._cut_once(stores, only_inner)):
                 stores = self._simplified(found)
         return expr.with_values(stores, self._cut_fold)
@@ -96,7 +96,7 @@ class _Cutter:
             axes, item = pending.pop(0)
             tries = ((axis, self._pieces(axis, [], expr.walk(item), is_inner=True)) for axis in reversed(axes))
             axis, pieces = next((each for each in tries if each[1]), (axes[0], None))
-            if not pieces or len(pending) + len(folds) >= _MOST_PIECES_FOR_OUTER_CUTS:
+            if not pieces or len(pending) + len(folds) >= SURE_PIECES:
                 folds.append(expr.fold(reducer, axes, item))
                 continue
             for each in pieces:

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 from fusewright.algebra.dims import Dim, Shape
 from fusewright.algebra.index_map import are_tangled, broadcast_index
+from fusewright.algebra.sizes import Sizes
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.kernel.expr import Axis
@@ -42,9 +43,9 @@ class Fusion:
     """Why each stored intermediate was not fused into its readers."""
 
 
-def fuse(graph: Graph, survey: Survey, timeline: Timeline) -> Fusion:
+def fuse(graph: Graph, survey: Survey, timeline: Timeline, sizes: Sizes) -> Fusion:
     panels = {node.inputs[1] for node in graph.nodes if isinstance(node.op, Product)}
-    fuser = _Fuser(survey, timeline, set(graph.outputs), panels)
+    fuser = _Fuser(survey, timeline, sizes, set(graph.outputs), panels)
     for node in reversed(graph.nodes):
         fuser.place(node)
     groups = postorder(reversed(fuser.groups), lambda group: group.waits_for)
@@ -52,8 +53,10 @@ def fuse(graph: Graph, survey: Survey, timeline: Timeline) -> Fusion:
 
 
 class _Fuser:
-    def __init__(self, survey: Survey, timeline: Timeline, outputs: Container[Node], panels: Container[Node]) -> None:
-        self._panels = panels
+    def __init__(
+        self, survey: Survey, timeline: Timeline, sizes: Sizes, outputs: Container[Node], panels: Container[Node]
+    ) -> None:
+        self._sizes, self._panels = sizes, panels
         self.groups: list[Group] = []
         self.refusals: dict[Node, str] = {}
         self._survey, self._facts, self._timeline, self._outputs = survey, survey.facts, timeline, outputs
@@ -83,7 +86,7 @@ class _Fuser:
             uses = self._store(node, uses, may_cover=False)
         elif node in self._outputs:
             uses = self._store(node, uses) if is_computed(node) else uses + self._store(node, [])
-        elif is_computed(node) and (reason := refusal(node, self._facts[node], uses)):
+        elif is_computed(node) and (reason := refusal(node, self._facts[node], uses, self._sizes)):
             self.refusals[node] = reason
             uses = self._store(node, uses)
         sites: dict[tuple[Group, Index], Site] = {}
@@ -155,7 +158,7 @@ class _Fuser:
             return []
         readers = dict.fromkeys(use.group for use in uses)
         covering = (
-            covering_use(node, self._facts[node], [use for use in uses if use.group is group])
+            covering_use(node, self._facts[node], [use for use in uses if use.group is group], self._sizes)
             for group in readers
             if may_cover and _can_precede(group, readers)
         )

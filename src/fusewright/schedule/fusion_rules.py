@@ -6,8 +6,10 @@ import itertools
 from collections.abc import Sequence
 
 from fusewright.algebra import dims
+from fusewright.algebra.sizes import Sizes
 from fusewright.ir.node import Node
-from fusewright.kernel.expr import FOLD_COST, Axis
+from fusewright.kernel.expr import FOLD_COST, Axis, axes_in
+from fusewright.schedule.cut import SURE_PIECES
 from fusewright.schedule.groups import Group, Nest, Use
 from fusewright.schedule.survey import Facts, is_computed
 
@@ -30,7 +32,7 @@ def is_costly(node: Node, facts: Facts) -> bool:
     return is_computed(node) and (facts.has_reduction or facts.cost > _CHEAP)
 
 
-def refusal(node: Node, facts: Facts, uses: Sequence[Use]) -> str | None:
+def refusal(node: Node, facts: Facts, uses: Sequence[Use], sizes: Sizes) -> str | None:
     """Why the node cannot be computed at each of its uses, if it cannot."""
     is_broadcast = facts.outgrows_inputs(node.shape)
     for use in uses if is_costly(node, facts) else ():
@@ -38,6 +40,8 @@ def refusal(node: Node, facts: Facts, uses: Sequence[Use]) -> str | None:
             return "it reduces across threads, which must all finish before it is read"
         if not _can_hoist(facts, use) and not (is_broadcast and _can_repeat(facts, use)):
             return "it is costly, and a broadcast would compute it again and again"
+        if _is_revisited(node, facts, use, sizes):
+            return "it is costly, and a view would compute it again and again"
     # Sweeps over one row share a value by keeping it. Others may have to compute it again, which long chains multiply.
     places = len({(use.group, use.index, use.own_nest) for use in uses})
     if (len(uses) - 1) * facts.cost > _RUNAWAY or (not is_broadcast and (places - 1) * facts.cost > _WORTH_STORING):
@@ -56,16 +60,28 @@ def _can_hoist(facts: Facts, use: Use) -> bool:
     return len(use.own_nest) - len(use.outer_nest) <= 1
 
 
+def _is_revisited(node: Node, facts: Facts, use: Use, sizes: Sizes) -> bool:
+    """Whether the loops that the value changes with still come back to its elements, as windows and repeats do."""
+    is_mixed = any(len(axes_in(position)) > 1 for position in use.index)
+    kinds = {each.kind for at in use.index for each in dims.compounds(at) if axes_in(each.left, each.right)}
+    if not (is_mixed or kinds):
+        return False
+    turns, size = dims.product(axis.extent for axis in use.own_nest), dims.product(node.shape)
+    if not (is_mixed or "floordiv" in kinds or use.group.is_ordered):  # loops are cut at clamps, if those are few
+        return sizes.decides(turns - SURE_PIECES * size - 1)
+    return sizes.decides((turns - size) * facts.cost - _WORTH_STORING * size - 1)
+
+
 def _can_repeat(facts: Facts, use: Use) -> bool:
     """Whether computing the value again, on the way to a reduction, slows it by no more than a fixed factor."""
     repeats_a_little = all(axis.is_small for axis in use.nest if axis not in use.own_nest)
     return use.reduction is not None and (facts.cost < FOLD_COST or repeats_a_little)
 
 
-def covering_use(node: Node, facts: Facts, uses: Sequence[Use]) -> Use | None:
+def covering_use(node: Node, facts: Facts, uses: Sequence[Use], sizes: Sizes) -> Use | None:
     """One kernel's use of the node, if that kernel computes each element exactly once."""
     use = uses[0]
-    if any(other.index != use.index for other in uses) or refusal(node, facts, uses):
+    if any(other.index != use.index for other in uses) or refusal(node, facts, uses, sizes):
         return None
     loops = [Axis(dims.symbol_name(at) or "", extent) for at, extent in zip(use.index, node.shape, strict=True)]
     needed = sorted((axis for axis in loops if axis.extent != 1), key=lambda axis: axis.name)

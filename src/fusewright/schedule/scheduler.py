@@ -103,7 +103,7 @@ class _Scheduler:
         layouts = {node: Layout(home.strides, order) for node, (home, order) in reversed(given)}
         timeline = Timeline(graph, {node: layouts[node] for node in arrays}, self._sizes)
         survey = Survey(graph, layouts, timeline.stored, self._leaves_gpu_idle)
-        fusion = fuse(graph, survey, timeline)
+        fusion = fuse(graph, survey, timeline, self._sizes)
 
         homes: dict[Node, list[Home]] = {}
         for node, (home, _) in given:
