@@ -20,6 +20,7 @@ from fusewright.cpu import llvm, machine, target
 from fusewright.cpu.target import Target
 from fusewright.kernel import math as library
 from fusewright.kernel.builder import State, Value
+from fusewright.kernel.math.powers import fixed_power
 
 Array = np.ndarray[Any, Any]
 DType = np.dtype[Any]
@@ -261,6 +262,18 @@ def test_error_is_within_the_bound(name: str, dtype: DType, processor: Target) -
     errors = ulp_errors(result, *truth)
     worst = errors.argmax()
     assert errors[worst] <= ULP_BOUND[dtype], ([x[worst] for x in operands], result[worst], truth[0][worst])
+
+
+@each_target
+@each_dtype
+@pytest.mark.parametrize("y", [-16, -15.5, -7, -2, -1.5, -0.5, 0.5, 1.5, 2.5, 4, 5, 12, 15, 15.5])
+def test_a_fixed_power_is_within_the_bound(y: float, dtype: DType, processor: Target) -> None:
+    sampler = Sampler(dtype, 100 if needs_mpmath("power", dtype) else 5000)
+    whole_range = sampler.signs() * np.exp2(sampler.uniform(sampler.bottom - 5, sampler.top + 5) / y)
+    at_overflow = sampler.near([np.float64(np.finfo(dtype).max) ** (1 / y)])
+    x = np.concatenate([whole_range, at_overflow, sampler.uniform(-3, 3), *special_operands("exp", dtype)])
+    errors = ulp_errors(run(lambda v: fixed_power(v, y), processor, x), *oracle("power", x, np.full_like(x, y)))
+    assert errors.max() <= ULP_BOUND[dtype], x[errors.argmax()]
 
 
 @each_dtype

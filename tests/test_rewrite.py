@@ -212,7 +212,7 @@ HARD_VALUES = np.array([0.0, -0.0, 1.5, -3, np.inf, -np.inf, np.nan, 5e-324, 1e3
                 lambda x: x / 3,
                 lambda x: x / 2.0**-1074,
                 lambda x: x.astype("f4").astype("f8"),
-                lambda x: np.power(x, 5),
+                lambda x: np.power(x, 2.4),
                 lambda x: np.exp(x) - 1,
             ]
         ),

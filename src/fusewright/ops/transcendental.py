@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math as python_math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fusewright.ir.types import Array
+from fusewright.ir.node import Node
+from fusewright.ir.types import Array, TensorType
 from fusewright.kernel import math
 from fusewright.kernel.builder import Value
+from fusewright.kernel.math.powers import fixed_power
 from fusewright.ops.composite import composite
-from fusewright.ops.elementwise import Body, Elementwise, elementwise, ufunc_type_rule
+from fusewright.ops.elementwise import Body, Elementwise, Pointwise, elementwise, ufunc_type_rule
 from fusewright.ops.integers import integer_power
 from fusewright.ops.registry import OPS, Definition
 
@@ -46,6 +49,30 @@ elementwise(np.arctanh, cost=52)(math.arctanh)
 @elementwise(np.power, cost=90)
 def power(base: Value, exponent: Value) -> Value:
     return math.power(base, exponent) if base.is_float else integer_power(base, exponent)
+
+
+@dataclass(frozen=True)
+class FixedPower(Pointwise):
+    """A float32 or float64 raised to a small multiple of a half."""
+
+    exponent: float
+
+    @property
+    def name(self) -> str:
+        return "power"
+
+    @property
+    def cost(self) -> int:
+        return 12 + 4 * int(abs(self.exponent)).bit_length()
+
+    def infer(self, *inputs: Node) -> TensorType:
+        return TensorType(inputs[0].dtype, inputs[0].shape)
+
+    def evaluate(self, *arrays: Array) -> Any:
+        return np.power(arrays[0], np.full_like(arrays[0], self.exponent))  # given one number, NumPy may take a root
+
+    def emit(self, *operands: Value) -> Value:
+        return fixed_power(operands[0], self.exponent)
 
 
 def _special_function(scalar: Callable[[float], float], body: Body, cost: int) -> None:

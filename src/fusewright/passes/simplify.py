@@ -13,9 +13,12 @@ import numpy as np
 from fusewright.algebra.index_map import IndexMap
 from fusewright.ops.elementwise import cast
 from fusewright.ops.tensor import Tensor
+from fusewright.ops.transcendental import FixedPower
 from fusewright.ops.views import view
 from fusewright.rewrite.patterns import const, once
 from fusewright.rewrite.rules import Decline, Rule, rule
+
+_HIGHEST_MULTIPLIED_POWER = 16
 
 
 @rule(lambda x, inner, outer: view(view(x, inner), outer), changes_rounding=False)
@@ -93,7 +96,9 @@ def expand_small_power(x: Tensor, exponent: Tensor) -> Any:
             return np.square(x) * x
         case 4 if x.dtype not in (np.float16, np.float64):
             return np.square(np.square(x))
-    return Decline("the exponent is not a small whole number")
+        case number if x.dtype.char in "fd" and abs(number) <= _HIGHEST_MULTIPLIED_POWER and number % 0.5 == 0:
+            return Tensor.of(FixedPower(number), x)
+    return Decline("the exponent is not a small multiple of a half")
 
 
 @rule(lambda x, divisor: x / const(divisor), changes_rounding=True)

@@ -35,6 +35,15 @@ class Pair:
         remainder = mul_add(-quotient, other.low, _residual(self.high, quotient, other.high) + self.low)
         return Pair(quotient, remainder / other.high)
 
+    def squared(self) -> Pair:
+        product = exact_product(self.high, self.high)
+        return Pair(product.high, mul_add(self.high + self.high, self.low, product.low))
+
+    def reciprocal(self) -> Pair:
+        one = self.high.like(1)
+        inverse = one / self.high
+        return Pair(inverse, mul_add(-inverse, self.low, _residual(one, inverse, self.high)) * inverse)
+
     def sqrt(self) -> Pair:
         root = sqrt(self.high)
         correction = (_residual(self.high, root, root) + self.low) / (root + root)

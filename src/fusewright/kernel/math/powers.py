@@ -45,6 +45,21 @@ def power(x: Value, y: Value) -> Value:
     return x.builder.rarely(~ordinary, repair, (magnitude,))[0]
 
 
+def fixed_power(x: Value, y: float) -> Value:
+    """`x**y` by multiplying, for a small multiple of a half. The product's roundings are carried along beside it."""
+    whole, half = divmod(abs(y), 1)
+    product = Pair(x if whole else sqrt(x), x.like(0))
+    for bit in f"{int(whole):b}"[1:]:
+        product = product.squared() * x if bit == "1" else product.squared()
+    product = product * sqrt(x) if whole and half else product
+    product = product.reciprocal() if y < 0 else product
+    size, limit = abs(product.high), 2.0 ** (bias(x) - mantissa_bits(x) - 4)
+    ordinary = (size > 1 / limit) & (size < limit)
+    result = select(ordinary, product.rounded(), size if half else product.high)
+    is_extreme = ~ordinary & (x != 0)
+    return x.builder.rarely(is_extreme, lambda: (select(is_extreme, power(x, x.like(y)), result),), (result,))[0]
+
+
 def cbrt(x: Value) -> Value:
     m, e = decompose(abs(x))
     third, biased_third = nearest_whole(e, 1 / 3, offset=bias(x))
