@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from fusewright.algebra import dims
-from fusewright.algebra.index_map import IndexMap
 from fusewright.algebra.bounds import Domain
+from fusewright.algebra.index_map import IndexMap
 from fusewright.algebra.sizes import Sizes
 from fusewright.algebra.strides import common_order, order_by_stride
 from fusewright.ops.views import View

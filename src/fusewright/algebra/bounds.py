@@ -36,7 +36,7 @@ def _grouped(index: Dim, axes: frozenset[str]) -> Mapping[tuple[Factor, ...], Di
 
 @dataclass(frozen=True)
 class Domain:
-    """Axes with their extents, none of them zero, and what is known: that a size is at least zero, or divides another."""
+    """Axes with their extents, none of them zero, and how to ask if a size is at least zero, or divides another."""
 
     extents: Mapping[str, Dim]
     proves: Callable[[Dim], bool] = is_surely_nonnegative
@@ -103,6 +103,7 @@ class Domain:
             step = dims.coefficient(dividend, name)
             run, rest = step * self.extents[name], dividend - step * dims.symbol(name)
             is_fixed = dims.symbols(run, divisor).isdisjoint(self.extents) and is_surely_nonnegative(step)
-            if is_fixed and surely_divides(run, rest) and self.divides(run, divisor):
+            strides = divisor, *by_moving_factors(rest, self.extents).values()
+            if is_fixed and all(self.divides(run, each) for each in strides):
                 return self._without_low_digits(rest, divisor)
         return dividend

@@ -135,6 +135,9 @@ class _Cutter:
 
     def _by_periods(self, axis: Axis, dividend: Dim, period: Dim, may_cut: bool) -> list[_Piece] | None:
         """A loop over whole periods and one within a period, after any ragged ends have been cut off."""
+        for other in sorted(axes_in(dividend) - expr.nonlinear_axes(dividend) - {axis.name}):
+            if self._sizes.proves_divides(period, dims.coefficient(dividend, other)):  # it moves by whole periods
+                dividend = dims.substitute(dividend, {other: 0})
         if (line := self._line(axis, dividend)) is None or abs(line[0]) != 1:
             return None
         head = self._remainder(-line[1] if line[0] == 1 else line[1] + 1, period)

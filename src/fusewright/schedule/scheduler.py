@@ -151,7 +151,7 @@ class _Scheduler:
         if group.is_ordered:
             stages = self._unordered(nest_folds(stores), group, homes) if self._for_gpu else [nest_folds(stores)]
             return map(nest, stages)
-        pieces = map(collapse, cut(stores, self._sizes))
+        pieces = map(collapse, cut(collapse(stores, only_uneven=True), self._sizes))
         stages = [unroll(each) for piece in pieces for each in self._shared(group, piece)]
         return (nest(each if self._for_gpu else stream(each, self._sizes)) for each in stages)
 
