@@ -74,3 +74,26 @@ def test_a_square_never_reaches_back_past_the_start():
     jitted = fw.jit(lambda x: x[:, 16:].T.copy(), strict=True)
     for columns in (40, 19, 23, 24):
         agrees(jitted, guarded(50, columns, dtype="f4", at_end=False))
+
+
+PAIRS = {
+    "distances": lambda a, b: abs(a[:, None] - b).sum(-1),
+    "nearest": lambda a, b: ((a[:, None] - b) ** 2).sum(-1).argmin(1),
+    "total": lambda a, b: abs(a[:, None] - b).max(-1).sum(),
+    "fields": lambda a, b: np.minimum(a[:, None, 0], b[:, 2]) * b[:, 5],
+    "swept": lambda a, b: (d := (a[:, None] * b).sum(-1)) - d.max(1, keepdims=True),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_rows_that_meet_in_pairs_are_read_from_planes(each_width, name):
+    jitted = fw.jit(PAIRS[name], strict=True)
+    for rows, others, columns in ((40, 17, 20), (19, 49, 128), (33, 33, 33)):
+        a, b = guarded(rows, columns, dtype="f8"), guarded(others, columns, dtype="f8")[::-1]
+        agrees(jitted, a, b)
+        assert "planes" in jitted.explain(a, b).kernels[0].loops
+
+
+def test_an_array_that_is_read_once_is_not_copied_into_planes():
+    x, gain = normal(20, 30, 40), normal(30, 40)
+    assert not check(lambda x, gain: (x * gain).max(-1), x, gain).explain(x, gain).temporary_bytes

@@ -32,6 +32,7 @@ from fusewright.schedule.layout import Home, Layout
 from fusewright.schedule.lowering import home_of, lower
 from fusewright.schedule.nesting import nest
 from fusewright.schedule.plan import HostCall, Kernel, Output, Plan, Refusal, Repeat, Step
+from fusewright.schedule.planes import in_planes
 from fusewright.schedule.products import tiled_stage
 from fusewright.schedule.split import split, split_scans
 from fusewright.schedule.streaming import stream
@@ -160,7 +161,9 @@ class _Scheduler:
         outer: tuple[Axis, ...] = min((store.axes for store in stores), key=len)
         shares_reductions = group.facts.spanning or all(axis.is_small for axis in outer)
         stages = split(stores, outer) if shares_reductions else [stores]
-        return stages if self._for_gpu else [tile(each, self._sizes) for each in stages]  # a GPU has tiles of its own
+        if self._for_gpu:  # it has tiles of its own
+            return stages
+        return [tile(each, self._sizes) for stage in stages for each in in_planes(stage, self._sizes)]
 
     def _unordered(self, stores: list[Store], group: Group, homes: Homes) -> list[list[Store]]:
         """One core takes a scatter or a scan in its stride, but one thread of a GPU would crawl."""
