@@ -127,6 +127,15 @@ def test_one_product_reads_the_result_of_another_where_it_lies():
     assert ["tile" in kernel.loops for kernel in layers] == [True, True]
 
 
+def test_a_layer_may_see_only_its_padding():
+    """No kernel then reads its input."""
+    text = """g (float[n, 4, h, w] x, float[2, 4, 5, 5] other) => (float[?, ?, ?, ?] y, float[?, ?, ?, ?] z) {
+        y = Conv<group=4, dilations=[1, 2], pads=[1, 1, 1, 3]>(x, w0, b)  z = Conv(other, w1) }"""
+    model = parse(text, w0=(8, 1, 3, 3), b=(8,), w1=(16, 4, 3, 3))
+    feeds = feeds_for(model, w=1)
+    assert_close(fw.load(model).run(None, feeds), run(model, feeds))
+
+
 def test_every_kind_of_layer_runs_on_blocks(monkeypatch):
     monkeypatch.setattr(blocking, "COSTS", ALWAYS_BLOCKS)
     _, *layers = (kernel for kernel in explained_chain().kernels if kernel.bytes_read)

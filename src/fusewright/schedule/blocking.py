@@ -116,8 +116,9 @@ def _rehoused(
         plain, order = homes[root][0], survey.layout(root).order
         forms[root][is_blocked] = plain.blocked(order, width[root.shape[order[-1]]]) if is_blocked else plain
     versions = defaultdict(list)
-    for node in homes:
-        versions[survey.roots[node]].append(node)
+    for node, root in survey.roots.items():
+        if node in homes:
+            versions[root].append(node)
 
     def used(group: Group, access: _Access) -> list[Home]:
         made = forms[access.root]
