@@ -22,6 +22,8 @@ pytestmark = pytest.mark.usefixtures("cache_folder")
 
 LAYER = parse("g (float[N,64] x) => (float[N,64] y) { m = MatMul(x, w)  y = Add(m, b) }", w=(64, 64), b=(64,))
 FEEDS, ONE_ROW = feeds_for(LAYER), feeds_for(LAYER, N=1)
+(OVERRIDABLE := copy.deepcopy(LAYER)).graph.input.append(onnx.helper.make_tensor_value_info("b", 1, [64]))
+OVERRIDING = FEEDS | {"b": normal(64, seed=1)}
 SELECTING = parse(
     """g (float[N,64] x) => (float[K,64] y) {
         m = MatMul(x, w)  first = Gather<axis=1>(x, zero)  is_wanted = Greater(first, least)
@@ -150,6 +152,17 @@ def test_the_source_may_change_after_the_load(has_room, tmp_path, monkeypatch):
         disk_cache.clear(disk_cache.folder())
 
 
+@pytest.mark.parametrize("has_room", [True, False])
+def test_an_edit_to_a_loaded_message_reaches_no_run_pickle_or_record(has_room, tmp_path, monkeypatch):
+    if not has_room:
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    loaded = fw.load(proto := copy.deepcopy(OVERRIDABLE))
+    proto.graph.initializer[0].raw_data = bytes(64 * 64 * 4)
+    for each in loaded, pickle.loads(pickle.dumps(loaded)):
+        assert_close(each.run(None, OVERRIDING), run(OVERRIDABLE, OVERRIDING))
+    assert was_recalled(OVERRIDABLE, OVERRIDING, OVERRIDABLE)
+
+
 @pytest.mark.parametrize("kind", ["model", "run", "weights", "stage", "module"])
 def test_what_is_damaged_is_made_again(kind):
     was_recalled(LAYER)
@@ -203,9 +216,8 @@ def test_text_that_is_recalled_is_the_callers_own():
 
 
 def test_an_initializer_that_is_fed_has_its_own_record():
-    (model := copy.deepcopy(LAYER)).graph.input.append(onnx.helper.make_tensor_value_info("b", 1, [64]))
-    fed = [FEEDS | {"b": normal(64, seed=seed)} for seed in (1, 2)]
-    assert [was_recalled(model, each, model) for each in (FEEDS, *fed, FEEDS)] == [False, False, True, True]
+    all_feeds = FEEDS, OVERRIDING, FEEDS | {"b": normal(64, seed=2)}, FEEDS
+    assert [was_recalled(OVERRIDABLE, each, OVERRIDABLE) for each in all_feeds] == [False, False, True, True]
 
 
 def test_load_reports_unsupported_ops_whatever_ran_before():

@@ -15,7 +15,7 @@ from onnx import TensorProto, numpy_helper
 from fusewright.ir.node import Constant, Node, Op
 from fusewright.ir.types import Array, TensorType
 from fusewright.onnx.facts import UNKNOWN_DTYPE, static_size
-from fusewright.onnx.files.blobs import Blob, Computed, Scratch
+from fusewright.onnx.files.blobs import Blob, Computed, Scratch, in_memory
 from fusewright.onnx.files.model import LARGEST_INLINE
 from fusewright.onnx.protos import code_for, dtype_for
 
@@ -50,7 +50,7 @@ class Weight(Constant):
             return self.blob
         is_text = self.type.dtype.kind == "O"
         data = repr(self.tensor.string_data[:]).encode() if is_text else ir.tensor(self.value).tobytes()
-        return Computed(len(data), lambda: data)
+        return in_memory(data)
 
     def infer(self, *inputs: Node) -> TensorType:
         return self.type

@@ -110,6 +110,10 @@ class Computed(Blob):
         return (whole[at : at + most] for at in range(0, len(whole), most))
 
 
+def in_memory(data: bytes) -> Blob:
+    return Computed(len(data), lambda: data)
+
+
 class Scratch:
     """One nameless file for all the results of folding, so that they need not fit in memory together."""
 
@@ -117,6 +121,8 @@ class Scratch:
         self._files: dict[int, BinaryIO] = {}  # by process: a forked child must not write in its parent's
 
     def keep(self, data: bytes | memoryview | Blob) -> Blob:
+        if isinstance(data, InScratch):
+            return data
         with BOOKKEEPING:
             if (file := self._files.get(os.getpid())) is None:
                 file = self._files[os.getpid()] = tempfile.TemporaryFile()  # noqa: SIM115 (it lasts as its blobs do)

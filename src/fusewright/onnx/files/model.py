@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import secrets
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from google.protobuf.message import EncodeError
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from fusewright.ir.node import LARGEST_CONSTANT_COMPARED
-from fusewright.onnx.files.blobs import Blob, Computed, Scratch
+from fusewright.onnx.files.blobs import Blob, Scratch, in_memory
 from fusewright.support.threads import map_on_threads
 
 LARGEST_INLINE = LARGEST_CONSTANT_COMPARED
@@ -56,6 +55,9 @@ class Blobs:
             self.scratch = Scratch()
             return False
         return True
+
+    def copy_to_memory(self) -> None:
+        self._by_location = {where: in_memory(b"".join(blob.pieces())) for where, blob in self._by_location.items()}
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ def _unpickled(message: bytes, weights: list[bytes | None]) -> Model:
     model = Model(ModelProto.FromString(message))
     for tensor, data in zip(model.tensors(), weights, strict=True):
         if data is not None:
-            model.blobs.refer(tensor, Computed(len(data), functools.partial(bytes, data)))
+            model.blobs.refer(tensor, in_memory(data))
     return model
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from onnx import ModelProto
 
 from fusewright.compiler import CacheInfo, Compiler
 from fusewright.errors import InputError, UnsupportedError
@@ -39,7 +40,11 @@ class Session:
     """What `fusewright.load` gives. Its methods are those of `onnxruntime.InferenceSession`."""
 
     def __init__(self, source: Source, custom_ops: CustomOps, device: str = "cpu") -> None:
-        self.__setstate__((inlined(load(source)), dict(custom_ops), device))
+        model = inlined(load(source))
+        # Weights may be read again later, and an edit to a message, unlike one to a file, could not be noticed.
+        if isinstance(source, ModelProto) and not model.blobs.copy_to_scratch():
+            model.blobs.copy_to_memory()
+        self.__setstate__((model, dict(custom_ops), device))
 
     def __getstate__(self) -> tuple[Model, CustomOps, str]:
         """Plans and code stay behind, since they fit only this process."""
