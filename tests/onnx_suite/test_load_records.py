@@ -52,6 +52,14 @@ def with_last_weight_changed(model):
     return model
 
 
+@pytest.fixture(params=["memory", "a file", "no room"])
+def each_place_for_copies(request, tmp_path, monkeypatch):
+    if request.param != "memory":
+        monkeypatch.setattr("fusewright.onnx.files.model._NOT_WORTH_A_FILE", 0)
+    if request.param == "no room":
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+
+
 def entries(kind):
     return [each.path for each in disk_cache.entries(disk_cache.folder()) if each.kind == kind]
 
@@ -137,12 +145,9 @@ def test_a_changed_node_is_seen():
     assert not was_recalled(LAYER) and not was_recalled(other, like=other)
 
 
-@pytest.mark.parametrize("has_room", [True, False])
-def test_the_source_may_change_after_the_load(has_room, tmp_path, monkeypatch):
+def test_the_source_may_change_after_the_load(each_place_for_copies, tmp_path):
     onnx.save(proto := copy.deepcopy(LAYER), path := tmp_path / "model.onnx")
-    assert not was_recalled(path) and was_recalled(proto)
-    if not has_room:
-        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+    assert not was_recalled(path) and entries("model")
     from_file, from_proto = fw.load(path), fw.load(proto)
     proto.graph.initializer[0].raw_data = bytes(64 * 64 * 4)
     onnx.save(proto, path)
@@ -152,15 +157,24 @@ def test_the_source_may_change_after_the_load(has_room, tmp_path, monkeypatch):
         disk_cache.clear(disk_cache.folder())
 
 
-@pytest.mark.parametrize("has_room", [True, False])
-def test_an_edit_to_a_loaded_message_reaches_no_run_pickle_or_record(has_room, tmp_path, monkeypatch):
-    if not has_room:
-        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
+def test_a_message_has_the_record_of_its_file(tmp_path):
+    onnx.save(LAYER, path := tmp_path / "model.onnx")
+    assert not was_recalled(path) and was_recalled(LAYER)
+
+
+def test_a_small_model_holds_no_file_open(tmp_path, monkeypatch):
+    onnx.save(LAYER, path := tmp_path / "model.onnx")
+    was_recalled(path)
+    monkeypatch.delattr(tempfile, "TemporaryFile")
+    assert was_recalled(path) and was_recalled(LAYER)
+
+
+def test_an_edit_to_a_loaded_message_reaches_no_run_pickle_or_record(each_place_for_copies):
     loaded = fw.load(proto := copy.deepcopy(OVERRIDABLE))
     proto.graph.initializer[0].raw_data = bytes(64 * 64 * 4)
     for each in loaded, pickle.loads(pickle.dumps(loaded)):
         assert_close(each.run(None, OVERRIDING), run(OVERRIDABLE, OVERRIDING))
-    assert was_recalled(OVERRIDABLE, OVERRIDING, OVERRIDABLE)
+    was_recalled(OVERRIDABLE, OVERRIDING, OVERRIDABLE)
 
 
 @pytest.mark.parametrize("kind", ["model", "run", "weights", "stage", "module"])

@@ -19,6 +19,8 @@ from fusewright.support.threads import map_on_threads
 LARGEST_INLINE = LARGEST_CONSTANT_COMPARED
 STANDARD_DOMAINS = ("", "ai.onnx")
 
+_NOT_WORTH_A_FILE = 1 << 22  # bytes; a process may have many small models, and only so many open files
+
 
 class Blobs:
     """The bytes that a model's tensors refer to. Such a tensor looks external, with a location that only this knows."""
@@ -47,8 +49,11 @@ class Blobs:
     def digests(self, threads: int) -> list[bytes]:
         return map_on_threads(lambda blob: blob.digest(whole=True), list(self._by_location.values()), threads)
 
-    def copy_to_scratch(self) -> bool:
+    def copy_aside(self) -> bool:
         """So that they outlast their source. False if there is no room."""
+        if self.size <= _NOT_WORTH_A_FILE:
+            self.copy_to_memory()
+            return True
         try:
             self._by_location = {where: self.scratch.keep(blob) for where, blob in self._by_location.items()}
         except OSError:

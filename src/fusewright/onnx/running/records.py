@@ -83,7 +83,7 @@ class Records:
         if (text := disk_cache.get("model", self._key)) is None:
             return False
         reads = [functools.partial(self._depot.read_one, each) for each in pickle.loads(text)]
-        jobs: list[Callable[[], Any]] = [model.blobs.copy_to_scratch, *reads]
+        jobs: list[Callable[[], Any]] = [model.blobs.copy_aside, *reads]
         is_copied, *self._held = map_on_threads(operator.call, jobs, thread_count())
         return is_copied and all(each is not None for each in self._held)
 

@@ -42,7 +42,7 @@ class Session:
     def __init__(self, source: Source, custom_ops: CustomOps, device: str = "cpu") -> None:
         model = inlined(load(source))
         # Weights may be read again later, and an edit to a message, unlike one to a file, could not be noticed.
-        if isinstance(source, ModelProto) and not model.blobs.copy_to_scratch():
+        if isinstance(source, ModelProto) and not model.blobs.copy_aside():
             model.blobs.copy_to_memory()
         self.__setstate__((model, dict(custom_ops), device))
 
