@@ -157,6 +157,17 @@ def test_the_source_may_change_after_the_load(each_place_for_copies, tmp_path):
         disk_cache.clear(disk_cache.folder())
 
 
+def test_a_file_that_changes_behind_its_time_is_not_recorded_as_the_old_one(tmp_path):
+    onnx.save(OVERRIDABLE, path := tmp_path / "model.onnx")
+    os.utime(path, (0, 0))
+    loaded = fw.load(path)
+    onnx.save(with_last_weight_changed(OVERRIDABLE), path)
+    os.utime(path, (0, 0))
+    with pytest.raises(fw.ModelError, match="has changed"):
+        loaded.run(None, OVERRIDING)
+    assert not was_recalled(OVERRIDABLE, OVERRIDING, OVERRIDABLE)
+
+
 def test_a_message_has_the_record_of_its_file(tmp_path):
     onnx.save(LAYER, path := tmp_path / "model.onnx")
     assert not was_recalled(path) and was_recalled(LAYER)

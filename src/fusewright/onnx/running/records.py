@@ -14,6 +14,7 @@ import onnx_ir
 
 from fusewright.cpu import machine, target
 from fusewright.cpu.thread_count import allowed_here, thread_count
+from fusewright.errors import ModelError
 from fusewright.ir.types import Array, is_compiled
 from fusewright.onnx.files.model import Model
 from fusewright.onnx.running.parcels import Depot, NotRecorded, Stored
@@ -58,7 +59,7 @@ class Records:
         """
 
         def find_key(threads: int) -> None:
-            self._key = f"{self._outline} {model.hash_of_weights(threads)}"
+            self._key = self._key_of(model, threads)
 
         def find_key_if_it_can(threads: int) -> None:
             with suppress(Exception):  # this thread will meet it again
@@ -86,6 +87,11 @@ class Records:
         jobs: list[Callable[[], Any]] = [model.blobs.copy_aside, *reads]
         is_copied, *self._held = map_on_threads(operator.call, jobs, thread_count())
         return is_copied and all(each is not None for each in self._held)
+
+    def require_unchanged(self, model: Model) -> None:
+        """After its weights were read again. A file can change and keep its size and time."""
+        if self._key_of(model, thread_count()) != self._key:
+            raise ModelError("the model's file has changed since it was read, so its weights are gone: read it again")
 
     def recall(self, overridden: frozenset[str]) -> Program | None:
         with suppress(NotRecorded):
@@ -126,6 +132,9 @@ class Records:
 
     def _read(self, overridden: frozenset[str]) -> Record | None:
         return pickle.loads(text) if (text := disk_cache.get("run", self._key_for(overridden))) else None
+
+    def _key_of(self, model: Model, threads: int) -> str:
+        return f"{self._outline} {model.hash_of_weights(threads)}"
 
     def _key_for(self, overridden: frozenset[str]) -> str:
         return f"{self._key} {sorted(overridden)}"

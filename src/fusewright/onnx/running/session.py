@@ -157,6 +157,8 @@ class Session:
                 self._recalled.clear()
             unfed, is_recorded = self._overridable - overridden, self._records is not None
             program = build(self._model, unfed, self._compiler, self._custom_ops, self._counts, is_recorded)
+            if self._records and self._programs:  # or other weights would be recorded under this model's hash
+                self._records.require_unchanged(self._as_loaded)
             self._programs.put(overridden, program)
             return program
 
