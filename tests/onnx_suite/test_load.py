@@ -145,6 +145,15 @@ def test_peak_memory_is_under_twice_the_weights(tmp_path):
     assert 0.5 < int(done.stdout) / large.stat().st_size < 2
 
 
+def test_a_feed_beside_an_empty_one_becomes_no_constant_of_another_model():
+    loaded = fw.load(parse("g (float[N,5000] x, int64[1] k) => (float[N,K] y, int64[N,K] at) { y, at = TopK(x, k) }"))
+    k = np.array([4321])
+    assert loaded.run(None, {"x": normal(0, 5000), "k": k})[0].shape == (0, 4321)
+    k[0] = 1
+    other = fw.load(parse("g (int64[1] x) => (int64[1] y) { y = Mul(x, c) }", c=[4321]))
+    assert other.run(None, {"x": np.array([2])})[0].tolist() == [8642]
+
+
 def test_results_share_memory_with_nothing():
     model = parse(
         """g (float[N,2] x, seq(float[N,2]) s) => (

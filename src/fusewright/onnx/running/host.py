@@ -79,8 +79,7 @@ def _results_if_empty(op: Operator, operands: Sequence[Any]) -> Any:
     """References are seldom written with a batch of nothing in mind."""
     if not all(each is None or isinstance(each, np.ndarray) for each in operands):
         return None
-    ops = (x if x is None else Constant(x) if x.size <= facts.MOST_CONTENTS else _like(x) for x in operands)
-    parts = getattr(of := op.infer(*(ABSENT if each is None else Node(each) for each in ops)), "parts", [of])
+    parts = getattr(of := op.infer(*map(_as_node, operands)), "parts", [of])
     if not all(facts.static_size(each) == 0 and each.dtype != facts.UNKNOWN_DTYPE for each in parts):
         return None
     results = tuple(np.empty(each.shape, each.dtype) for each in parts)
@@ -91,8 +90,12 @@ def _blank(weight: Node) -> Any:
     return np.broadcast_to(np.zeros((), weight.dtype), dims.evaluate_all(weight.shape, {}))
 
 
-def _like(array: Any) -> Input:
-    return Input("", TensorType(array.dtype, array.shape))
+def _as_node(array: Any) -> Node:
+    """A small one is copied, since its node outlasts the run and stands for every constant with those bytes."""
+    if array is None:
+        return ABSENT
+    is_small = array.size <= facts.MOST_CONTENTS
+    return Node(Constant(array.copy()) if is_small else Input("", TensorType(array.dtype, array.shape)))
 
 
 def _run_custom(op: Foreign, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
