@@ -127,6 +127,7 @@ def _blocks(rows: Dim, tile_rows: int, panels_stay_in_cache: bool, strips: Strip
     tiles = dims.ceil_divide(rows, tile_rows)
     each: Dim
     if strips:
+        assert strips.height % tile_rows == 0, "a strip must be whole tiles"
         block, each = strips.axis, strips.height // tile_rows
     elif panels_stay_in_cache:
         block = Axis.named("block", tiles)
