@@ -83,7 +83,7 @@ class Model:
         proto.CopyFrom(self.proto)
         return replace(self, proto=proto)
 
-    def hash_of_outline(self) -> str | None:
+    def hash_of_structure(self) -> str | None:
         """Of all but its large weights, which is quick. None if that is too large for a message."""
         try:
             message = self.proto.SerializeToString(deterministic=True)

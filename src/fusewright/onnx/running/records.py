@@ -37,8 +37,8 @@ _WORTH_A_THREAD = 1 << 20
 class Records:
     """Those of one model, on this processor: one for each set of initializers that are fed."""
 
-    def __init__(self, outline: str) -> None:
-        self._outline, self._key = outline, ""
+    def __init__(self, structure: str) -> None:
+        self._structure, self._key = structure, ""
         self._depot = Depot()
         self._held: list[Array | None] = []
         self._own: dict[Stored, None] = {}
@@ -48,14 +48,14 @@ class Records:
         """None if the cache is off or too small, or if the user wants to see the compiler at work."""
         if not disk_cache.has_room_for(model.blobs.size) or Debug.from_environment().prints:
             return None
-        if (outline := model.hash_of_outline()) is None:
+        if (structure := model.hash_of_structure()) is None:
             return None
-        return cls(f"{outline} {onnx.__version__} {onnx_ir.__version__} {machine.identity(target.host())}")
+        return cls(f"{structure} {onnx.__version__} {onnx_ir.__version__} {machine.identity(target.host())}")
 
     def open(self, model: Model, build: Callable[[], object]) -> None:
         """Builds the program unless records can stand in for it.
 
-        A model of a new outline has none, so its weights are hashed on a spare core meanwhile.
+        A model of a new structure has none, so its weights are hashed on a spare core meanwhile.
         """
 
         def find_key(threads: int) -> None:
@@ -65,7 +65,7 @@ class Records:
             with suppress(Exception):  # this thread will meet it again
                 find_key(threads)
 
-        if disk_cache.get("outline", self._outline) is None:
+        if disk_cache.get("structure", self._structure) is None:
             with meanwhile(find_key_if_it_can, [1] * (allowed_here() > 1)):
                 build()
             if not self._key:
@@ -124,7 +124,7 @@ class Records:
         self._own |= dict.fromkeys(array for each in parcels for array in each.arrays)
         disk_cache.put("run", self._key_for(overridden), pickle.dumps(_merged(self._read(overridden), new)))
         disk_cache.put("model", self._key, pickle.dumps(list(self._own)))
-        disk_cache.put("outline", self._outline, b"")
+        disk_cache.put("structure", self._structure, b"")
 
     def release(self) -> None:
         """Frees the weights that were read ahead."""
@@ -134,7 +134,7 @@ class Records:
         return pickle.loads(text) if (text := disk_cache.get("run", self._key_for(overridden))) else None
 
     def _key_of(self, model: Model, threads: int) -> str:
-        return f"{self._outline} {model.hash_of_weights(threads)}"
+        return f"{self._structure} {model.hash_of_weights(threads)}"
 
     def _key_for(self, overridden: frozenset[str]) -> str:
         return f"{self._key} {sorted(overridden)}"
