@@ -49,6 +49,27 @@ def test_panels_are_as_wide_as_wastes_least(columns, width):
     assert pack(as_tensor(whole(3, columns)), 1, AVX512.tile).shape[-1] == width
 
 
+def after_a_write(a, b):
+    b[0, 0] = 1
+    return a @ b[0]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: a @ b[0],
+        lambda a, b: (a @ (twice := b * 2)[0], twice),
+        lambda a, b: (a @ b[0, ::-1], b[:, ::-1].copy("F")),
+        after_a_write,
+    ],
+)
+@pytest.mark.parametrize("columns", [8, 16])
+def test_columns_that_have_the_shape_of_a_panel_are_still_packed(function, columns):
+    jitted = fw.jit(function, strict=True)
+    for make in lambda: whole(1, columns, 40).mT, lambda: whole(1, 40, 50)[..., :columns]:
+        assert_same(jitted(whole(30, 40), make()), function(whole(30, 40), make()))
+
+
 def test_new_sizes_need_no_new_code():
     multiply = check(lambda a, b: np.maximum(a @ b, 0), whole(48, 64), whole(64, 128))
     assert_same(multiply(whole(333, 41), whole(41, 99)), np.maximum(whole(333, 41) @ whole(41, 99), 0))

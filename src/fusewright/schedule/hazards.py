@@ -31,13 +31,16 @@ def is_effect(node: Node) -> bool:
 def with_explicit_reads(graph: Graph) -> Graph:
     """Each read of an array that will be overwritten goes through a view, which is then something to copy.
 
-    So does a product's read of an input, whose rows may have to be made contiguous.
+    So does a product's read of an input, whose rows may have to be made contiguous, and its read of panels that have a
+    layout of their own. Packing may be no change of shape at all, and they must still be made dense.
     """
     bases = {base for node in graph.nodes for base in node.inputs[: node.op.bases]}
-    multiplied = {node for node in graph.nodes if isinstance(node.op, Product) and node.inputs[0] in graph.inputs}
+    products = [node for node in graph.nodes if isinstance(node.op, Product)]
+    multiplied = {(node, 0) for node in products if node.inputs[0] in graph.inputs}
+    multiplied |= {(node, 1) for node in products if _may_have_any_layout(node.inputs[1], graph)}
 
     def is_wrapped(node: Node, place: int) -> bool:
-        return (node.inputs[place] in bases and place >= node.op.bases) or (node in multiplied and place == 0)
+        return (node.inputs[place] in bases and place >= node.op.bases) or (node, place) in multiplied
 
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node:
         wrapped = (
@@ -47,6 +50,10 @@ def with_explicit_reads(graph: Graph) -> Graph:
         return node.with_inputs(inputs if isinstance(node.op, View) else tuple(wrapped))
 
     return graph.rebuild(visit) if bases or multiplied else graph
+
+
+def _may_have_any_layout(node: Node, graph: Graph) -> bool:
+    return not node.is_constant and (is_memory(node) or node in graph.outputs)
 
 
 def operand_maps(node: Node) -> list[tuple[Node, IndexMap | None]]:

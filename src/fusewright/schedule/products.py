@@ -22,7 +22,7 @@ from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Position, Store, ax
 from fusewright.kernel.loops import Loop, Stage, Tile, statements
 from fusewright.ops.products import Product, first_column, rows_of
 from fusewright.schedule.groups import Group, Site
-from fusewright.schedule.layout import Home
+from fusewright.schedule.layout import Home, Layout
 from fusewright.schedule.lowering import lower
 from fusewright.schedule.nesting import nest
 
@@ -96,6 +96,7 @@ def _operands(site: Site, op: Product, homes: Mapping[Node, Sequence[Home]]) -> 
         depth[-1:], summed[-1] = (blocks, within), blocks.index * within.extent + within.index
     left = Domain({axis.name: axis.extent for axis in depth}).simplify(source.bytes_at(seen([*leading, *summed]))[0])
 
+    assert panels.strides == Layout.dense(panels.type).strides and not panels.block, "a tile reads dense panels"
     *stack, count = panels.type.shape[: -op.depth - 1]
     panel, panel_bytes = Axis.named("panel", count), panels.strides[-op.depth - 2]
     right = Load(panels.buffer, panels.bytes_at([*broadcast_index(leading, tuple(stack)), panel.index, *summed, 0])[0])
