@@ -336,3 +336,14 @@ def test_a_depthwise_layer_goes_along_rows_of_pixels_even_without_blocks(channel
     assert_close(loaded.run(None, feeds), run(model, feeds))
     (loops,) = (kernel.loops for kernel in loaded.explain(feeds).kernels if "fma" in kernel.loops)
     assert [line for line in loops.splitlines() if "for " in line][-1].endswith("< 21:")
+
+
+def test_a_depthwise_layer_is_computed_once_for_the_normalization_after_it():
+    text = """block (float[n, 8, 19, 21] x) => (float[n, 19, 21, 24] y) {
+        a = Conv(x, w0)  b = Conv<group=24, pads=[2, 2, 2, 2]>(a, w1)
+        c = Transpose<perm=[0, 2, 3, 1]>(b)  d = LayerNormalization(c, gain)  y = MatMul(d, w2)
+    }"""
+    model = parse(text, w0=(24, 8, 1, 1), w1=(24, 1, 5, 5), gain=(24,), w2=(24, 24))
+    loaded, feeds = fw.load(model), feeds_for(model, n=2)
+    assert_close(loaded.run(None, feeds), run(model, feeds))
+    assert 0 < sum(kernel.loops.count("fma") for kernel in loaded.explain(feeds).kernels) <= 25

@@ -19,7 +19,7 @@ from fusewright.algebra.assignment import Choice, Step, assign_layouts
 from fusewright.algebra.dims import Dim
 from fusewright.ir.node import Node
 from fusewright.kernel import expr
-from fusewright.kernel.expr import Axis, Load, Store, axes_in
+from fusewright.kernel.expr import Axis, Fold, Load, Store, axes_in
 from fusewright.ops.memory import Empty, Update, is_memory
 from fusewright.ops.products import Product, rows_of
 from fusewright.schedule.groups import Group, Nest, Site
@@ -150,7 +150,12 @@ def as_one_block(stores: list[Store]) -> list[Store]:
     if len(nest) < 3 or not isinstance(channels := nest[-1].extent, int) or nest[-1].is_small:
         return stores
     is_filtering = all(store.axes == nest for store in stores) and _has_filters(nest, _axes_of_loads(stores))
-    return by_blocks(stores, channels) if is_filtering else stores
+    return by_blocks(stores, channels) if is_filtering and not _sweeps(stores, nest[-1]) else stores
+
+
+def _sweeps(stores: Sequence[Store], axis: Axis) -> bool:
+    """Whether a reduction goes along it too. Apart from that, the stores would compute all that it does again."""
+    return any(isinstance(x.form, Fold) and axis in x.form.axes for x in expr.walk(store.value for store in stores))
 
 
 def _axes_of_loads(stores: Sequence[Store]) -> Iterator[Set[str]]:
