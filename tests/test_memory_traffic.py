@@ -97,3 +97,17 @@ def test_rows_that_meet_in_pairs_are_read_from_planes(each_width, name):
 def test_an_array_that_is_read_once_is_not_copied_into_planes():
     x, gain = normal(20, 30, 40), normal(30, 40)
     assert not check(lambda x, gain: (x * gain).max(-1), x, gain).explain(x, gain).temporary_bytes
+
+
+CHUNKED = {
+    "columns": lambda a, b: (a * b[: a.shape[1], 0]).max(0),
+    "pairs": lambda a, b: (a[:, None, 0] * b[:, 1]).max(0),
+    "stacks": lambda a, b: (a[:, :, None] * b[:, None]).max((0, 2)),
+}
+
+
+@pytest.mark.parametrize("name", CHUNKED)
+def test_a_reduction_in_chunks_beside_a_strided_array(name):
+    jitted = fw.jit(CHUNKED[name], strict=True)
+    for shape in ((400, 50), (33, 17)):
+        agrees(jitted, guarded(*shape, dtype="f8"), guarded(*shape, dtype="f8"))

@@ -32,6 +32,9 @@ def in_planes(stores: list[Store], sizes: Sizes) -> list[list[Store]]:
     are_reused = strided and all(outer - each.free and not each.operands for each in strided)
     if not are_reused or any(_is_strided(store, along) for store in stores):
         return [stores]
+    spanned = [axis for axis in loops if axis == row or any(axis.name in each.free for each in strided)]
+    if expr.axes_in(*(axis.extent for axis in spanned)):  # the loop within a chunk has no one length
+        return [stores]
     if row and not (_is_light(row, exprs) and sizes.decides(_LONGEST_ROW - row.extent)):
         return [stores]
     stages: dict[tuple[Axis, ...], list[Store]] = defaultdict(list)
