@@ -280,6 +280,7 @@ def test_weights_that_would_crowd_out_the_rest_are_not_kept(monkeypatch):
 def test_large_weights_are_packed_and_written_on_threads(monkeypatch):
     monkeypatch.setattr("fusewright.onnx.running.outline.thread_count", lambda: 3)
     monkeypatch.setattr("fusewright.onnx.running.records.allowed_here", lambda: 3)
+    monkeypatch.setattr("fusewright.onnx.running.model_key.allowed_here", lambda: 3)
     text = "g (float[N,1500] x) => (float[N,1500] y) { m = MatMul(x, a)  n = MatMul(m, b)  y = MatMul(n, a) }"
     model, threads = parse(text, a=(1500, 1500), b=(1500, 1500)), threading.active_count()
     assert [was_recalled(model, feeds_for(model), model) for _ in range(2)] == [False, True]

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -19,21 +16,16 @@ from fusewright.onnx.files.model import Model
 from fusewright.onnx.functions import inlined
 from fusewright.onnx.opsets import with_opset
 from fusewright.onnx.running.counts import Counts
-from fusewright.onnx.running.parcels import NotRecorded
-from fusewright.onnx.running.records import Records
+from fusewright.onnx.running.programs import Recipe, programs_of
 from fusewright.onnx.running.signature import Metadata, Signature, ValueInfo, hint
 from fusewright.onnx.schemas import OLDEST_OPSET
 from fusewright.pipeline import Options
-from fusewright.support.bounded import BoundedDict
 from fusewright.support.locks import IMPORTING
 
 if TYPE_CHECKING:
     from fusewright.explain import Report
-    from fusewright.onnx.running.compiling import CompilingProgram
     from fusewright.onnx.running.host import CustomOps
-    from fusewright.onnx.running.program import Program, Runner
-
-_MOST_PROGRAMS = 4
+    from fusewright.onnx.running.program import Runner
 
 
 class Session:
@@ -53,7 +45,7 @@ class Session:
     def __setstate__(self, state: tuple[Model, CustomOps, str]) -> None:
         self._as_loaded, self._custom_ops, self._device = state
         model = self._as_loaded
-        self._model = with_opset(model, OLDEST_OPSET) if (model.opset or OLDEST_OPSET) < OLDEST_OPSET else model
+        current = with_opset(model, OLDEST_OPSET) if (model.opset or OLDEST_OPSET) < OLDEST_OPSET else model
         graph, self._compiler = model.proto.graph, Compiler(Options())
         if self._device == "cuda":
             self._compiler.gpu.open()
@@ -63,15 +55,9 @@ class Session:
         self._signature = Signature(self._inputs, self._overridable)
         self._places = {each.name: place for place, each in enumerate(graph.output)}
         self._outputs, self._metadata = list(graph.output), Metadata.of(model.proto)
-        self._programs: BoundedDict[frozenset[str], CompilingProgram] = BoundedDict(_MOST_PROGRAMS)
-        self._recalled: BoundedDict[frozenset[str], Program | None] = BoundedDict(_MOST_PROGRAMS)
         self._counts = Counts()
-        self._locks: dict[int, threading.RLock] = {}
-        self._records = None if self._custom_ops or self._device == "cuda" else Records.of(model)
-        if self._records:
-            self._records.open(model, lambda: self._program_for(frozenset()))
-        else:
-            self._program_for(frozenset())
+        recipe = Recipe(current, self._overridable, self._compiler, self._custom_ops, self._counts)
+        self._programs = programs_of(recipe, model)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: None = None
@@ -112,59 +98,13 @@ class Session:
                 raise InputError(f"the model has no output {name!r}; {hint(name, list(self._places))}")
         feeds = self._signature.checked(feeds)
         traces = self._counts.traces
-        results = self._results(runner, feeds)
+        results = self._programs.run(feeds, runner)
         self._counts.hits += traces == self._counts.traces
         wanted = (
             [results[self._places[name]] for name in output_names] if output_names else results[: len(self._outputs)]
         )
         taken = {id(item) for each in feeds.values() for item in (each if isinstance(each, list) else [each])}
         return [_unshared(each, taken) for each in wanted]
-
-    def _results(self, runner: Runner | None, feeds: Mapping[str, Any]) -> list[Any]:
-        overridden = self._overridable.intersection(feeds)
-        if not (program := self._programs.get(overridden)):
-            if not runner and (results := self._recalled_results(overridden, feeds)):
-                return results
-            program = self._program_for(overridden)
-        if not self._records:
-            return program.run_on(feeds, runner)
-        with nullcontext() if self._counts.traces else self._records.writing_ahead(program.shared.weights.held):
-            results = program.run_on(feeds, runner)
-        if program.shared.unrecorded:
-            with self._lock():
-                self._records.keep(overridden, program)
-        return results
-
-    def _recalled_results(self, overridden: frozenset[str], feeds: Mapping[str, Any]) -> list[Any] | None:
-        if self._records and overridden not in self._recalled:
-            with self._lock():
-                if overridden not in self._recalled and overridden not in self._programs:
-                    self._recalled.put(overridden, self._records.recall(overridden))
-        with suppress(NotRecorded):
-            if program := self._recalled.get(overridden):
-                return program.run_on(feeds)
-        return None
-
-    def _program_for(self, overridden: frozenset[str]) -> CompilingProgram:
-        with IMPORTING:
-            from fusewright.onnx.running.building import build
-
-        with self._lock():
-            if found := self._programs.get(overridden):
-                return found
-            if self._records:  # or the weights would be held twice
-                self._records.release()
-                self._recalled.clear()
-            unfed, is_recorded = self._overridable - overridden, self._records is not None
-            program = build(self._model, unfed, self._compiler, self._custom_ops, self._counts, is_recorded)
-            if self._records and self._programs:  # or other weights would be recorded under this model's hash
-                self._records.require_unchanged(self._as_loaded)
-            self._programs.put(overridden, program)
-            return program
-
-    def _lock(self) -> threading.RLock:
-        """So that threads do not each load the weights. A forked child must not wait for its parent's threads."""
-        return self._locks.setdefault(os.getpid(), threading.RLock())
 
 
 def run_watched(session: Session, runner: Runner, feeds: Mapping[str, Any]) -> list[Any]:
