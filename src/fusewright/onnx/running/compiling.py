@@ -15,7 +15,7 @@ from fusewright.onnx.running.counts import Counts
 from fusewright.onnx.running.host import CustomOps
 from fusewright.onnx.running.outline import Outline
 from fusewright.onnx.running.program import MOST_TRACES, Bound, Frame, Program, Segment
-from fusewright.onnx.running.routes import Path
+from fusewright.onnx.running.routes import BodyKey
 from fusewright.onnx.running.traces import Held, Trace
 from fusewright.onnx.running.tracing import trace
 from fusewright.onnx.running.weights import Weights
@@ -32,21 +32,21 @@ class Shared(NamedTuple):
     weights: Weights
     custom_ops: CustomOps
     counts: Counts
-    unrecorded: deque[tuple[Path, Bound]]
+    unrecorded: deque[tuple[BodyKey, Bound]]
     """A binding for each trace and plan that the disk cache has yet to be told of."""
 
 
 class CompilingProgram(Program):
     outline: Outline
 
-    def __init__(self, graph: Graph, shared: Shared, names: Mapping[Node, str], path: Path = ()) -> None:
+    def __init__(self, graph: Graph, shared: Shared, names: Mapping[Node, str], body_key: BodyKey = ()) -> None:
         outline, self.shared = Outline(graph, shared.weights, names), shared
         frame = Frame(graph.inputs, tuple(names.values()), graph.outputs, outline.constants, len(outline.steps))
         super().__init__(frame, shared.custom_ops, outline)
-        self.path = path
+        self.body_key = body_key
         self._segments: dict[int, Segment] = {}
         self._bodies = {
-            (place, n): CompilingProgram(_with_captured_constants(node, body.graph), shared, {}, (*path, place, n))
+            (place, n): CompilingProgram(_with_captured_constants(node, body.graph), shared, {}, (*body_key, place, n))
             for place, node in enumerate(outline.steps)
             for n, body in enumerate(getattr(node.op, "bodies", ()))
         }
@@ -58,7 +58,7 @@ class CompilingProgram(Program):
 
     def _segment(self, start: int) -> Segment:
         if start not in self._segments:
-            self._segments[start] = _Segment(self.outline, start, self.shared, self.path)
+            self._segments[start] = _Segment(self.outline, start, self.shared, self.body_key)
         return self._segments[start]
 
     def _body(self, place: int, number: int) -> Program:
@@ -66,9 +66,9 @@ class CompilingProgram(Program):
 
 
 class _Segment(Segment):
-    def __init__(self, outline: Outline, start: int, shared: Shared, path: Path) -> None:
+    def __init__(self, outline: Outline, start: int, shared: Shared, body_key: BodyKey) -> None:
         super().__init__()
-        self._outline, self._start, self._shared, self._path = outline, start, shared, path
+        self._outline, self._start, self._shared, self._body_key = outline, start, shared, body_key
         self._seen: BoundedDict[tuple[Trace, Planned | None], None] = BoundedDict(MOST_TRACES)
 
     def _bind(self, values: Held) -> Bound:
@@ -81,7 +81,7 @@ class _Segment(Segment):
             bound = replace(bound, launch=launch, planned=planned)
         if (traced, bound.planned) not in self._seen:
             self._seen.put((traced, bound.planned), None)
-            self._shared.unrecorded.append((self._path, bound))
+            self._shared.unrecorded.append((self._body_key, bound))
         return bound
 
     def _trace_for(self, values: Held) -> tuple[Trace, Values]:

@@ -11,28 +11,28 @@ from fusewright.algebra.sizes import all_hold
 from fusewright.cpu import program as cpu
 from fusewright.onnx.running.parcels import Depot, NotRecorded
 from fusewright.onnx.running.program import Bound, Frame, Program, Segment
-from fusewright.onnx.running.routes import Path, Record, Route
+from fusewright.onnx.running.routes import BodyKey, Record, Route
 from fusewright.onnx.running.traces import Held
 from fusewright.support.collector import no_full_collections
 
 
 @no_full_collections()
 def recalled(record: Record, depot: Depot) -> Program:
-    programs = {path: _RecalledProgram(depot.opened(frame)) for path, frame in record.frames.items()}
+    programs = {body_key: _RecalledProgram(depot.opened(frame)) for body_key, frame in record.frames.items()}
     kernels_in = functools.cache(no_full_collections()(depot.opened))
     for label, (parcel, kernels) in reversed(record.routes.items()):
         with suppress(NotRecorded):  # the other routes still serve
-            programs[label.path].add(depot.opened(parcel), kernels and functools.partial(kernels_in, kernels))
-    for path, program in programs.items():
-        if path:
-            programs[path[:-2]].bodies[path[-2:]] = program
+            programs[label.body_key].add(depot.opened(parcel), kernels and functools.partial(kernels_in, kernels))
+    for body_key, program in programs.items():
+        if body_key:
+            programs[body_key[:-2]].bodies[body_key[-2:]] = program
     return programs[()]
 
 
 class _RecalledProgram(Program):
     def __init__(self, frame: Frame) -> None:
         super().__init__(frame, {})
-        self.bodies: dict[Path, Program] = {}
+        self.bodies: dict[BodyKey, Program] = {}
         self._segments: dict[int, _Segment] = defaultdict(_Segment)
 
     def add(self, route: Route, kernels: Callable[[], cpu.Program] | None) -> None:

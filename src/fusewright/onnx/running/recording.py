@@ -20,7 +20,7 @@ from fusewright.onnx.running.compiling import CompilingProgram
 from fusewright.onnx.running.host import HostStep
 from fusewright.onnx.running.parcels import Depot, NotRecorded, Parcel
 from fusewright.onnx.running.program import Bound
-from fusewright.onnx.running.routes import Label, Path, Record, Route
+from fusewright.onnx.running.routes import BodyKey, Label, Record, Route
 from fusewright.onnx.wiring import Body
 from fusewright.pipeline import Planned
 from fusewright.schedule.plan import Kernel
@@ -32,16 +32,16 @@ _WITHOUT_LOOPS: Mapping[type, Callable[[Any], Any]] = {
 """Once it has its code, a stage only names that."""
 
 
-def record_of(program: CompilingProgram, news: Sequence[tuple[Path, Bound]], depot: Depot) -> Record:
-    recorders = {each.path: _Recorder(each, depot) for each in program.with_bodies()}
+def record_of(program: CompilingProgram, news: Sequence[tuple[BodyKey, Bound]], depot: Depot) -> Record:
+    recorders = {each.body_key: _Recorder(each, depot) for each in program.with_bodies()}
     plans: dict[Planned | None, Parcel] = {
         planned: depot.parcel(program.shared.compiler.program(planned), _WITHOUT_LOOPS)
         for planned in dict.fromkeys(bound.planned for _, bound in news)
         if planned
     }
-    routes = {_label(path, bound): (recorders[path].route(bound), plans.get(bound.planned)) for path, bound in news}
+    routes = {_label(key, bound): (recorders[key].route(bound), plans.get(bound.planned)) for key, bound in news}
     numbering = hashlib.sha256(repr([each.wiring() for each in recorders.values()]).encode()).hexdigest()
-    return Record(numbering, {path: each.frame() for path, each in recorders.items()}, routes)
+    return Record(numbering, {key: each.frame() for key, each in recorders.items()}, routes)
 
 
 class _Recorder:
@@ -87,10 +87,10 @@ def _only_types(body: Body) -> Body:
     return Body(body.attribute, Graph(inputs, outputs), ir.Graph([], declared, nodes=[]))
 
 
-def _label(path: Path, bound: Bound) -> Label:
+def _label(body_key: BodyKey, bound: Bound) -> Label:
     def text(guards: Iterable[Guard | Claim]) -> str:
         return repr([each if isinstance(each, Guard) else each.operands for each in guards])
 
     trace = bound.trace
     conditions = f"{trace.forms} {text(trace.guards)} {text(bound.planned.guards if bound.planned else ())}"
-    return Label(path, trace.start, hashlib.sha256(conditions.encode()).digest())
+    return Label(body_key, trace.start, hashlib.sha256(conditions.encode()).digest())

@@ -14,7 +14,7 @@ from fusewright.ir.types import Array
 from fusewright.onnx.running.parcels import Parcel
 from fusewright.onnx.running.traces import Trace
 
-Path: TypeAlias = tuple[int, ...]
+BodyKey: TypeAlias = tuple[int, ...]
 """Leads to a body: the place of its step and its number there, for each level. The main graph's is empty."""
 
 
@@ -28,7 +28,7 @@ class Route(NamedTuple):
 class Label(NamedTuple):
     """Of a route. A new one takes the place of an old one that has the same."""
 
-    path: Path
+    body_key: BodyKey
     start: int
     conditions: Hashable
 
@@ -36,6 +36,6 @@ class Label(NamedTuple):
 class Record(NamedTuple):
     numbering: str
     """A hash of the graphs. Only routes that agree in this give the same numbers to the same values."""
-    frames: dict[Path, Parcel]
+    frames: dict[BodyKey, Parcel]
     routes: dict[Label, tuple[Parcel, Parcel | None]]
     """Each with its kernels, which are read only if a run takes it. The newest come last."""
