@@ -37,19 +37,21 @@ class Shared(NamedTuple):
 
 
 class CompilingProgram(Program):
-    outline: Outline
-
     def __init__(self, graph: Graph, shared: Shared, names: Mapping[Node, str], body_key: BodyKey = ()) -> None:
         outline, self.shared = Outline(graph, shared.weights, names), shared
         frame = Frame(graph.inputs, tuple(names.values()), graph.outputs, outline.constants, len(outline.steps))
-        super().__init__(frame, shared.custom_ops, outline)
-        self.body_key = body_key
+        super().__init__(frame, shared.custom_ops)
+        self._outline, self.body_key = outline, body_key
         self._segments: dict[int, Segment] = {}
         self._bodies = {
             (place, n): CompilingProgram(_with_captured_constants(node, body.graph), shared, {}, (*body_key, place, n))
             for place, node in enumerate(outline.steps)
             for n, body in enumerate(getattr(node.op, "bodies", ()))
         }
+
+    @property
+    def outline(self) -> Outline:
+        return self._outline
 
     def with_bodies(self) -> Iterator[CompilingProgram]:
         yield self

@@ -72,7 +72,7 @@ class Segment(ABC):
 
 
 class Runner:
-    """Does the two kinds of work that a run consists of. Another one may also watch them, if they were compiled."""
+    """Does the two kinds of work that a run consists of. Its subclasses also watch them."""
 
     def kernels(self, outline: Outline, bound: Bound, arguments: Sequence[Any]) -> Sequence[Any]:
         assert bound.launch
@@ -82,18 +82,19 @@ class Runner:
         return compute()
 
 
-_PLAIN = Runner()
-
-
 class Program(ABC):
-    def __init__(self, frame: Frame, custom_ops: CustomOps, outline: Any = None) -> None:
-        """The outline is only handed to runners."""
-        self.frame, self.outline, self._custom_ops = frame, outline, custom_ops
+    def __init__(self, frame: Frame, custom_ops: CustomOps) -> None:
+        self.frame, self._custom_ops = frame, custom_ops
+
+    @property
+    @abstractmethod
+    def outline(self) -> Outline:
+        """Only a run that has a runner asks for it."""
 
     def run_on(self, feeds: Mapping[str, Any], runner: Runner | None = None) -> list[Any]:
-        return self.run([feeds.get(name) for name in self.frame.names], runner or _PLAIN)
+        return self.run([feeds.get(name) for name in self.frame.names], runner)
 
-    def run(self, inputs: Sequence[Any], runner: Runner) -> list[Any]:
+    def run(self, inputs: Sequence[Any], runner: Runner | None) -> list[Any]:
         """The results may be the inputs themselves, or constants."""
         frame, place = self.frame, 0
         values: dict[Node, Any] = frame.constants | dict(zip(frame.inputs, map(dense, inputs), strict=True))
@@ -103,21 +104,22 @@ class Program(ABC):
             values |= bound.known
             if bound.launch:
                 arguments = [values[node] for node in trace.arguments]
-                values.update(zip(trace.results, runner.kernels(self.outline, bound, arguments), strict=False))
+                results = runner.kernels(self.outline, bound, arguments) if runner else bound.launch(arguments)
+                values.update(zip(trace.results, results, strict=False))
             if trace.on_host:
                 self._run_on_host(trace.on_host, values, runner)
             for node in trace.dying:
                 values.pop(node, None)
         return [values[node] for node in frame.outputs]
 
-    def _run_on_host(self, step: HostStep, values: dict[Node, Any], runner: Runner) -> None:
+    def _run_on_host(self, step: HostStep, values: dict[Node, Any], runner: Runner | None) -> None:
         def run_body(graph: Graph, given: Sequence[Any]) -> list[Any]:
             number = next(number for number, body in enumerate(step.op.bodies) if body.graph is graph)
             return self._body(step.place, number).run(given, runner)
 
         operands, options = [values.get(x) for x in step.operands], {"run_body": run_body} if step.op.bodies else {}
         compute = functools.partial(run_on_host, step, operands, self._custom_ops, **options)
-        made = values[step.result] = dense(runner.on_host(self.outline, step.result, compute))
+        made = values[step.result] = dense(runner.on_host(self.outline, step.result, compute) if runner else compute())
         for node, place in step.parts.items():
             values[node] = dense(made[place])
 

@@ -6,6 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NoReturn
 
 from fusewright.algebra.sizes import all_hold
 from fusewright.cpu import program as cpu
@@ -34,6 +35,10 @@ class _RecalledProgram(Program):
         super().__init__(frame, {})
         self.bodies: dict[BodyKey, Program] = {}
         self._segments: dict[int, _Segment] = defaultdict(_Segment)
+
+    @property
+    def outline(self) -> NoReturn:
+        raise NotRecorded
 
     def add(self, route: Route, kernels: Callable[[], cpu.Program] | None) -> None:
         self.frame.constants.update(route.constants)
