@@ -251,16 +251,19 @@ def transform(roots: Sequence[Expr], visit: Callable[[Expr], Expr]) -> list[Expr
 
 
 def with_values(stores: Sequence[Store], visit: Callable[[Expr], Expr]) -> list[Store]:
-    operands = iter(transform([operand for store in stores for operand in store.operands], visit))
+    return _with_operands(stores, lambda operands: transform(operands, visit))
+
+
+def _with_operands(stores: Sequence[Store], change: Callable[[list[Expr]], list[Expr]]) -> list[Store]:
+    operands = iter(change([operand for store in stores for operand in store.operands]))
     return [replace(store, value=next(operands), offset=store.offset and next(operands)) for store in stores]
 
 
 def shifted(stores: Sequence[Store], axis: Axis, index: Dim, axes: Sequence[Axis]) -> list[Store]:
     """The stores with loops over `axes` in place of the one over `axis`, which takes the value `index`."""
-    values = substitute([store.value for store in stores], axis, index)
     return [
-        Store(store.buffer, spliced(store.axes, axis, axes), dims.substitute(store.index, {axis.name: index}), value)
-        for store, value in zip(stores, values, strict=True)
+        replace(store, axes=spliced(store.axes, axis, axes), index=dims.substitute(store.index, {axis.name: index}))
+        for store in _with_operands(stores, lambda operands: substitute(operands, axis, index))
     ]
 
 

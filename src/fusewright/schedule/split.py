@@ -95,7 +95,7 @@ class _Chunks:
         within = Expr(Running(reducer, self._within), scan.dtype, *item)
         (value,) = Expr(Combine(reducer), scan.dtype, start, within).parts()
         index = dims.substitute(store.index, {self.axis.name: self._index})
-        return totals, ends, Store(store.buffer, (*nest, self._within), index, value)
+        return totals, ends, replace(store, axes=(*nest, self._within), index=index, value=value)
 
 
 def _temporary(nest: tuple[Axis, ...], value: Expr) -> Store:
