@@ -30,6 +30,12 @@ def test_constants_are_told_apart_by_their_bytes():
     assert Node(Constant(np.int8(1))) is not Node(Constant(np.uint8(1)))
 
 
+def test_a_small_constant_cannot_be_changed():
+    node = Node(Constant(array := np.array([4321, 8765])))
+    array[0] = 1
+    assert node.constant.tolist() == [4321, 8765] and not node.constant.flags.writeable
+
+
 def test_opaque_ops_are_never_merged():
     def two_draws(x):
         return Tensor.of(Opaque("draw", x.node.type), x) - Tensor.of(Opaque("draw", x.node.type), x)

@@ -128,12 +128,18 @@ class Input(Op):
 
 
 class Constant(Op):
-    """A known array, which nobody may change afterwards."""
+    """A known array. Nobody may change a large one afterwards.
 
-    def __init__(self, value: Array | np.generic) -> None:
+    A small one comes to stand for every constant with its bytes, so it is frozen, and copied unless it `is_private`.
+    """
+
+    def __init__(self, value: Array | np.generic, *, is_private: bool = False) -> None:
         self.value = np.asarray(value)
+        if is_small := self.value.nbytes <= LARGEST_CONSTANT_COMPARED:
+            self.value = self.value if is_private else np.array(self.value)
+            self.value.setflags(write=False)
         # Bytes, not values: 0.0 and -0.0 differ, and NaN equals itself.
-        contents = self.value.tobytes() if self.value.nbytes <= LARGEST_CONSTANT_COMPARED else id(self.value)
+        contents = self.value.tobytes() if is_small else id(self.value)
         self._key: Hashable = (self.value.dtype, self.value.shape, contents)
 
     def __eq__(self, other: object) -> bool:

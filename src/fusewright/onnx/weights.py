@@ -103,7 +103,7 @@ def constant(value: Any, dtype: Any = None, scratch: Scratch | None = None) -> N
     if array.dtype.kind in "OSU":
         return Node(Weight(numpy_helper.from_array(array.astype(object)), None))
     if array.nbytes <= LARGEST_INLINE:
-        return Node(Constant(array.copy()))
+        return Node(Constant(array))
     is_as_in_files = array.dtype.kind in "biuf" and array.itemsize > 1 and sys.byteorder == "little"
     data = array.reshape(-1).view(np.uint8).data if scratch and is_as_in_files else ir.tensor(array).tobytes()
     blob = scratch.keep(data) if scratch else Computed(len(data), lambda: bytes(data))

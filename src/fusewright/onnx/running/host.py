@@ -91,11 +91,10 @@ def _blank(weight: Node) -> Any:
 
 
 def _as_node(array: Any) -> Node:
-    """A small one is copied, since its node outlasts the run and stands for every constant with those bytes."""
     if array is None:
         return ABSENT
     is_small = array.size <= facts.MOST_CONTENTS
-    return Node(Constant(array.copy()) if is_small else Input("", TensorType(array.dtype, array.shape)))
+    return Node(Constant(array) if is_small else Input("", TensorType(array.dtype, array.shape)))
 
 
 def _run_custom(op: Foreign, function: Callable[..., Any], operands: Sequence[Any]) -> Any:

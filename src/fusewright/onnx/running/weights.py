@@ -59,7 +59,8 @@ class Weights:
     def _computed(self, formula: Node, is_narrow: bool) -> Tensor:
         if formula not in self._prepared:
             (value,) = interpret(Graph((), (formula,)), [])
-            self._prepared.setdefault(formula, Node(Constant(_aligned(_narrowest(value) if is_narrow else value))))
+            copy = _aligned(_narrowest(value) if is_narrow else value)
+            self._prepared.setdefault(formula, Node(Constant(copy, is_private=True)))
         return as_tensor(Tensor(self._prepared[formula]).astype(formula.dtype))
 
 
