@@ -149,6 +149,16 @@ def test_the_power_operators_shortcuts(dtype):
     check(lambda x: (x**0.5, x**2.0, x ** np.float64(2), x ** np.int64(1)), hard_values(dtype), tolerance=2)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_half_power_is_a_root_only_where_numpys_is(dtype):
+    def roots(x):
+        y = x.copy()
+        y **= 0.5
+        return np.power(x, 0.5), x**0.5, y
+
+    check(roots, np.array([-np.inf, -0.0, 4] * 9, dtype))
+
+
 def test_f9_weak_and_strong_scalars():
     small, single = np.ones(3, np.int8), np.ones(3, np.float32)
     results = fw.jit(lambda i, f, s: (i + 1, i + 1.0, f + 1.0, f + s, i.sum()))(small, single, np.float64(1))

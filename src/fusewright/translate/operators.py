@@ -21,7 +21,8 @@ SPECIAL_EXPONENTS = (-1, 0, 0.5, 1, 2, 3, 4)
 """Exponents that get code of their own."""
 POWERS = (np.power, operator.pow, operator.ipow)
 
-# Whether an exponent of 0.5 means `sqrt`, which differs from `pow` at -0.0 and -inf. It does from NumPy 2.3 on.
+# Whether an exponent of 0.5 means `sqrt`, which differs from `pow` at -0.0 and -inf. It does from NumPy 2.3 on,
+# though never for float16.
 _POWER_TAKES_ROOTS = bool(np.signbit(np.power(-np.zeros(2), 0.5)[0]))
 
 
@@ -39,7 +40,7 @@ def power(
         return z * z if given == 2 else z * (z * z) if given == 3 else (z * z) * (z * z)
     result = OPS["power"].build(*values)
     base, exponent = map(Tensor, result.node.inputs)
-    if is_known and given == 0.5 and takes_roots:
+    if is_known and given == 0.5 and takes_roots and result.dtype != np.float16:
         return np.sqrt(base)
     has_known_sign = is_known or (isinstance(given, Number) and type(given.example) is int)  # NumPy has passed it
     if result.dtype.kind == "i" and not has_known_sign and not context.sizes.is_empty(result.shape):
