@@ -20,30 +20,34 @@ _RUN = 16  # elements
 
 def in_planes(stores: list[Store], sizes: Sizes) -> list[list[Store]]:
     """The stages that copy, if any, and then the stores."""
+    stages: dict[tuple[Axis, ...], list[Store]] = defaultdict(list)
+    copied: dict[Expr, Expr] = {}
+    for load, nest in _worth_copying(stores, sizes).items():
+        stages[nest].append(copy := _copy(load, nest))
+        copied[load] = expr.load(copy.buffer, copy.index)
+    return [*stages.values(), expr.with_values(stores, lambda each: copied.get(each, each)) if copied else stores]
+
+
+def _worth_copying(stores: list[Store], sizes: Sizes) -> dict[Expr, tuple[Axis, ...]]:
+    """All the loads that keep lanes from being neighbours, each with the loops that copy it, or none."""
     axes, exprs = stores[0].axes, expr.walk(store.value for store in stores)
     folded = (axis for each in reversed(exprs) if isinstance(each.form, Fold) for axis in each.form.axes)
     loops = list(dict.fromkeys((*axes, *folded)))
     large = [axis for axis in loops if not axis.is_small]
     row = large.pop() if large and large[-1] not in axes else None
-    if len(large) < 2 or any(store.axes != axes for store in stores):
-        return [stores]
+    if len(large) < 2 or any(store.axes != axes or _is_strided(store, large[-1]) for store in stores):
+        return {}
     along, outer = large[-1], {axis.name for axis in large[:-1] if axis in axes}
-    strided = [each for each in exprs if isinstance(each.form, Load) and _is_strided(each.form, along)]
-    are_reused = strided and all(outer - each.free and not each.operands for each in strided)
-    if not are_reused or any(_is_strided(store, along) for store in stores):
-        return [stores]
-    spanned = [axis for axis in loops if axis == row or any(axis.name in each.free for each in strided)]
-    if expr.axes_in(*(axis.extent for axis in spanned)):  # the loop within a chunk has no one length
-        return [stores]
-    if row and not (_is_light(row, exprs) and sizes.decides(_LONGEST_ROW - row.extent)):
-        return [stores]
-    stages: dict[tuple[Axis, ...], list[Store]] = defaultdict(list)
-    copied: dict[Expr, Expr] = {}
-    for each in strided:
-        nest = (*(axis for axis in loops if axis.name in each.free and axis != along), along)
-        stages[nest].append(copy := _copy(each, nest))
-        copied[each] = expr.load(copy.buffer, copy.index)
-    return [*stages.values(), expr.with_values(stores, lambda each: copied.get(each, each))]
+    nests = {
+        each: (*(axis for axis in loops if axis.name in each.free and axis != along), along)
+        for each in exprs
+        if isinstance(each.form, Load) and _is_strided(each.form, along)
+    }
+    are_reused = nests and all(outer - each.free and not each.operands for each in nests)
+    spanned = (axis for axis in loops if axis == row or any(axis in nest for nest in nests.values()))
+    if not are_reused or expr.axes_in(*(axis.extent for axis in spanned)):  # the loop within a chunk has no one length
+        return {}
+    return nests if not row or (_is_light(row, exprs) and sizes.decides(_LONGEST_ROW - row.extent)) else {}
 
 
 def _copy(load: Expr, nest: tuple[Axis, ...]) -> Store:
