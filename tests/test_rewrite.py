@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from graphs import graph_of, op_names, spelled
-from oracle import assert_same, quietly
+from oracle import assert_same, check, quietly
 
 import fusewright as fw
 from fusewright.errors import DefinitionError
@@ -237,3 +237,15 @@ def test_a_node_that_stays_as_it_is_meets_each_rule_once():
         return fw.Decline("never")
 
     assert simplified(lambda x: np.sin(x) * 1 * 1, [declining, *simplify.RULES]) == "sin(x)" and len(tried) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("kind", ["u1", "i1", "u2"])
+def test_bytes_are_divided_by_multiplying_and_keep_every_bit(kind, dtype):
+    def quotients(x):
+        y = x.astype(dtype)
+        return y / 255, y / 127.5, y / -3, y / 0.1, y / 256, y / 1e-37, y / 3e37, y / 0, y / np.inf
+
+    x = np.arange(1 << 16).astype(kind)
+    fired = [each.rule for each in check(quotients, x).explain(x).rules]
+    assert (fired.count("multiply_bytes_by_reciprocal") >= 4) == (kind != "u2" and dtype != "f2")

@@ -6,6 +6,7 @@ None assumes that inputs are finite: `x * 0`, `x - x` and `x / x` stay as they a
 from __future__ import annotations
 
 import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,22 @@ def multiply_by_exact_reciprocal(x: Tensor, divisor: Tensor) -> Any:
     if inverse is None or abs(math.frexp(_number(divisor))[0]) != 0.5:
         return Decline("the reciprocal is not exact")
     return x * inverse
+
+
+@rule(lambda x, dtype, divisor: cast(x, dtype) / const(divisor), changes_rounding=False)
+def multiply_bytes_by_reciprocal(x: Tensor, dtype: np.dtype[Any], divisor: Tensor) -> Any:
+    """In two parts, the first of which is short enough to multiply exactly. All 256 quotients are tried."""
+    inverse = _normal_reciprocal(divisor)
+    if inverse is None or x.dtype.char not in "bB" or dtype.char not in "fd":
+        return Decline("it does not divide bytes by a number")
+    unit = Fraction(2) ** (math.frexp(inverse)[1] + 7 - np.finfo(dtype).nmant)
+    units, rest = divmod(1 / abs(Fraction(_number(divisor))), unit)
+    high, low = (math.copysign(part, inverse) for part in (units * unit, rest))
+    every = np.arange(256).astype(x.dtype).astype(dtype)
+    with np.errstate(all="ignore"):
+        if (every * high + every * low).tobytes() != (every / _number(divisor)).tobytes():
+            return Decline("some quotient would be rounded differently")
+    return x.astype(dtype) * high + x.astype(dtype) * low
 
 
 @rule(lambda x, exponent: x ** const(exponent), changes_rounding=False)
