@@ -260,8 +260,10 @@ class _Writer:
         return turn
 
     def _turn(self, loop: Loop, carried: Carried, lanes: Lanes) -> Turn:
+        is_hot = lanes.active is None and not any(isinstance(each, Loop | Tile) for each in loop.body)
+
         def do_body(index: Value) -> None:
-            self._axes[loop.axis.name] = index
+            self._axes[loop.axis.name] = index if is_hot else self._f.opaque(index)
             self._block(loop.body, lanes)
 
         return carried.turn(do_body)

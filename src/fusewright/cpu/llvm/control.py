@@ -80,6 +80,15 @@ class Control(Instructions):
         self._lines[phi] += _phi_text(self.constant(0), origin, following, self._jump(head))
         self._begin(after)
 
+    def opaque(self, index: Value) -> Value:
+        """The same number at no cost, but LLVM no longer sees that it counts a loop's turns.
+
+        That spares its search for the best way to step the loop's addresses, which can take half of its time.
+        """
+        if index.number is not None:
+            return index
+        return self.emit(INT, 1, f'call i64 asm "", "=r,0"({typed(index)}) memory(none)')
+
     def rarely(self, needed: Value, repair: Callable[[], State], otherwise: State) -> State:
         lanes = max(value.lanes for value in (needed, *otherwise))
         otherwise = tuple(self.spread(value, lanes) for value in otherwise)
