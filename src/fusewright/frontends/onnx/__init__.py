@@ -6,6 +6,7 @@ quantizing and unknown ops.
 
     io/        files to a `Model`, a `Model` to a graph, and back
     ops/       each standard op's shapes, reference and lowering
+    extensions/  the same for the ops of ONNX Runtime's own domain and of `ai.onnx.ml`
     rules/     local rewrites
     passes/    passes over the whole graph, and the pipeline that runs them and the rules to a fixed point
     check/     runs the original and the result, and compares them

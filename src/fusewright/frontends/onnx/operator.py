@@ -23,6 +23,7 @@ from fusewright.support.bounded import BoundedDict
 from fusewright.symbolic.dims import Dim, Shape
 
 T = TypeVar("T", bound="type[Operator]")
+E = TypeVar("E", bound="type[Extension]")
 
 DOES_NOT_FIT = (NotKnown, ValueError, IndexError, ZeroDivisionError)
 """What an op's own rules raise. A branch that is never taken may well hold nodes that make no sense."""
@@ -31,6 +32,7 @@ IN_PYTHON = 1 << 14
 """The effort of one element, for a reference that loops in Python."""
 
 _MOST_TYPES = 8192
+_GRAPHS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 OPERATORS: dict[str, type[Operator]] = {}
 
@@ -112,11 +114,13 @@ class Operator(Op):
     def attributes(self) -> dict[str, object]:
         return {name: each.value for name, each in self.given.items()}
 
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        return library.defaults_for(self.op_type, self.opset)
+
     def __getitem__(self, name: str) -> Any:
         """An attribute, or its default, or None."""
-        if name in self.given:
-            return self.given[name].value
-        return library.defaults_for(self.op_type, self.opset).get(name)
+        return self.given[name].value if name in self.given else self.defaults.get(name)
 
     def setting(self, name: str, inputs: Sequence[Any], place: int) -> list[int] | None:
         """Integers that older opsets take as an attribute, and newer ones as an input."""
@@ -139,9 +143,9 @@ class Operator(Op):
     def _key(self) -> Hashable:
         if self.is_distinct or self.is_kept or self.bodies:
             return id(self)
-        defaults = library.defaults_for(self.op_type, self.opset)  # giving a default is the same as giving nothing
+        defaults = self.defaults  # giving a default is the same as giving nothing
         attributes = [(name, _attribute_key(x)) for name, x in self.given.items() if x.value != defaults.get(name)]
-        return self.dialect, self.op_type, self.outputs, frozenset(attributes)
+        return self.dialect, self.name, self.outputs, frozenset(attributes)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Operator) and self._key == other._key
@@ -250,9 +254,59 @@ class Operator(Op):
         )
 
 
+class Extension(Operator):
+    """An op that ONNX Runtime has beside the standard's, or one of `ai.onnx.ml`.
+
+    The onnx package is not asked about it, so its class says everything. No rule matches it, and it is not folded.
+    """
+
+    domain: ClassVar[str] = ""
+    takes: ClassVar[range] = range(1, 2)
+    """How many inputs it may have."""
+    required: ClassVar[tuple[str, ...]] = ()
+    """The attributes that must be given."""
+    default_values: ClassVar[Mapping[str, Any]] = {}
+
+    @classmethod
+    def fits(cls, source: ir.Node) -> bool:
+        """A node that does not fit is treated as foreign."""
+        has_operands = len(source.inputs) in cls.takes and None not in source.inputs[: cls.takes.start]
+        attributes = source.attributes
+        is_plain = not any(each.is_ref() or each.type in _GRAPHS for each in attributes.values())
+        return has_operands and is_plain and bool(source.outputs) and all(each in attributes for each in cls.required)
+
+    @property
+    def name(self) -> str:
+        return f"{self.domain}::{super().name}"
+
+    @property
+    def defaults(self) -> Mapping[str, Any]:
+        return self.default_values
+
+    def weaker_types(self, *inputs: Node) -> list[TensorType]:
+        return [facts.Unranked() for _ in self.outputs]
+
+    def may_fold(self, *inputs: Node) -> bool:
+        return False
+
+
+EXTENSIONS: dict[tuple[str, str], type[Extension]] = {}
+"""By domain and name. One in the standard's domain serves only the opsets that lack an op of its name."""
+
+
+def extends(names: str) -> Callable[[E], E]:
+    """Register the class of some ops of its `domain`."""
+
+    def register(kind: E) -> E:
+        EXTENSIONS.update({(kind.domain, name): kind for name in names.split()})
+        return kind
+
+    return register
+
+
 @dataclass(frozen=True, eq=False)
 class Foreign(Operator):
-    """An op that the standard does not define. All that is known of it is what the file declares."""
+    """An op that we do not know. All that is known of it is what the file declares."""
 
     declared: tuple[TensorType, ...] = ()
     is_distinct = True

@@ -137,6 +137,11 @@ def restore_model(message: bytes, weights: list[bytes | None]) -> Model:
     return model
 
 
+def full_name(domain: str, op_type: str) -> str:
+    """What `custom_ops` and messages call an op."""
+    return op_type if domain in STANDARD_DOMAINS else f"{domain}::{op_type}"
+
+
 def tensors_in(scopes: Sequence[ProtoScope]) -> Iterator[TensorProto]:
     """The dense tensors: initializers and attributes."""
     yield from (each for scope in scopes for each in getattr(scope, "initializer", ()))

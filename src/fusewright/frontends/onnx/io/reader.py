@@ -14,14 +14,14 @@ from onnx import TypeProto
 
 import fusewright.frontends.onnx.ops  # noqa: F401 (registers them)
 from fusewright.errors import ModelError
-from fusewright.frontends.onnx import facts, library
+from fusewright.frontends.onnx import extensions, facts, library
 from fusewright.frontends.onnx.facts import Unranked, dtype_for, type_from
 from fusewright.frontends.onnx.io import escapes
 from fusewright.frontends.onnx.io.loading import MOST_AXES
-from fusewright.frontends.onnx.io.model import LARGEST_INLINE, STANDARD_DOMAINS, Model
+from fusewright.frontends.onnx.io.model import LARGEST_INLINE, STANDARD_DOMAINS, Model, full_name
 from fusewright.frontends.onnx.library import OLDEST_OPSET, fits_its_schema
 from fusewright.frontends.onnx.nodes import ABSENT, Body, KeptWeight, Part, Placeholder, Weight, trimmed
-from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Foreign, Operator
+from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Extension, Foreign, Operator
 from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.node import Constant, Node
 from fusewright.ir.types import TensorType
@@ -47,8 +47,11 @@ class Imported:
         return {node: place for place, node in enumerate(self.source.graph.all_nodes())}
 
 
-def read(model: Model, keep: Collection[str] = (), trust_names: bool = False) -> Imported:
-    """The values that `keep` names stay as they are. With `trust_names`, extents that share a name are one extent."""
+def read(model: Model, keep: Collection[str] = (), trust_names: bool = False, custom: Collection[str] = ()) -> Imported:
+    """The values that `keep` names stay as they are. With `trust_names`, extents that share a name are one extent.
+
+    The ops that `custom` names are the user's to define, even if we know them as extensions.
+    """
     opset = model.opset or library.NEWEST_OPSET
     if opset < OLDEST_OPSET:
         raise ModelError(
@@ -62,7 +65,7 @@ def read(model: Model, keep: Collection[str] = (), trust_names: bool = False) ->
     annotated = (x.value for each in main.quantization_annotation for x in each.quant_parameter_tensor_names)
     keep = [*keep, *sorted({each.name for each in main.initializer}.intersection(annotated))]
     source, dialect = _deserialized(model), Dialect(opset)
-    scope = _ReadScope(model, dialect, frozenset(keep))
+    scope = _ReadScope(model, dialect, frozenset(keep), custom)
     declared = {each.name: each.type for each in main.input}
     # Before IR version 4, every weight is listed as an input. From then on, such a weight is only a default.
     inputs = [each for each in source.graph.inputs if model.proto.ir_version >= 4 or not each.is_initializer()]
@@ -103,8 +106,15 @@ def _deserialized(model: Model) -> ir.Model:
 class _ReadScope:
     """Reads the main graph, or the bodies of one node, which share their placeholders for the outer values."""
 
-    def __init__(self, model: Model, dialect: Dialect, keep: frozenset[str], outer: _ReadScope | None = None) -> None:
-        self._model, self._dialect, self._keep, self._outer = model, dialect, keep, outer
+    def __init__(
+        self,
+        model: Model,
+        dialect: Dialect,
+        keep: frozenset[str],
+        custom: Collection[str],
+        outer: _ReadScope | None = None,
+    ) -> None:
+        self._model, self._dialect, self._keep, self._custom, self._outer = model, dialect, keep, custom, outer
         self._is_foreign = False
         """In the body of a foreign op every node is foreign, so that it is written back as it was."""
         self._origins: dict[Node, Origin] = {}
@@ -157,10 +167,10 @@ class _ReadScope:
         return self.captured[outer]
 
     def _take(self, source: ir.Node) -> None:
-        values = list(source.outputs)
-        while values and not values[-1].name and source.domain in STANDARD_DOMAINS:
+        values, is_standard = list(source.outputs), self._is_standard(source)
+        extension = None if is_standard or self._is_foreign else self._extension_for(source)
+        while values and not values[-1].name and (extension or source.domain in STANDARD_DOMAINS):
             values.pop()
-        is_standard = self._is_standard(source)
         tensor = _tensor_of_constant(source) if is_standard and source.op_type == "Constant" else None
         if tensor is not None:
             values[0].const_value = tensor
@@ -176,8 +186,8 @@ class _ReadScope:
             "source": source,
             "is_kept": any(each.name in self._keep for each in values),
         }
-        if is_standard:
-            op = OPERATORS.get(source.op_type, Operator)(self._dialect, source.op_type, **settings)
+        if is_standard or extension:
+            op = (extension or OPERATORS.get(source.op_type, Operator))(self._dialect, source.op_type, **settings)
             operands = operands if bodies else list(trimmed(operands))
         else:
             declared = tuple(map(_declared, values)) or (Unranked(),)
@@ -185,15 +195,25 @@ class _ReadScope:
         node = Node(op, *operands, *captured)
         for place, value in enumerate(values):
             self._define(value, node if len(values) == 1 else Node(Part(place), node))
-        if not is_standard and _is_unread(values):
+        if isinstance(op, Foreign) and _is_unread(values):
             self._unread.append(node)  # it may be there for its effects
 
     def _is_standard(self, source: ir.Node) -> bool:
         """A standard body has no place for a foreign node that nothing reads, so its owner counts as foreign."""
         opset, bodies = self._dialect.opset, (body for each in source.attributes.values() for body in _graphs_in(each))
         inner = (node for body in bodies for node in body.all_nodes())
-        has_effects = any(_is_unread(node.outputs) and not fits_its_schema(node, opset) for node in inner)
+        unread = (node for node in inner if _is_unread(node.outputs))
+        has_effects = any(not (fits_its_schema(node, opset) or self._extension_for(node)) for node in unread)
         return not (self._is_foreign or has_effects) and fits_its_schema(source, opset)
+
+    def _extension_for(self, source: ir.Node) -> type[Extension] | None:
+        domain = "" if source.domain in STANDARD_DOMAINS else source.domain
+        if full_name(domain, source.op_type) in self._custom or not any(each.name for each in source.outputs):
+            return None
+        if not domain and self._dialect.has(source.op_type):
+            return None
+        kind = extensions.find(domain, source.op_type)
+        return kind if kind and kind.fits(source) else None
 
     def _read_bodies(
         self, source: ir.Node, operands: Sequence[Node], is_foreign: bool
@@ -201,7 +221,7 @@ class _ReadScope:
         found = [(name, graph) for name, each in source.attributes.items() for graph in _graphs_in(each)]
         if not found:
             return (), []
-        scope = _ReadScope(self._model, self._dialect, frozenset(), self)
+        scope = _ReadScope(self._model, self._dialect, frozenset(), self._custom, self)
         scope._is_foreign = is_foreign
         graphs = [scope.read(graph, _formal_types(source, graph, operands)) for _, graph in found]
         whole = (replace(each, inputs=(*each.inputs, *scope.captured.values())) for each in graphs)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from fusewright.frontends.onnx import facts, library
 from fusewright.frontends.onnx.facts import UNKNOWN_DTYPE, Several
 from fusewright.frontends.onnx.nodes import ABSENT, Body
-from fusewright.frontends.onnx.operator import Foreign, Operator, bodies_in
+from fusewright.frontends.onnx.operator import Extension, Foreign, Operator, bodies_in
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
@@ -29,7 +29,8 @@ class OnnxVerifier(Verifier):
                     return f"no longer fits the inputs and outputs of its {body.attribute}"
             attributes = [*op.given.values(), *(ir.AttrGraph(body.attribute, body.source) for body in op.bodies)]
             present = [each is not ABSENT for each in operands]
-            if not isinstance(op, Foreign) and not library.fits(op.op_type, op.opset, present, op.outputs, attributes):
+            is_standard = not isinstance(op, Foreign | Extension)
+            if is_standard and not library.fits(op.op_type, op.opset, present, op.outputs, attributes):
                 return f"does not fit any schema of opset {op.opset}"
         return super().fault(node)
 

@@ -20,7 +20,7 @@ from fusewright.frontends.onnx.io.edits import inlined
 from fusewright.frontends.onnx.io.model import Model
 from fusewright.frontends.onnx.io.reader import read
 from fusewright.frontends.onnx.nodes import ABSENT, Part, constant, optional
-from fusewright.frontends.onnx.operator import Foreign, Operator, op_of
+from fusewright.frontends.onnx.operator import Extension, Foreign, Operator, op_of
 from fusewright.frontends.onnx.ops.quantization import Dequantize
 from fusewright.frontends.onnx.passes.pipeline import Settings, optimize
 from fusewright.frontends.onnx.session import program
@@ -53,7 +53,7 @@ class BuildContext(NamedTuple):
 def build(
     model: Model, planner: Planner, weights: Weights, custom_ops: CustomOps, counts: program.Counts, is_cached: bool
 ) -> CompilingProgram:
-    imported = read(model)
+    imported = read(model, custom=custom_ops)
     written_out = replace(imported, graph=expanded(imported.graph))
     graph = optimize(written_out, Settings(_FOLDING_BUDGET), lambda text: None, [("scaling results", scale_results)])
     if missing := Counter(unsupported(graph, custom_ops)):
@@ -114,7 +114,7 @@ def expanded(graph: Graph) -> Graph:
         op = node.op
         if isinstance(op, Part) and node.inputs[0] in results:
             return results[node.inputs[0]][op.place]
-        if not isinstance(op, Operator) or isinstance(op, Foreign) or op.has_kernel or op.is_distinct:
+        if not isinstance(op, Operator) or isinstance(op, Foreign | Extension) or op.has_kernel or op.is_distinct:
             return None
         if op.bodies:
             bodies = tuple(each._replace(graph=expanded(each.graph)) for each in op.bodies)

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from fusewright.errors import Error, InputError
 from fusewright.frontends.onnx import facts, library
 from fusewright.frontends.onnx.interpreter import apply
-from fusewright.frontends.onnx.io.model import STANDARD_DOMAINS
+from fusewright.frontends.onnx.io import model
 from fusewright.frontends.onnx.operator import Foreign, Operator
 from fusewright.frontends.onnx.ops.common import results_if_empty
 from fusewright.frontends.onnx.session.weights import value_of
@@ -39,8 +39,7 @@ class HostStep(NamedTuple):
 
 
 def full_name(op: Operator) -> str:
-    domain = op.source.domain if op.source else ""
-    return op.op_type if domain in STANDARD_DOMAINS else f"{domain}::{op.op_type}"
+    return model.full_name(op.source.domain if op.source else "", op.op_type)
 
 
 def unsupported(graph: Graph, custom_ops: CustomOps) -> Iterator[str]:
@@ -51,7 +50,7 @@ def unsupported(graph: Graph, custom_ops: CustomOps) -> Iterator[str]:
             if op.bodies or full_name(op) not in custom_ops:
                 yield full_name(op) + (" (in a form that we do not know)" if is_misused else "")
         elif op.refusal:
-            yield f"{op.op_type} ({op.refusal})"
+            yield f"{full_name(op)} ({op.refusal})"
         elif not (op.has_kernel or type(op).evaluate is not Operator.evaluate or library.has_reference(op.op_type)):
             yield op.op_type
         for body in op.bodies:

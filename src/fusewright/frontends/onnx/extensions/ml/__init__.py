@@ -1,0 +1,1 @@
+"""The ops of `ai.onnx.ml`. Importing one registers it."""

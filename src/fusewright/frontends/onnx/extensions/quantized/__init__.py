@@ -1,0 +1,1 @@
+"""Ops that the quantizers of ONNX Runtime write. Importing one registers it."""
