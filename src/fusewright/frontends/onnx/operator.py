@@ -97,6 +97,8 @@ class Operator(Op):
     """The input that it takes as `Prepared`."""
     weights_with: ClassVar[tuple[int, ...]] = ()
     """The inputs that are prepared together with it. `lower` is given None for them."""
+    widens_weights: ClassVar[bool] = False
+    """Whether `prepare` takes constants of types that kernels do not hold, such as int4."""
     takes_empty: ClassVar[bool] = False
     """Whether it takes operands that have no elements."""
 
@@ -244,6 +246,13 @@ class Operator(Op):
     def prepare(self, s: LoweringContext, weights: Tensor, *others: Any) -> Prepared:
         """Its weights, and those of `weights_with`, as its kernel reads them. Constants are prepared only once."""
         return Prepared(weights.shape, weights)
+
+    def with_weights_prepared(self, s: LoweringContext, operands: Sequence[Any]) -> list[Any]:
+        """The operands as `lower` takes them. Weights that are already `Prepared` stay as they are."""
+        if (place := self.weights_at) is None or not isinstance(operands[place], Tensor):
+            return list(operands)
+        prepared = self.prepare(s, operands[place], *(optional(operands, n) for n in self.weights_with))
+        return [prepared if n == place else None if n in self.weights_with else x for n, x in enumerate(operands)]
 
     def proto(self, present: Sequence[bool]) -> NodeProto:
         return NodeProto(

@@ -50,7 +50,7 @@ class DefinedByLowering(Operator):
 
     def primitives(self, s: LoweringContext, *inputs: Any) -> Any:
         """What `lower` gives. An op that may raise `NotLowered` gives it here for every case."""
-        return self.lower(s, *inputs)
+        return self.lower(s, *self.with_weights_prepared(s, inputs))
 
     def evaluate(self, *arrays: Any) -> Any:
         if (empties := results_if_empty(self, arrays)) is not None:

@@ -16,7 +16,7 @@ import numpy as np
 from fusewright.errors import InputError, SourceLine
 from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.facts import BOOL, INT32, INT64, UNKNOWN_DTYPE, NotKnown, SizeTensor
-from fusewright.frontends.onnx.nodes import ABSENT, Part, optional
+from fusewright.frontends.onnx.nodes import ABSENT, Part
 from fusewright.frontends.onnx.operator import Operator, op_of
 from fusewright.frontends.onnx.ops.creation import ShapeOf
 from fusewright.frontends.onnx.session import program
@@ -189,11 +189,7 @@ class GraphScope(ABC):
         if not op.takes_empty and any(isinstance(x, Tensor) and 0 in x.shape for x in operands):
             raise NotLowered
         wide = operands if op.only_moves else list(map(widened, operands))
-        if (place := op.weights_at) is not None and isinstance(wide[place], Tensor):
-            prepared = op.prepare(context, wide[place], *(optional(wide, n) for n in op.weights_with))
-            wide = [None if n in op.weights_with else x for n, x in enumerate(wide)]
-            wide[place] = prepared
-        made = op.lower(context, *wide)
+        made = op.lower(context, *op.with_weights_prepared(context, wide))
         results = [made] if isinstance(made, Tensor) else list(made)[: len(dtypes)]
         was_half = any(isinstance(x, Tensor) and x.dtype == np.float16 for x in operands)
         if len(results) < len(dtypes) or (was_half and UNKNOWN_DTYPE in dtypes):

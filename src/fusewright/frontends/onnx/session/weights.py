@@ -38,6 +38,7 @@ from fusewright.support.threads import map_on_threads, thread_count
 from fusewright.symbolic.sizes import Sizes
 
 _WORTH_THREADS = 1 << 22  # elements
+_SAMPLED = 1024  # elements, which mostly show that a weight cannot be narrowed
 _MOST_THREADS = 4  # each holds a few copies of a weight
 
 
@@ -79,6 +80,8 @@ class Weights:
             with np.errstate(all="ignore"):
                 tensors = [None if each is ABSENT else widened(self._as_tensor(each)) for each in operands]
                 formulas = op.prepare(context, *tensors)  # type: ignore[arg-type]
+                if context.checks:  # of a bad index among them, which a run reports
+                    return None
                 first, *others = (self._computed(x.node, is_narrow) for x in formulas.tensors)
         except (NotLowered, ValueError, IndexError, ArithmeticError):
             return None
@@ -121,10 +124,13 @@ def value_of(weight: Node) -> Any:
 def _narrowest(value: Array) -> Array:
     """Weights that the file has in 8 or 16 bits stay so, wherever that loses nothing."""
     for dtype in (np.int8, np.int16, np.float16) if value.dtype.itemsize > 2 else ():
-        narrow = value.astype(dtype)
-        if narrow.astype(value.dtype).tobytes() == value.tobytes():
-            return narrow
+        if _fits(value.flat[:_SAMPLED], dtype) and _fits(value, dtype):
+            return value.astype(dtype)
     return value
+
+
+def _fits(value: Array, dtype: type[np.generic]) -> bool:
+    return value.astype(dtype).astype(value.dtype).tobytes() == value.tobytes()
 
 
 class LoadedGraph:
@@ -210,7 +216,9 @@ class LoadedGraph:
         assert op.weights_at is not None
         operands = [optional(node.inputs, place) or ABSENT for place in (op.weights_at, *op.weights_with)]
         given = (each for each in operands if each is not ABSENT)
-        is_ready = all(x in self._fixed and kernels_hold(x.dtype) and 0 not in x.shape for x in given)
+        is_ready = all(
+            x in self._fixed and (op.widens_weights or kernels_hold(x.dtype)) and 0 not in x.shape for x in given
+        )
         return self.weights.prepared(op, operands) if is_ready else None
 
 
