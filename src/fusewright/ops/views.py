@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -54,9 +55,15 @@ class View(Mapped):
             raise IndexError(f"the map {self.index_map} leaves an array of shape {source.shape}")
         strides = self.index_map.strides(source.strides)
         if strides is None or not self.index_map.is_affine:
-            return source[coordinates(self.index_map)]
+            return source.reshape(shape) if self._reshapes(source) else source[coordinates(self.index_map)]
         from_first: Any = (*(slice(position, None) for position in self.index_map([0] * len(shape))), ...)
         return as_strided(source[from_first], shape, dims.evaluate_all(strides, {}), writeable=False)
+
+    def _reshapes(self, source: Array) -> bool:
+        """NumPy does that many times faster than it indexes, which counts when weights are unpacked."""
+        shape = self.index_map.shape
+        is_as_large = dims.product(shape) == source.size
+        return is_as_large and self.index_map == IndexMap.reshape(source.shape, shape, operator.eq)
 
 
 @dataclass(frozen=True)
