@@ -22,7 +22,7 @@ NAMES, ROUNDS, MODEL_ROUNDS = ["residual", "softmax", "black_scholes"], 5, 3
 MEGABYTES = {"Off": "0", "Empty": "1024", "Filled": "1024"}  # in this order, on one folder
 LATE_IMPORTS = [
     "fusewright.frontends.onnx.api",
-    "fusewright.frontends.onnx.session.session",
+    "fusewright.onnxruntime.session",
     "fusewright.frontends.onnx.session.building",
 ]
 

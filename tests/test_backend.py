@@ -14,7 +14,7 @@ from test_node_cases import CASES, RANDOM, matches, plain
 
 import fusewright as fw
 from fusewright import backend
-from fusewright.frontends.onnx.session.session import run_watched
+from fusewright.onnxruntime.session import run_watched
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -1,6 +1,7 @@
 """fusewright: an optimizing tensor compiler for NumPy functions (`jit`) and ONNX models (`optimize`, `load`).
 
-The names here, what they return, and `fusewright.backend` are the public interface. Everything else is internal.
+The names here, what they return, `fusewright.onnxruntime` and `fusewright.backend` are the public interface.
+Everything else is internal.
 """
 
 import importlib
@@ -56,9 +57,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from fusewright.frontends.numpy.layouts import relayout
-    from fusewright.frontends.onnx.api import load, optimize
+    from fusewright.frontends.onnx.api import optimize
     from fusewright.frontends.python.jitted import jit
     from fusewright.layouts.layout import Layout
+    from fusewright.onnxruntime.session import load
     from fusewright.ops.composite import composite
     from fusewright.ops.registry import forward, op
     from fusewright.passes.rewrite.patterns import const, once
@@ -68,8 +70,9 @@ else:
     _MODULES = {
         "frontends.python.jitted": ["jit"],
         "frontends.numpy.layouts": ["relayout"],
-        "frontends.onnx.api": ["load", "optimize"],
+        "frontends.onnx.api": ["optimize"],
         "layouts.layout": ["Layout"],
+        "onnxruntime.session": ["load"],
         "ops.composite": ["composite"],
         "ops.registry": ["forward", "op"],
         "passes.rewrite.patterns": ["const", "once"],

@@ -10,15 +10,14 @@ from onnx import ModelProto, NodeProto, ValueInfoProto, helper
 from onnx.backend import base
 
 from fusewright.errors import InputError, ModelError, UnsupportedError
-from fusewright.frontends.onnx.api import load
 from fusewright.frontends.onnx.library import NEWEST_OPSET
-from fusewright.frontends.onnx.session.session import Session
+from fusewright.onnxruntime.session import InferenceSession, load
 
 __all__ = ["Backend", "PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 
 class PreparedModel(base.BackendRep):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: InferenceSession) -> None:
         self.session = session
 
     def run(self, inputs: Any, **options: Any) -> tuple[Any, ...]:

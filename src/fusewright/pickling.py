@@ -1,7 +1,8 @@
 """The names that users' pickles hold, which stay the same wherever the code behind them moves.
 
-A pickle names only what `fusewright` exports, its errors, and what is marked `@stable`, which it knows as an attribute
-of this module. The fields of a stable class, and the parameters of a stable function, are a file format.
+A pickle names only what `fusewright` and `fusewright.onnxruntime` export, the errors, and what is marked `@stable`,
+which it knows as an attribute of this module. The fields of those classes, and the parameters of a stable function, are
+a file format.
 
 Version 0.1.0 wrote internal names. `ReleasedModules` makes those lead to today's.
 """
@@ -26,7 +27,6 @@ _STABLE = {
     "fusewright.explain.runs": ["ModelNode"],
     "fusewright.explain.summary": ["CallReport", "FiredRule", "KernelReport", "LineReport", "NotFused"],
     "fusewright.frontends.onnx.io.model": ["restore_model"],
-    "fusewright.frontends.onnx.session.session": ["Session"],
     "fusewright.frontends.onnx.session.signature": ["Metadata", "ValueInfo"],
     "fusewright.frontends.python.check.comparison": ["Comparison", "Deviation"],
     "fusewright.frontends.python.jitted": ["Jitted", "restore_jitted"],
@@ -37,23 +37,30 @@ _STABLE = {
     "fusewright.passes.rewrite.rules": ["Rule"],
 }
 _HOMES = {name: module for module, names in _STABLE.items() for name in names}
+_RENAMED = {"Session": ("fusewright.onnxruntime", "InferenceSession")}
 
 
 def stable(definition: T) -> T:
     """Have pickles name this class or function by this module, and not by the one that defines it."""
     if _HOMES.get(definition.__qualname__) != definition.__module__:
         raise ImportError(f"the table in {__name__} must list {definition.__qualname__} under {definition.__module__}")
+    return exported_by(__name__, definition)
+
+
+def exported_by(module: str, definition: T) -> T:
+    """Have pickles name it by a public module, which has it as an attribute."""
     methods = [each for each in vars(definition).values() if isinstance(each, FunctionType)]  # cloudpickle names them
     for each in (*[x for x in methods if x.__module__ == definition.__module__], definition):
-        each.__module__ = __name__
+        each.__module__ = module
     return definition
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _HOMES and name not in _RENAMED:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module, attribute = _RENAMED.get(name) or (_HOMES[name], name)
     with IMPORTING:
-        return globals().setdefault(name, getattr(importlib.import_module(_HOMES[name]), name))
+        return globals().setdefault(name, getattr(importlib.import_module(module), attribute))
 
 
 def find(name: str) -> Any:

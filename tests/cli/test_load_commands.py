@@ -14,7 +14,7 @@ from onnx_oracle import assert_close, feeds_for, normal, parse, run, runtime
 import fusewright as fw
 from fusewright.cli import main
 from fusewright.frontends.onnx.session.reporting import Profiler
-from fusewright.frontends.onnx.session.session import run_watched
+from fusewright.onnxruntime.session import run_watched
 
 MODEL = parse(
     """g (float[N,32] x, float[N,32] z) => (float[N,32] y, int64[2,?] where) {

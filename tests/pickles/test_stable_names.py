@@ -43,7 +43,7 @@ def test_new_pickles_hold_only_stable_names(tmp_path):
     Spy(io.BytesIO(portable)).load()
     Spy(io.BytesIO(by_value)).load()
     ours = {each for each in modules if each.startswith("fusewright")}
-    assert ours == {"fusewright", "fusewright.backend", "fusewright.errors", "fusewright.pickling"}
+    assert ours == {"fusewright", *(f"fusewright.{x}" for x in ("backend", "errors", "onnxruntime", "pickling"))}
 
 
 def test_every_listed_name_leads_somewhere():

@@ -17,7 +17,7 @@ from fusewright.errors import Error
 from fusewright.support.text import counted, printable, tally
 
 if TYPE_CHECKING:
-    from fusewright.frontends.onnx.session.session import Session
+    from fusewright.onnxruntime.session import InferenceSession
 
 T = TypeVar("T")
 
@@ -34,12 +34,12 @@ def add_to(commands: Commands) -> None:
 
 
 def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> None:
-    from fusewright.frontends.onnx.session.session import Session
+    from fusewright.onnxruntime.session import InferenceSession
     from fusewright.support.threads import thread_count
 
     if given.against and not importlib.util.find_spec("onnxruntime"):
         raise Error('--against needs ONNX Runtime: pip install "fusewright[check]"')
-    session, load_seconds = _timed(lambda: Session(given.model, {}))
+    session, load_seconds = _timed(lambda: InferenceSession(given.model))
     inputs, (_, first_seconds) = feeds.first_that_runs(session, given, lambda x: _timed(lambda: session.run(None, x)))
     latency = _latency(lambda: session.run(None, inputs), given.runs)
     summary: dict[str, Any] = {
@@ -83,9 +83,9 @@ def _latency(run: Callable[[], object], runs: int | None) -> dict[str, float]:
     return {"runs": len(seconds)} | {name: float(np.percentile(seconds, at)) * 1e3 for name, at in _PERCENTILES.items()}
 
 
-def _steps(session: Session, inputs: dict[str, Any], runs: int) -> list[dict[str, Any]]:
+def _steps(session: InferenceSession, inputs: dict[str, Any], runs: int) -> list[dict[str, Any]]:
     from fusewright.frontends.onnx.session.reporting import Profiler
-    from fusewright.frontends.onnx.session.session import run_watched
+    from fusewright.onnxruntime.session import run_watched
 
     profiler = Profiler()
     for _ in range(runs):

@@ -19,8 +19,8 @@ def add_to(commands: Commands) -> None:
 
 def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> None:
     from fusewright.explain.report import page_of
-    from fusewright.frontends.onnx.api import load
     from fusewright.frontends.onnx.io import saving
+    from fusewright.onnxruntime.session import load
 
     if given.html is not None:
         feeds.check_output("--html", given.html, given.model)

@@ -12,7 +12,7 @@ from fusewright.cli.text import Commands, parse_shape
 from fusewright.errors import InputError, ModelError
 
 if TYPE_CHECKING:
-    from fusewright.frontends.onnx.session.session import Session
+    from fusewright.onnxruntime.session import InferenceSession
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ def check_output(option: str, path: str, model: str) -> None:
         raise ModelError(f"cannot write {path}: it holds the model")
 
 
-def from_files(session: Session, given: argparse.Namespace) -> dict[str, Any]:
+def from_files(session: InferenceSession, given: argparse.Namespace) -> dict[str, Any]:
     from fusewright.frontends.onnx.io.values import InputFiles
 
     required = session.get_inputs()
@@ -86,7 +86,7 @@ def _name_and_path(text: str, names: Sequence[str]) -> tuple[str, str]:
 
 
 def first_that_runs(
-    session: Session, given: argparse.Namespace, run: Callable[[dict[str, Any]], T]
+    session: InferenceSession, given: argparse.Namespace, run: Callable[[dict[str, Any]], T]
 ) -> tuple[dict[str, Any], T]:
     """The user's inputs, with the missing ones made up at the first sizes that `run` takes, and what it gave."""
     from fusewright.frontends.onnx.check.feeds import made_up

@@ -26,8 +26,8 @@ def add_to(commands: Commands) -> None:
 def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> None:
     import numpy as np
 
-    from fusewright.frontends.onnx.api import load
     from fusewright.frontends.onnx.io import saving, values
+    from fusewright.onnxruntime.session import load
 
     if given.output is not None:
         feeds.check_output("--output", given.output, given.model)

@@ -19,5 +19,5 @@ quantizing and unknown ops.
     interpreter  runs a graph by its ops' references
     job          one run of the optimizer, from the options to a checked model
 
-The public functions are in `api`, which imports the rest only when one is called.
+`optimize` is in `api`, which imports the rest only when it is called. `load` is in `fusewright.onnxruntime`.
 """

@@ -10,7 +10,7 @@ from onnx import TensorProto, ValueInfoProto, helper
 from onnx_oracle import assert_close, normal, parse, run
 
 import fusewright as fw
-from fusewright.frontends.onnx.session.session import run_watched
+from fusewright.onnxruntime.session import run_watched
 
 SIZES = (5, 2, 1, 0, 17, 3, 22, 6)
 

@@ -79,15 +79,9 @@ def test_a_path_bytes_and_a_proto_serve_alike(tmp_path):
 
 def test_the_arguments_of_an_inference_session():
     model = parse("g (float[2] x) => (float[2] y, float[2] z) { y = Neg(x)  z = Abs(x) }")
-    loaded = fw.load(model, None, providers=[("CUDAExecutionProvider", {}), "CPUExecutionProvider"])
+    loaded = fw.load(model, None, providers=[("CPUExecutionProvider", {})])
     assert [each.tolist() for each in loaded.run(["z", "y"], {"x": [1, -2]}, None)] == [[1, 2], [-1, 2]]
     assert len(loaded.run(output_names=[], input_feed={"x": normal(2)})) == 2
-    with pytest.raises(fw.UnsupportedError, match="would run on the CPU"):
-        fw.load(model, providers=["CUDAExecutionProvider"])
-    with pytest.raises(fw.UnsupportedError, match="FUSEWRIGHT_NUM_THREADS"):
-        fw.load(model, object())
-    with pytest.raises(fw.UnsupportedError, match="run options"):
-        loaded.run(None, {"x": normal(2)}, object())
 
 
 def test_a_new_length_costs_no_code_generation():

@@ -37,8 +37,8 @@ import fusewright as fw
 from fusewright.frontends.onnx.operator import OPERATORS
 from fusewright.frontends.onnx.session.program import Runner
 from fusewright.frontends.onnx.session.reporting import Profiler
-from fusewright.frontends.onnx.session.session import run_watched
 from fusewright.ir.node import Node
+from fusewright.onnxruntime.session import run_watched
 from fusewright.ops.calls import LibraryCall
 from fusewright.ops.memory import Result
 from fusewright.ops.tensor import Tensor

@@ -94,11 +94,17 @@ class Evaluator(NamedTuple):
     """It, and the function that it gives, raise `CannotRun`."""
 
 
+def has_onnx_runtime() -> bool:
+    """The real one. What `fusewright.onnxruntime.install` puts in its place has an origin only if that is there."""
+    spec = importlib.util.find_spec("onnxruntime")
+    return bool(spec and spec.origin)
+
+
 @contextlib.contextmanager
 def runners() -> Iterator[list[Evaluator]]:
     """The available runners, the better first. Enter it early, so that ONNX Runtime starts up meanwhile."""
     interpreter = Evaluator("fusewright's interpreter", _interpreted)
-    if not importlib.util.find_spec("onnxruntime") or not can_start_python():
+    if not has_onnx_runtime() or not can_start_python():
         yield [interpreter]
         return
     folder = Path(tempfile.gettempdir(), f"fusewright-{secrets.token_hex(8)}")

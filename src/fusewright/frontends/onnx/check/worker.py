@@ -17,6 +17,8 @@ from typing import Any, NoReturn
 def import_onnx_runtime() -> Any:
     """With its telemetry off."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read on import
+    if stand_in := sys.modules.get("fusewright.onnxruntime"):  # a sitecustomize may have installed it
+        stand_in.uninstall()
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

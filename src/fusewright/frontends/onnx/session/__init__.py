@@ -4,7 +4,6 @@ Loading optimizes the model and packs its weights. The rest waits for a run, sin
 A run traces the graph's steps, as `jit` traces a function, and each trace becomes an `Executable`. Most models are one
 trace, and so one native call. No declared shape is believed: a trace takes its extents from the arrays.
 
-    session.py    the public object
     engine.py     a loaded model, and when its programs are built or deserialized
     signature.py  the model's inputs and outputs, and the check of what is fed
     building.py   from a model to a program that compiles as it runs

@@ -1,0 +1,27 @@
+"""ONNX Runtime's exceptions. Most are other names for ours, so that a handler for either catches both."""
+
+from fusewright.errors import DeviceError, Error, InputError, ModelError, UnsupportedError
+
+
+class NoSuchFile(ModelError):
+    """The model's path leads nowhere."""
+
+
+InvalidArgument = InputError
+InvalidGraph = InvalidProtobuf = NoModel = ModelError
+NotImplemented = UnsupportedError
+EPFail = EngineError = DeviceError
+Fail = RuntimeException = Error  # ONNX Runtime raises these for faults of every kind
+
+__all__ = [
+    "EPFail",
+    "EngineError",
+    "Fail",
+    "InvalidArgument",
+    "InvalidGraph",
+    "InvalidProtobuf",
+    "NoModel",
+    "NoSuchFile",
+    "NotImplemented",
+    "RuntimeException",
+]

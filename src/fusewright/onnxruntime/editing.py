@@ -1,0 +1,80 @@
+"""The session options that edit a model as it is loaded, or save it. Only these need the onnx package."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import onnx
+from onnx import ModelProto, TensorProto, external_data_helper, numpy_helper
+
+from fusewright.errors import ModelError, UnsupportedError
+from fusewright.frontends.onnx.api import optimize
+from fusewright.frontends.onnx.io.loading import Source, load
+from fusewright.frontends.onnx.io.model import Model, without_data
+from fusewright.onnxruntime.options import ModelEdits
+
+
+def edited(source: Source, edits: ModelEdits, data_folder: str | None) -> ModelProto:
+    """With all its weights in it. Those that the edits supply need not be in any file."""
+    model = Model(_parsed(source))
+    _fix_extents(model.proto, edits)
+    for tensor in (each for each in model.proto.graph.initializer if each.name in edits.initializers):
+        given = numpy_helper.from_array(edits.initializers[tensor.name], tensor.name)
+        if (given.data_type, given.dims) != (tensor.data_type, tensor.dims):
+            raise ModelError(
+                f"the initializer {tensor.name!r} of the options has not the type and shape of the model's"
+            )
+        tensor.CopyFrom(given)
+    folder = data_folder or (None if isinstance(source, bytes | ModelProto) else os.path.dirname(source) or ".")
+    for tensor in filter(external_data_helper.uses_external_data, model.tensors()):
+        _read_data(tensor, edits, folder)
+    return model.proto
+
+
+def _parsed(source: Source) -> ModelProto:
+    if isinstance(source, ModelProto):
+        return Model(source).copy().proto
+    try:
+        return onnx.load_from_string(source if isinstance(source, bytes) else Path(source).read_bytes())
+    except Exception:
+        load(source)  # it says what is wrong
+        raise
+
+
+def _fix_extents(model: ModelProto, edits: ModelEdits) -> None:
+    by_name = dict(edits.extents_by_name)
+    for value in (*model.graph.input, *model.graph.output):
+        for dimension in value.type.tensor_type.shape.dim:
+            extent = edits.extents_by_denotation.get(dimension.denotation.lower(), by_name.get(dimension.dim_param))
+            if extent is None:
+                continue
+            if extent < 0 or (dimension.HasField("dim_value") and dimension.dim_value not in (extent, -1)):
+                raise ModelError(f"an extent of {value.name!r} cannot be overridden with {extent}")
+            if dimension.dim_param:
+                by_name[dimension.dim_param] = extent
+            dimension.dim_value = extent
+
+
+def _read_data(tensor: TensorProto, edits: ModelEdits, folder: str | None) -> None:
+    place = external_data_helper.ExternalDataInfo(tensor)
+    if (file := edits.data_files.get(os.path.normpath(place.location))) is not None:
+        without_data(tensor).raw_data = bytes(file[place.offset or 0 :][: place.length or None])
+    elif folder:
+        try:
+            external_data_helper.load_external_data_for_tensor(tensor, folder)
+        except (OSError, ValueError, onnx.checker.ValidationError) as error:
+            raise ModelError(f"cannot read the data of {tensor.name!r}: {error}") from None
+
+
+def save_optimized(source: Source, path: str, data_file: str | None) -> None:
+    """What `fusewright.optimize` makes of it: standard ops, which any runtime reads."""
+    if path.lower().endswith(".ort"):
+        raise UnsupportedError(f"cannot write {path}: only the ONNX format is written")
+    model = optimize(source, check=False)
+    try:
+        if data_file:
+            external_data_helper.convert_model_to_external_data(model, location=data_file)
+        onnx.save(model, path, "protobuf")
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"cannot write {path}: {error}") from None
