@@ -23,6 +23,7 @@ from fusewright.frontends.onnx.session.weights import LoadedGraph
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, TensorType
+from fusewright.support.cancellation import raise_if_cancelled
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape, Values
 from fusewright.symbolic.sizes import Guard, PredicateGuard, all_hold
@@ -226,9 +227,11 @@ class ModelProgram:
 
     def _run_on_host(self, step: HostStep, values: dict[Node, Any], runner: Runner | None) -> None:
         def run_body(graph: Graph, given: Sequence[Any]) -> list[Any]:
+            raise_if_cancelled()
             number = next(number for number, body in enumerate(step.op.bodies) if body.graph is graph)
             return self.bodies[step.place, number].run(given, runner)
 
+        raise_if_cancelled()
         operands, options = [values.get(x) for x in step.operands], {"run_body": run_body} if step.op.bodies else {}
         compute = functools.partial(run_on_host, step, operands, self._custom_ops, **options)
         made = values[step.result] = _dense(runner.on_host(self.loaded, step.result, compute) if runner else compute())

@@ -17,6 +17,7 @@ import numpy as np
 from fusewright.ir.types import Array, DType
 from fusewright.kernel.builder import BYTE, INT, POINTER, State, Value, select
 from fusewright.support import disk_cache
+from fusewright.support.cancellation import raise_if_cancelled
 from fusewright.support.guard_program import GuardProgram, Slot
 from fusewright.support.locks import BOOKKEEPING, COMPILING
 from fusewright.support.threads import allowed_here, pool_size
@@ -42,8 +43,8 @@ def runtime_text(target: Processor) -> str:
 def _entry(f: Function, own: Value, arguments: Value, count: Value) -> None:
     """`entry(table, *arrays)`, all of them ndarrays, by CPython's fast calling convention.
 
-    `own` is an ndarray too, of the pool's address and the most threads to use. It stops at a row whose code is 0,
-    and returns that row's next word.
+    `own` is an ndarray too, of the pool's address, the most threads to use, and the poll's watch. It stops at a row
+    whose code is 0, and returns that row's next word.
     """
 
     def data(array: Value) -> Value:
@@ -54,6 +55,7 @@ def _entry(f: Function, own: Value, arguments: Value, count: Value) -> None:
         f.store(f.advance(arrays, place), data(f.load_word(arguments, place + 1, POINTER)))
     shared = f.load(data(own), POINTER), f.load_word(data(own), 1)
     poll = pool.start_polling(f, f.load(table))
+    pool.set_watch(f, poll, f.load_word(data(own), 2))
 
     def run(state: State) -> State:
         stage, tasks, length = (f.advance(state[0], word) for word in range(HEADER_WORDS))
@@ -134,7 +136,7 @@ class Runtime:
         self._allocator.forget_sweeper()
 
     def _new_entry(self, threads: int) -> Entry:
-        own = np.array([self._words.ctypes.data, threads], np.int64)
+        own = np.array([self._words.ctypes.data, threads, id(raise_if_cancelled)], np.int64)
         with BOOKKEEPING:
             self._start_workers(threads)
             return self._entries.setdefault(threads, builtin_function(b"run_plan", self._library.address("entry"), own))

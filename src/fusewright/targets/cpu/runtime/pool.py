@@ -180,7 +180,7 @@ def start_polling(f: Function, tasks_per_look: Value) -> Value:
 
 
 def set_watch(f: Function, poll: Value, watch: Value) -> None:
-    """A Python function, which says whether the running code should leave at its next chance."""
+    """A Python function, which says whether the running code should leave at its next chance. It may raise."""
     f.store(f.advance(poll, _WATCH), watch)
 
 
@@ -197,7 +197,7 @@ def _count_task(f: Function, poll: Value) -> None:
 
 
 def must_stop(f: Function, poll: Value) -> Value:
-    """Whether a signal's handler has raised."""
+    """Whether a signal's handler, or the watch, has raised."""
     return f.load_word(poll, _MUST_STOP) != 0
 
 

@@ -19,6 +19,7 @@ from fusewright.kernel.expr import Axis, at_first_iteration
 from fusewright.kernel.loops import Stage
 from fusewright.schedule.memory import arena
 from fusewright.schedule.plan import Kernel, Plan
+from fusewright.support.cancellation import raise_if_cancelled
 from fusewright.support.guard_program import GuardProgram, Slot
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Values
@@ -106,6 +107,7 @@ class CpuLaunch:
     def _run_rest(self, entry: Entry, stop: int, *arrays: Array) -> None:
         with np.errstate(all="ignore"):  # as in kernels; the setting at the user's line is long gone
             while stop:
+                raise_if_cancelled()
                 call, table = self.rest[stop - 1]
                 call(arrays)
                 stop = entry(table, *arrays)
