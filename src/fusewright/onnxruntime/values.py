@@ -142,7 +142,7 @@ def require_host(device_type: str) -> None:
 def dtype_of(element_type: Any) -> np.dtype[Any]:
     """Of one of ONNX's numbers, or of whatever NumPy takes for a dtype."""
     if not isinstance(element_type, int):
-        return np.dtype(np.dtype(element_type).name)  # the name makes one type of `longlong` and `int64`
+        return np.dtype(str(np.dtype(element_type).name))  # the name makes one type of `longlong` and `int64`
     if element_type in _DTYPES:
         return np.dtype(_DTYPES[element_type])
     from onnx import helper

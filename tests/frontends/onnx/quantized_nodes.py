@@ -10,7 +10,7 @@ import fusewright as fw
 from fusewright.frontends.onnx.interpreter import interpret
 from fusewright.frontends.onnx.io.loading import load
 from fusewright.frontends.onnx.io.reader import read
-from fusewright.frontends.onnx.session.session import run_watched
+from fusewright.onnxruntime.session import run_watched
 
 
 def integers(*shape, dtype=np.uint8, seed=0, bits=8):
