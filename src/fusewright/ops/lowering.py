@@ -145,8 +145,8 @@ class LoweringContext:
             return empty(x.dtype, (*x.shape[:axis], length, *x.shape[axis + 1 :]))
         return compose_view(x, IndexMap.along(x.shape, axis, length, lambda at: start + step * at))
 
-    def with_bias(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        return x if bias is None else x + self.along(bias, x, axis=1)
+    def with_bias(self, x: Tensor, bias: Tensor | None, axis: int = 1) -> Tensor:
+        return x if bias is None else x + self.along(bias, x, axis + x.ndim if axis < 0 else axis)
 
     def along(self, vector: Tensor, x: Tensor, axis: int) -> Tensor:
         """One value for each index of an axis of `x`, ready to be broadcast."""

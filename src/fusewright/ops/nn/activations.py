@@ -62,6 +62,18 @@ def softplus(x: Numeric) -> Numeric:
     return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))
 
 
+def parametric_softplus(x: Numeric, alpha: float, beta: float) -> Numeric:
+    return alpha * softplus(beta * x)
+
+
+def scaled_tanh(x: Numeric, alpha: float, beta: float) -> Numeric:
+    return alpha * np.tanh(beta * x)
+
+
+def affine(x: Numeric, alpha: float, beta: float) -> Numeric:
+    return alpha * x + beta
+
+
 def softsign(x: Numeric) -> Numeric:
     return x / (1 + abs(x))
 
@@ -70,9 +82,13 @@ def mish(x: Numeric) -> Numeric:
     return x * np.tanh(softplus(x))
 
 
-def softmax(x: Tensor, axes: Axes) -> Tensor:
-    powers = as_tensor(np.exp(x - x.max(axes, keepdims=True)))  # the shift prevents overflow
-    return powers * (1 / powers.sum(axes, keepdims=True))
+def softmax(x: Tensor, axes: Axes, sink: Tensor | None = None) -> Tensor:
+    """A `sink` is one more element, which takes its share but is left out of the result."""
+    largest = x.max(axes, keepdims=True)
+    shift = largest if sink is None else np.maximum(largest, sink)  # it prevents overflow
+    powers = as_tensor(np.exp(x - shift))
+    whole = powers.sum(axes, keepdims=True)
+    return powers * (1 / (whole if sink is None else whole + np.exp(sink - shift)))
 
 
 def log_softmax(x: Tensor, axes: Axes) -> Tensor:

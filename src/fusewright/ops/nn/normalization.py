@@ -52,7 +52,7 @@ def standardize(x: Tensor, axes: Axes, epsilon: float) -> Standardized:
     """To a mean of 0 and a variance of 1. It takes two passes, so an offset in the data costs no digits."""
     centre = mean(x, axes)
     deviation = x - centre
-    scale = 1 / np.sqrt(mean(deviation * deviation, axes) + epsilon)
+    scale = reciprocal_rms(deviation, axes, epsilon)
     return Standardized(deviation * scale, centre, scale)
 
 
@@ -65,8 +65,11 @@ def layer_norm(
 
 
 def rms_norm(s: LoweringContext, x: Tensor, gain: Tensor, axes: Axes, epsilon: float) -> Tensor:
-    scale = as_tensor(1 / np.sqrt(mean(x * x, axes) + epsilon))
-    return x * scale * s.toward(gain, x.shape)
+    return x * reciprocal_rms(x, axes, epsilon) * s.toward(gain, x.shape)
+
+
+def reciprocal_rms(x: Tensor, axes: Axes, epsilon: float) -> Tensor:
+    return as_tensor(1 / np.sqrt(mean(x * x, axes) + epsilon))
 
 
 def instance_norm(s: LoweringContext, x: Tensor, gain: Tensor, bias: Tensor, epsilon: float) -> Tensor:

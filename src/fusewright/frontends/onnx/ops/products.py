@@ -35,11 +35,14 @@ class OnnxProduct(Operator):
         return products // _IN_BLAS if facts.is_float(a.dtype) else products * 4
 
 
+def product_shape(a: Shape, b: Shape) -> Shape:
+    return *facts.broadcast(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:]
+
+
 @defines("MatMul")
 class MatMul(OnnxProduct):
     def shape(self, *inputs: Node) -> Shape:
-        a, b = inputs[0].shape, inputs[1].shape
-        return *facts.broadcast(a[:-2], b[:-2]), *a[-2:-1], *b[1:][-1:]
+        return product_shape(inputs[0].shape, inputs[1].shape)
 
     def equalities(self, *inputs: Node) -> list[tuple[Dim, Dim]]:
         return [(inputs[0].shape[-1], inputs[1].shape[-2:][0])]
@@ -144,7 +147,7 @@ class RotaryEmbedding(DefinedByLowering, SameShape):
             raise ValueError("its input needs four axes, or three and a positive num_heads")
         heads = x if x.ndim == 4 else s.reshape(x, (*x.shape[:2], self["num_heads"], x.shape[2] // self["num_heads"]))
         if places is not None:
-            cosines, sines = look_up_rows(s, places, cosines, s.conform(sines, cosines.shape))
+            cosines, sines = look_up_rows(s, places, cosines, s.conform(sines, cosines.shape), from_end=True)
         cosines, sines = (each[:, None] if x.ndim == 4 else each[:, :, None] for each in (cosines, sines))
         rotated = rotary_embedding(s, heads, cosines, sines, self["rotary_embedding_dim"], bool(self["interleaved"]))
         return s.reshape(rotated, x.shape)

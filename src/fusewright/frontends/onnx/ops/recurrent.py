@@ -19,6 +19,7 @@ from fusewright.ops.joining import concatenate
 from fusewright.ops.loops import OpenLoop
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared, empty
 from fusewright.ops.memory import Empty, Result, overwrite, update
+from fusewright.ops.nn.activations import affine, scaled_tanh
 from fusewright.ops.nn.linear import matmul, prepare_matrix
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import transpose, view
@@ -27,10 +28,7 @@ from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap, positions
 
 _Activation = Callable[[Tensor], Tensor]
-_MORE_FORMULAS: dict[str, Callable[..., Any]] = {
-    "Affine": lambda x, alpha, beta: alpha * x + beta,
-    "ScaledTanh": lambda x, alpha, beta: alpha * np.tanh(beta * x),
-}
+_MORE_FORMULAS: dict[str, Callable[..., Any]] = {"Affine": affine, "ScaledTanh": scaled_tanh}
 _ACTIVATIONS: dict[str, dict[str, float]] = {  # with the defaults of what each takes
     "Affine": {"alpha": 1.0, "beta": 0.0},
     "Elu": {"alpha": 1.0},
