@@ -236,6 +236,11 @@ class Function(FunctionBuilder):
     def any_lane(self, mask: Value) -> Value:
         return mask if mask.lanes == 1 else self.call(f"llvm.vector.reduce.or.{self.suffix(mask)}", BOOL, mask)
 
+    def lane_bits(self, mask: Value) -> Value:
+        """An integer with a bit for each of at most 64 lanes, the first one lowest."""
+        bits = self._pure(INT, 1, f"bitcast {typed(mask)} to i{mask.lanes}")
+        return bits if mask.lanes == 64 else self._pure(INT, 1, f"zext i{mask.lanes} {bits.text} to i64")
+
     # Control flow
 
     def leave(self, value: Value | None = None) -> None:

@@ -113,7 +113,7 @@ class Runtime:
         threads = allowed_here()
         return self._entries.get(threads) or self._new_entry(threads)
 
-    def run_nest(self, nest: int, frame: int, exit_: int, watch: Callable[[], bool]) -> None:
+    def run_nest(self, nest: int, frame: int, exit_: int, watch: Callable[[], object]) -> None:
         self.entry_with_workers()
         self._run_nest(nest, frame, self._pool, allowed_here(), exit_, watch)
 
