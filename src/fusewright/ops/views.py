@@ -121,6 +121,12 @@ def transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     return view(x, IndexMap.rearrange(x.shape, order))
 
 
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = list(range(x.ndim))
+    order.insert(destination % x.ndim, order.pop(source))
+    return transpose(x, order)
+
+
 @define("expand_dims", is_shorthand=True)
 def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Tensor:
     rank = x.ndim + np.size(axis)

@@ -123,12 +123,11 @@ CASES |= {
     "scatter_nd_add": Case(
         'y = ScatterND <reduction="add"> (x, i, u)',
         {"x": weights(3, 2), "i": integers(0, 3, "n", 1), "u": floats("n", 2)},
-        in_numpy=True,
     ),
     "nonzero": Case("m = Greater (x, z) y = NonZero (m)", X | {"z": np.float32(0)}, in_numpy=True),
-    "top_k": Case("y, y2 = TopK (x, k)", {"x": integers(0, 3, "n", 6), "k": [4]}, in_numpy=True, sizes=SOME),
+    "top_k": Case("y, y2 = TopK (x, k)", {"x": integers(0, 3, "n", 6), "k": [4]}, sizes=SOME),
     "range": Case("y = Range (a, b, c)", {"a": np.float32(1), "b": np.float32, "c": np.float32(0.75)}, in_numpy=True),
-    "stft": Case("y = STFT (x, s, w)", {"x": lambda n: normal(2, 8 + n, 1), "s": 3, "w": weights(8)}, in_numpy=True),
+    "stft": Case("y = STFT (x, s, w)", {"x": lambda n: normal(2, 8 + n, 1), "s": 3, "w": weights(8)}),
     "batch_norm": Case(
         "y = BatchNormalization (x, g, b, m, v)", SIGNAL | dict.fromkeys("gbm", weights(4)) | {"v": f32(1, 2, 3, 4)}, 9
     ),

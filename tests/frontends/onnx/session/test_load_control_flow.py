@@ -91,11 +91,17 @@ def test_branches_of_different_shapes_take_two_launches():
     assert set(steps_of(choice(IS_POSITIVE.format("x"), otherwise="v = Concat<axis=0>(x, x)"), SIGNS)) == {(2, 0)}
 
 
+def test_a_library_call_does_not_part_a_loop():
+    sorting = loop("d = Identity(c)  a = Sin(s)  t, places = TopK(a, eight)", before="eight = Shape<start=1>(x)")
+    assert set(steps_of(sorting, counts(3, 0))) == {(1, 0)}
+
+
+ON_HOST = "top = ReduceMax({0})  square = Mul(w, top)  volume = Det(square)  {1} = Add({0}, volume)"
 STEERED = {
     "growing state": (loop("d = Identity(c)  t = Concat<axis=0>(s, x)"), counts(3, 0, 1)),
-    "host op": (loop("d = Identity(c)  t, places = TopK(s, eight)", before="eight = Shape<start=1>(x)"), counts(3, 0)),
+    "host op": (loop(f"d = Identity(c)  {ON_HOST.format('s', 't')}"), counts(3, 0)),
     "host op in pages": (
-        loop_with_rows("t = Add(s, half)  k = Shape<start=1>(s)  r, z = TopK(t, k)  d = Less(i, n)", "endless, yes"),
+        loop_with_rows(f"t = Add(s, half)  {ON_HOST.format('t', 'r')}  d = Less(i, n)", "endless, yes"),
         counts(2, 70),
     ),
     "growing slice": (

@@ -1,8 +1,8 @@
-"""Ops that read or write elements by their indices, and those that pick them by their values, which run in NumPy."""
+"""Ops that read or write elements by their indices, and those that pick them by their values."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,16 @@ from fusewright.frontends.onnx.ops.views import Movement
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.ops.comparison import where
+from fusewright.ops.dense_calls import call_dense
 from fusewright.ops.joining import take
 from fusewright.ops.lowering import LoweringContext, NotLowered, empty
 from fusewright.ops.memory import gather, update
 from fusewright.ops.tensor import Tensor, as_tensor
-from fusewright.ops.views import compose_view, coordinate
+from fusewright.ops.views import compose_view, coordinate, move_axis
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap, positions
+from fusewright.targets.cpu.routines.scattering import scatter_rows
+from fusewright.targets.cpu.routines.selection import top_k
 
 _COMBINING: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -127,10 +130,7 @@ class Scatter(SameShape):
         return list(zip((*indices[:-1], *x[depth:]), values, strict=True))
 
     def evaluate(self, x: Array, indices: Array, values: Array) -> Any:
-        reduction = self["reduction"] or "none"
-        if reduction not in ("none", "mean", *_COMBINING) or (reduction == "mean" and self.opset < 29):
-            raise ValueError("this opset has no such reduction")
-        key, result = self._key(x, indices, values), x[None].copy()
+        reduction, key, result = self._reduction(), self._numpy_key(x, indices, values), x[None].copy()
         if reduction == "none":
             result[key] = values
         elif reduction != "mean":
@@ -142,7 +142,13 @@ class Scatter(SameShape):
             result = (sums / counts if facts.is_float(x.dtype) else sums // counts).astype(x.dtype)
         return result[0, ...]
 
-    def _key(self, x: Array, indices: Array, values: Array) -> tuple[Array, ...]:
+    def _reduction(self) -> str:
+        reduction: str = self["reduction"] or "none"
+        if reduction not in ("none", "mean", *_COMBINING) or (reduction == "mean" and self.opset < 29):
+            raise ValueError("this opset has no such reduction")
+        return reduction
+
+    def _numpy_key(self, x: Array, indices: Array, values: Array) -> tuple[Array, ...]:
         """Into `x[None]`, so that a row of no indices can stand for all of `x`."""
         if self.op_type == "ScatterND":
             if values.shape != (*indices.shape[:-1], *x.shape[indices.shape[-1] :]):
@@ -155,14 +161,42 @@ class Scatter(SameShape):
     def lower(self, s: LoweringContext, x: Tensor, indices: Tensor, values: Tensor) -> Tensor:
         if 0 in indices.shape and 0 in values.shape:
             return x
-        if self["reduction"] not in (None, "none") or 0 in (*x.shape, *indices.shape, *values.shape):
+        reduction, is_sliced = self._reduction(), self.op_type == "ScatterND"
+        if 0 in (*x.shape, *indices.shape, *values.shape) or (reduction == "mean" and x.dtype.kind != "f"):
             raise NotLowered
-        is_sliced = self.op_type == "ScatterND"
         target, places = _slices(s, x, indices, 0) if is_sliced else _elements(s, x, indices, self["axis"])
-        return update(x, target, s.conform(values, target.shape), places)
+        values = s.conform(values, target.shape)
+        if reduction == "none":
+            return update(x, target, values, places)
+        rows = _row_numbers(x.shape[: len(places)] if is_sliced else x.shape, target, places)
+        if reduction != "mean":
+            return _combined(s, x, rows, values, _COMBINING[reduction])
+        ones = (s.expand(as_tensor(np.float64(1)), each.shape) for each in (x, values))
+        sums = _combined(s, x.astype(float), rows, values.astype(float), np.add)
+        return sums / _combined(s, next(ones), rows, next(ones), np.add)
 
     def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
         return self["reduction"] in (None, "none") or super().is_settled(operands, results)
+
+
+def _row_numbers(outer: Shape, target: IndexMap, places: Mapping[int, Tensor]) -> Tensor:
+    """Where each update goes, counted in C order over the axes of its target that have the extents `outer`."""
+    rows = as_tensor(np.int64(0))
+    for axis, extent in enumerate(outer):
+        if axis in places:
+            at = places[axis].astype(INT64)
+            at = where(at < 0, at + as_tensor(extent), at)
+        else:
+            at = coordinate((target.shape[axis], *[1] * (len(outer) - axis - 1)), lambda *at: at[0])
+        rows = rows * as_tensor(extent) + at
+    return rows
+
+
+def _combined(s: LoweringContext, x: Tensor, rows: Tensor, values: Tensor, ufunc: np.ufunc) -> Tensor:
+    if x.dtype == bool:
+        ufunc = np.maximum if ufunc in (np.add, np.maximum) else np.minimum
+        x, values = x.astype(np.uint8), values.astype(np.uint8)
+    return call_dense(s, scatter_rows, [x, rows, values], [TensorType(x.dtype, x.shape)], ufunc.__name__)[0]
 
 
 @defines("OneHot")
@@ -198,6 +232,8 @@ class OneHot(Operator):
 
 @defines("TopK")
 class TopK(Operator):
+    sizes_at = (1,)
+
     def types(self, *inputs: Node) -> list[TensorType]:
         shape = list(inputs[0].shape)
         (shape[self["axis"]],) = (self["k"],) if self.opset < 10 else extents_in(inputs[1])
@@ -218,6 +254,14 @@ class TopK(Operator):
             order = _ranking(rows, wants_largest)[..., :count]
         chosen = np.moveaxis(order, -1, axis)
         return np.take_along_axis(x, chosen, axis), chosen
+
+    def lower(self, s: LoweringContext, x: Tensor, given: Array | None = None) -> list[Tensor]:
+        axis, count = axis_in(self["axis"], x.ndim), self["k"] if given is None else given.item()
+        if not (s.is_at_least(count, 1) and s.is_at_least(x.shape[axis], count)) or x.dtype.kind not in "iuf":
+            raise NotLowered
+        rows = move_axis(x, axis, -1)
+        types = [TensorType(dtype, (*rows.shape[:-1], count)) for dtype in (x.dtype, INT64)]
+        return [move_axis(each, -1, axis) for each in call_dense(s, top_k, [rows], types, self["largest"] != 0)]
 
 
 def _ranking(rows: Array, wants_largest: bool) -> Array:
