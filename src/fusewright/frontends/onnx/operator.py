@@ -272,6 +272,8 @@ class Extension(Operator):
     domain: ClassVar[str] = ""
     takes: ClassVar[range] = range(1, 2)
     """How many inputs it may have."""
+    needs: ClassVar[tuple[int, ...]] = ()
+    """The inputs that must be given, though optional ones come before them."""
     required: ClassVar[tuple[str, ...]] = ()
     """The attributes that must be given."""
     default_values: ClassVar[Mapping[str, Any]] = {}
@@ -279,7 +281,8 @@ class Extension(Operator):
     @classmethod
     def fits(cls, source: ir.Node) -> bool:
         """A node that does not fit is treated as foreign."""
-        has_operands = len(source.inputs) in cls.takes and None not in source.inputs[: cls.takes.start]
+        necessary = [optional(source.inputs, place) for place in (*range(cls.takes.start), *cls.needs)]
+        has_operands = len(source.inputs) in cls.takes and None not in necessary
         attributes = source.attributes
         is_plain = not any(each.is_ref() or each.type in _GRAPHS for each in attributes.values())
         return has_operands and is_plain and bool(source.outputs) and all(each in attributes for each in cls.required)
