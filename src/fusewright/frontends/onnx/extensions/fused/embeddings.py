@@ -12,7 +12,7 @@ from fusewright.frontends.onnx.facts import INT32
 from fusewright.frontends.onnx.nodes import optional
 from fusewright.frontends.onnx.operator import extends
 from fusewright.ir.node import Node
-from fusewright.ir.types import TensorType
+from fusewright.ir.types import DType, TensorType
 from fusewright.ops.lowering import LoweringContext
 from fusewright.ops.nn.attention import counting, look_up_rows, merge_heads, rotate_heads, split_heads
 from fusewright.ops.nn.normalization import layer_norm
@@ -23,32 +23,45 @@ from fusewright.ops.tensor import Tensor, as_tensor
 class EmbedLayerNormalization(FusedOp):
     """BERT's first layer. It also gives the length of each sequence, which is 0 without a mask, and the plain sum."""
 
-    takes, needs = range(1, 10), (2, 3, 5, 6)
+    takes = range(1, 10)
+    needs: ClassVar[tuple[int, ...]] = (2, 3, 5, 6)
     default_values: ClassVar[dict[str, Any]] = {"epsilon": 1e-12}
+    places_at: ClassVar[int | None] = 8
+
+    def dtype(self, *inputs: Node) -> DType:
+        return inputs[2].dtype
 
     def types(self, *inputs: Node) -> list[TensorType]:
-        (batch, length), words = inputs[0].shape, inputs[2]
-        embedded = TensorType(words.dtype, (batch, length, words.shape[1]))
+        batch, length = inputs[0].shape
+        embedded = TensorType(self.dtype(*inputs), (batch, length, inputs[2].shape[1]))
         return [embedded, TensorType(INT32, (batch,)), embedded][: len(self.outputs)]
 
     def lower(self, s: LoweringContext, *inputs: Any) -> Sequence[Tensor]:
-        tokens, segments, words, by_place, by_segment, gain, bias, mask, places = (
-            optional(inputs, n) for n in range(9)
-        )
+        (tokens, segments, words, by_place, by_segment), mask = inputs[:5], optional(inputs, 7)
+        places = None if self.places_at is None else optional(inputs, self.places_at)
         if tokens.ndim != 2 or (segments is None) != (by_segment is None):
             raise ValueError("its tokens need two axes, and segments need a table")
         shape, width = tokens.shape, words.shape[-1]
 
-        def rows(table: Tensor, indices: Tensor) -> Tensor:
-            return look_up_rows(s, s.toward(indices, shape), s.conform(table, (table.shape[0], width)))[0]
+        def rows(place: int, indices: Tensor) -> Tensor:
+            table = s.conform(inputs[place], (inputs[place].shape[0], width))
+            return self.as_floats(s, look_up_rows(s, s.toward(indices, shape), table)[0], place, inputs)
 
-        if places is None and not s.is_at_least(by_place.shape[0], shape[1]):
+        if places is not None:
+            of_places = rows(3, places)
+        elif s.is_at_least(by_place.shape[0], shape[1]):
+            of_places = self.as_floats(s, s.toward(s.slice(by_place, 0, 0, shape[1]), (shape[1], width)), 3, inputs)
+        else:
             raise ValueError(f"it has embeddings for {s.shown(by_place.shape)[0]} positions, not {s.shown(shape)[1]}")
-        of_places = s.toward(s.slice(by_place, 0, 0, shape[1]), (shape[1], width)) if places is None else None
-        total = rows(words, tokens) + (rows(by_place, places) if of_places is None else of_places)
-        total = total if segments is None else total + rows(by_segment, segments)
+        total = rows(2, tokens) + of_places
+        total = total if segments is None else total + rows(4, segments)
+        gain, bias = (self.as_floats(s, inputs[place], place, inputs) for place in (5, 6))
         lengths = s.expand(as_tensor(np.int32(0)), shape[:1]) if mask is None else (s.conform(mask, shape) == 1).sum(1)
         return layer_norm(s, total, gain, bias, (2,), self["epsilon"]).result, lengths, total
+
+    def as_floats(self, s: LoweringContext, x: Tensor, place: int, inputs: Sequence[Any]) -> Tensor:
+        """`x` is taken from the weights in this place, which a subclass may have quantized."""
+        return x
 
 
 @extends("RotaryEmbedding")
