@@ -26,8 +26,10 @@ def scales(*shape, seed=0, dtype=np.float32):
 class QuantizedNode(OneNode):
     """The inputs at the places `fed` are fed, with symbols for their extents. The others are constants."""
 
-    def __init__(self, op_type, *inputs, fed=(0,), **attributes):
+    def __init__(self, op_type, *inputs, fed=(0,), opset=None, **attributes):
+        """`opset` is an attribute here."""
         super().__init__(op_type, *inputs, opset=21, domain="com.microsoft", **attributes)
+        self.node.attribute.extend([helper.make_attribute("opset", opset)] if opset else [])
         self.fed = [f"x{place}" for place in fed]
 
     def model(self, fed=None, is_static=False):
@@ -61,9 +63,10 @@ class QuantizedNode(OneNode):
             model.graph.node.append(helper.make_node("Shape", [name], [f"{name}_shape"]))
             model.graph.output.append(onnx.ValueInfoProto(name=f"{name}_shape"))
         graph = fw.optimize(model, check=False).graph
-        (node,) = graph.node
+        node, *copies = graph.node
         assert (node.domain, node.op_type, node.attribute) == (self.node.domain, self.node.op_type, self.node.attribute)
         constants = {each.name: onnx.numpy_helper.to_array(each).tolist() for each in graph.initializer}
+        constants |= {each.output[0]: constants[each.input[0]] for each in copies}
         assert [constants[each.name] for each in graph.output[len(shapes) :]] == shapes
 
 

@@ -61,15 +61,16 @@ def per_block(s: LoweringContext, parameter: Tensor, x: Tensor, axis: int, block
     return compose_view(blocks, IndexMap.along(blocks.shape, axis, x.shape[axis], lambda at: at // block))
 
 
-def quantize_by_range(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """To unsigned bytes that cover its range and zero. Gives them with their scale and zero point."""
-    low, high, byte = np.minimum(x.min(), 0), np.maximum(x.max(), 0), np.dtype(np.uint8)
+def quantize_by_range(x: Tensor, by_rows: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """To unsigned bytes that cover zero and its range, or each row's. Gives them with their scale and zero point."""
+    least, most = (extreme(-1, keepdims=True) if by_rows else extreme() for extreme in (x.min, x.max))
+    low, high, byte = np.minimum(least, 0), np.maximum(most, 0), np.dtype(np.uint8)
     scale = where(high == low, 1, (high - low) / _WIDEST_DIFFERENCE)
     zero = quantize(-low / scale, None, byte)
     return quantize(x / scale, zero, byte), scale, zero
 
 
-# Products of bytes. They are exact, and give int32.
+# Products of bytes. Their sums are exact, in int32.
 
 
 def prepare_integer_matrix(s: LoweringContext, matrix: Tensor, zero: Tensor | None) -> Prepared:
@@ -81,6 +82,19 @@ def prepare_integer_matrix(s: LoweringContext, matrix: Tensor, zero: Tensor | No
 def integer_matmul(s: LoweringContext, a: Tensor, zero: Tensor | None, b: Prepared) -> Tensor:
     """There may be a zero point for each row."""
     return matmul(s, centre(a, per_axis(s, zero, a, -2)).astype(b.tensor.dtype), b).astype(np.int32)
+
+
+def scaled_matmul(
+    s: LoweringContext, a: Tensor, a_scale: Tensor, a_zero: Tensor | None, b: Prepared, b_scale: Tensor
+) -> Tensor:
+    """As floats. Either scale may have an element for each column."""
+    sums = integer_matmul(s, a, a_zero, b)
+    return as_tensor(sums.astype(b_scale.dtype) * (per_axis(s, a_scale, sums, -1) * per_axis(s, b_scale, sums, -1)))
+
+
+def dynamic_matmul(s: LoweringContext, a: Tensor, b: Prepared, b_scale: Tensor, by_rows: bool = False) -> Tensor:
+    """From floats, which are quantized by their range, to floats."""
+    return scaled_matmul(s, *quantize_by_range(a, by_rows), b, b_scale)
 
 
 def prepare_integer_filters(s: LoweringContext, filters: Tensor, zero: Tensor | None, groups: int = 1) -> Prepared:

@@ -27,7 +27,9 @@ from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap, positions
 
-_Activation = Callable[[Tensor], Tensor]
+Layer = Callable[[Tensor], Tensor]
+"""A product with one of the op's matrices, or an activation."""
+
 _MORE_FORMULAS: dict[str, Callable[..., Any]] = {"Affine": affine, "ScaledTanh": scaled_tanh}
 _ACTIVATIONS: dict[str, dict[str, float]] = {  # with the defaults of what each takes
     "Affine": {"alpha": 1.0, "beta": 0.0},
@@ -49,18 +51,19 @@ class Cell(NamedTuple):
 
     s: LoweringContext
     size: Dim
-    recurrences: Sequence[Prepared]
+    recurrences: Sequence[Layer]
     bias: Tensor
     """That of the recurrences."""
     peepholes: Tensor | None
-    activations: Sequence[_Activation]
+    activations: Sequence[Layer]
 
     def gates(self, x: Tensor, count: int) -> list[Tensor]:
         return [self.s.slice(x, x.ndim - 1, n * self.size, self.size) for n in range(count)]
 
 
 class Recurrent(Operator):
-    weights_at, weights_with = 1, (2,)
+    weights_at = 1
+    weights_with: ClassVar[tuple[int, ...]] = (2,)
     takes_empty = True
     gates: ClassVar[int]
     states: ClassVar[int] = 1
@@ -68,11 +71,15 @@ class Recurrent(Operator):
 
     def equalities(self, *inputs: Node) -> Iterator[tuple[Dim, Dim]]:
         x, batch_axis = inputs[0], 0 if self["layout"] else 1
-        yield x.shape[2], inputs[1].shape[2]
+        yield x.shape[2], self.features(inputs[1])
         if (lengths := optional(inputs, 4)) is not None:
             yield x.shape[batch_axis], lengths.shape[0]
         for state in filter(None, (optional(inputs, 5 + n) for n in range(self.states))):
             yield x.shape[batch_axis], state.shape[batch_axis]
+
+    def features(self, weights: Node) -> Dim:
+        """How many its input has."""
+        return weights.shape[2]
 
     def evaluate(self, *arrays: Any) -> Any:
         lengths = optional(arrays, 4)
@@ -110,6 +117,17 @@ class Recurrent(Operator):
         first, *rest = (prepare_matrix(each.T, s.tile).tensor for each in matrices)
         return Prepared(weights.shape, first, tuple(rest))
 
+    def matrices(self, weights: Prepared) -> Iterator[Prepared]:
+        """Those that `prepare` made, each with its own shape."""
+        _, columns, features = weights.shape
+        size = columns // self.gates
+        shapes = [(features, columns), *((size, n * size) for n in self.gate_groups)]
+        return map(Prepared, itertools.cycle(shapes), weights.tensors)
+
+    def layers(self, s: LoweringContext, inputs: Sequence[Any]) -> Iterator[Layer]:
+        """The product with each of the `matrices`."""
+        return (functools.partial(matmul, s, b=each) for each in self.matrices(inputs[1]))
+
     def lower(self, s: LoweringContext, *inputs: Any) -> Sequence[Tensor]:
         x, weights = self._time_first(inputs[0]), inputs[1]
         bias, lengths, peepholes = (optional(inputs, place) for place in (3, 4, 7))
@@ -133,15 +151,14 @@ class Recurrent(Operator):
         if 0 in (steps, batch):
             finals = starts if lengths is None else [s.expand(zero, each.shape) for each in starts]
             return self._arranged(empty(x.dtype, (steps, len(ways), batch, size)), finals)
-        panels, activations, results = iter(weights.tensors), self._activations(), []
+        layers, activations, results = self.layers(s, inputs), self._activations(), []
         for way, is_backwards in enumerate(ways):
             first, second = (s.slice(bias[way], 0, n * self.gates * size, self.gates * size) for n in (0, 1))
-            matrix = Prepared((weights.shape[-1], self.gates * size), next(panels))
+            project, *recurrences = itertools.islice(layers, 1 + len(self.gate_groups))
             has_features = not (x.shape[2] == weights.shape[2] == 0)
-            fed = matmul(s, x, matrix) + first if has_features else s.expand(first, (steps, batch, *first.shape))
-            recurrences = [Prepared((size, n * size), next(panels)) for n in self.gate_groups]
+            fed = project(x) + first if has_features else s.expand(first, (steps, batch, *first.shape))
             own = [next(activations) for _ in self.usual_activations]
-            cell = Cell(s, size, recurrences, second, None if len(inputs) < 8 else peepholes[way], own)
+            cell = Cell(s, size, recurrences, second, None if optional(inputs, 7) is None else peepholes[way], own)
             results.append(self._run(cell, fed, [each[way] for each in starts], lengths, is_backwards))
         rows, *finals = (
             concatenate(*(x[..., None, :, :] for x in each), axis=-3) for each in zip(*results, strict=True)
@@ -172,7 +189,7 @@ class Recurrent(Operator):
         rows, *finals = (Tensor(Node(Result(place), node)) for place in range(1 + len(state)))
         return [rows, *(each if lengths is None else where(lengths > 0, each, 0) for each in finals)]
 
-    def _activations(self) -> Iterator[_Activation]:
+    def _activations(self) -> Iterator[Layer]:
         """The activation functions of one direction after another, with their settings."""
         names = self["activations"] if "activations" in self.given else self.usual_activations * 2
         known = {name.lower(): name for name in _ACTIVATIONS}
@@ -196,7 +213,7 @@ class SimpleRecurrence(Recurrent):
     gates, usual_activations = 1, ("Tanh",)
 
     def step(self, cell: Cell, fed: Tensor, *state: Tensor) -> Sequence[Tensor]:
-        return [cell.activations[0](self.clipped(fed + cell.bias + matmul(cell.s, state[0], cell.recurrences[0])))]
+        return [cell.activations[0](self.clipped(fed + cell.bias + cell.recurrences[0](state[0])))]
 
 
 @defines("GRU")
@@ -210,12 +227,12 @@ class GatedRecurrentUnit(Recurrent):
     def step(self, cell: Cell, fed: Tensor, *state: Tensor) -> Sequence[Tensor]:
         (hidden,), (gate, squash) = state, cell.activations
         inputs, biases = cell.gates(fed, 3), cell.gates(cell.bias, 3)
-        recurred = cell.gates(matmul(cell.s, hidden, cell.recurrences[0]), self.gate_groups[0])
+        recurred = cell.gates(cell.recurrences[0](hidden), self.gate_groups[0])
         keep, reset = (gate(self.clipped(inputs[n] + biases[n] + recurred[n])) for n in (0, 1))
         if self["linear_before_reset"]:
             remembered = reset * (recurred[2] + biases[2])
         else:
-            remembered = matmul(cell.s, reset * hidden, cell.recurrences[1]) + biases[2]
+            remembered = cell.recurrences[1](reset * hidden) + biases[2]
         return [(1 - keep) * squash(self.clipped(inputs[2] + remembered)) + keep * hidden]
 
 
@@ -225,7 +242,7 @@ class LongShortTermMemory(Recurrent):
 
     def step(self, cell: Cell, fed: Tensor, *state: Tensor) -> Sequence[Tensor]:
         (hidden, memory), (gate, squash, emit) = state, cell.activations
-        sums = cell.gates(fed + cell.bias + matmul(cell.s, hidden, cell.recurrences[0]), 4)
+        sums = cell.gates(fed + cell.bias + cell.recurrences[0](hidden), 4)
 
         def opening(place: int, seen: Tensor) -> Tensor:
             total = sums[place] if cell.peepholes is None else sums[place] + cell.gates(cell.peepholes, 3)[place] * seen

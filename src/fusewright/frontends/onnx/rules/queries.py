@@ -60,7 +60,7 @@ def is_movable(x: Node) -> bool:
 
 def is_dequantized(*values: Node) -> bool:
     """Runtimes compute in integers where they find a layer between such marks, so a rule must not make or break one."""
-    return any(is_a(each, "DequantizeLinear") for each in values)
+    return any(is_a(each, "DequantizeLinear com.microsoft::DequantizeLinear") for each in values)
 
 
 def is_replaceable(at: MatchSite, c: Node) -> bool:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.extensions import MICROSOFT
-from fusewright.frontends.onnx.operator import Extension
+from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Extension, Operator, with_changes
 from fusewright.frontends.onnx.ops.common import DefinedByLowering
 from fusewright.ir.node import Node
-from fusewright.ir.types import TensorType
+from fusewright.ir.types import DType, TensorType
+from fusewright.ops.lowering import LoweringContext
+from fusewright.ops.nn.quantization import dequantize, quantize
+from fusewright.ops.tensor import Numeric, Tensor
 
 
 class QuantizedOp(Extension, DefinedByLowering):
@@ -17,3 +22,20 @@ class QuantizedOp(Extension, DefinedByLowering):
 
     def weaker_types(self, *inputs: Node) -> list[TensorType]:
         return [facts.Unranked(self.dtype(*inputs)) for _ in self.outputs]
+
+    def standard(self, op_type: str, opset: int = 18) -> Operator:
+        """The standard op that it is a form of, with its own attributes and their defaults."""
+        return OPERATORS[op_type](Dialect(opset), op_type, with_changes({}, self.defaults) | dict(self.given))
+
+
+def scalar(s: LoweringContext, parameter: Tensor | None) -> Any:
+    """A scale or a zero point that serves a whole tensor. None stays None."""
+    return None if parameter is None else s.reshape(parameter, ())
+
+
+def to_floats(s: LoweringContext, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    return dequantize(x, scalar(s, scale), scalar(s, zero))
+
+
+def to_integers(s: LoweringContext, dtype: DType, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Numeric:
+    return quantize(x / scalar(s, scale), scalar(s, zero), dtype)

@@ -90,17 +90,14 @@ class MatMulNBits(BlockProduct):
         return prepare_matrix(s.slice(dequantize_blocks(s, integers, scales, zeros, block), 1, 0, depth).T, s.tile)
 
     def lower(self, s: LoweringContext, *inputs: Any) -> Tensor:
-        return self._with_bias(s, matmul(s, inputs[0], inputs[1]), optional(inputs, 5))
+        return s.with_bias(matmul(s, inputs[0], inputs[1]), optional(inputs, 5), axis=-1)
 
     def primitives(self, s: LoweringContext, *inputs: Any) -> Any:
         """Empty weights stand for zeros: an adapter that is switched off."""
         if 0 not in inputs[1].shape:
             return super().primitives(s, *inputs)
         zeros = s.expand(as_tensor(np.float32(0)), self.shape(inputs[0].node))
-        return self._with_bias(s, zeros, optional(inputs, 5))
-
-    def _with_bias(self, s: LoweringContext, x: Tensor, bias: Tensor | None) -> Tensor:
-        return x if bias is None else x + s.along(bias, x, x.ndim - 1)
+        return s.with_bias(zeros, optional(inputs, 5), axis=-1)
 
 
 @extends("MatMulBnb4")
