@@ -124,5 +124,5 @@ def test_importing_the_package_leaves_the_compiler_for_later():
 def test_jit_imports_nothing_that_only_other_jobs_need():
     modules = imported_by("import fusewright; fusewright.jit(lambda x: x + 1)(numpy.ones(3))")
     assert "llvmlite" in modules
-    assert not modules & {"onnx", "onnx_ir", "onnxruntime", "sympy", "rich", "dask", "cupy", "cuda", "scipy"}
+    assert not modules & {"onnx", "onnxruntime", "sympy", "rich", "dask", "cupy", "cuda", "scipy"}
     assert "fusewright.explain.report" not in modules

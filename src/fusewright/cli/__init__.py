@@ -9,7 +9,6 @@ from __future__ import annotations
 import argparse
 import gc
 import json
-import logging
 import os
 import signal
 import sys
@@ -44,7 +43,6 @@ def _parsed(arguments: Sequence[str]) -> argparse.Namespace:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     given = _parsed(sys.argv[1:] if arguments is None else arguments)
-    logging.getLogger("onnx_ir").setLevel(logging.CRITICAL)  # we report what it warns of
     gc.set_threshold(100_000)  # or it keeps revisiting the nodes of a large graph
     signals: list[int] = []
 

@@ -13,6 +13,7 @@ quantizing and unknown ops.
     session/   a loaded model: lowers the optimized graph, compiles it and runs it
 
     facts        types, which hold whatever is known of a value
+    attributes   the attributes of a node
     operator     `Operator`, the base class of all ops
     nodes        the other nodes: inputs, weights, absent operands, and the parts of a node with several outputs
     library      the onnx package's schemas, and its inference and reference for the ops that have none of ours

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TensorShapeProto, TypeProto, helper
 
+from fusewright.frontends.onnx.io.encoding import DTYPES
 from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY, Array, DType, TensorType
 from fusewright.symbolic import dims
@@ -32,6 +33,7 @@ SMALL_CASES = 32
 
 _LARGEST_EXPRESSION = 8  # terms, or divisions and clamps; each step on a larger one would take ever longer
 _NOT_NAMES = ("", "?", "None", "-1", "*")  # what some exporters write for any dynamic extent
+_TENSOR_KINDS = ("tensor_type", "sparse_tensor_type")
 _serial = itertools.count()
 
 
@@ -308,10 +310,7 @@ def with_contents(of: TensorType, elements: Array) -> TensorType:
 
 
 def dtype_for(code: int) -> DType:
-    try:
-        return helper.tensor_dtype_to_np_dtype(code)
-    except KeyError:
-        return UNKNOWN_DTYPE
+    return DTYPES.get(code, UNKNOWN_DTYPE)
 
 
 def code_for(dtype: DType) -> int:
@@ -321,7 +320,7 @@ def code_for(dtype: DType) -> int:
 def type_from(proto: TypeProto, named: Callable[[str], Dim] | None) -> TensorType:
     """`named` gives the extent that a name stands for. Without it, only the dtype and the rank are believed."""
     if not proto.HasField("tensor_type"):
-        return Unranked(proto=_without_shapes(proto) if proto.WhichOneof("value") else None)
+        return Unranked(proto=without_shapes(proto) if proto.WhichOneof("value") else None)
     dtype = dtype_for(proto.tensor_type.elem_type)
     if not proto.tensor_type.HasField("shape"):
         return Unranked(dtype)
@@ -347,6 +346,12 @@ def fixed_extent(dimension: TensorShapeProto.Dimension) -> int | None:
     return dimension.dim_value if dimension.HasField("dim_value") and dimension.dim_value >= 0 else None
 
 
+def states_a_type(proto: TypeProto) -> bool:
+    item = item_type(proto)
+    kind = item.WhichOneof("value")
+    return bool(getattr(item, kind).elem_type if kind in _TENSOR_KINDS else kind)
+
+
 def item_type(proto: TypeProto) -> TypeProto:
     """The type inside any sequences and optionals."""
     while (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
@@ -354,9 +359,9 @@ def item_type(proto: TypeProto) -> TypeProto:
     return proto
 
 
-def _without_shapes(proto: TypeProto) -> TypeProto:
+def without_shapes(proto: TypeProto) -> TypeProto:
     copy: TypeProto = TypeProto.FromString(proto.SerializeToString())
     item = item_type(copy)
-    if (kind := item.WhichOneof("value")) in ("tensor_type", "sparse_tensor_type"):
+    if (kind := item.WhichOneof("value")) in _TENSOR_KINDS:
         getattr(item, kind).ClearField("shape")
     return copy

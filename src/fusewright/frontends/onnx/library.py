@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 from onnx import FunctionProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from onnx.defs import OpSchema
 
 from fusewright.frontends.onnx import facts
+from fusewright.frontends.onnx.attributes import Attribute, AttributeType
 from fusewright.frontends.onnx.facts import SizeTensor, code_for, dtype_for, proto_from, type_from
-from fusewright.frontends.onnx.io.model import STANDARD_DOMAINS
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, TensorType
 from fusewright.support.interpreter import ignoring_warnings
 from fusewright.support.locks import IMPORTING
 from fusewright.symbolic.dims import Dim
+
+if TYPE_CHECKING:
+    from fusewright.frontends.onnx.io.source import SourceNode
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 OLDEST_OPSET = 7
@@ -169,19 +171,29 @@ class _SchemaSummary(NamedTuple):
     """The types of its attributes, and which of those must be given."""
 
 
-def fits_its_schema(source: ir.Node, opset: int) -> bool:
+def fits_its_schema(source: SourceNode, opset: int) -> bool:
     """A node that breaks its schema is treated as foreign, so that rules can trust inputs and attributes."""
-    inputs, outputs = [each is not None for each in source.inputs], [bool(each.name) for each in source.outputs]
-    attributes = list(source.attributes.values())
+    inputs, outputs = tuple(map(bool, source.inputs)), tuple([bool(each.name) for each in source.outputs])
+    attributes = attribute_types(source.attributes, [name for name, _ in source.bodies])
     return (
-        source.domain in STANDARD_DOMAINS
+        not source.domain
         and fits(source.op_type, opset, inputs, outputs, attributes)
-        and (all(each.type != ir.AttributeType.GRAPH for each in attributes) or _fits_its_bodies(source))
+        and (not source.bodies or _fits_its_bodies(source))
     )
 
 
+def attribute_types(given: Mapping[str, Attribute], bodies: Iterable[str]) -> tuple[tuple[str, AttributeType], ...]:
+    """`bodies` has the names of those that are graphs."""
+    return *[(name, each.type) for name, each in given.items()], *[(name, AttributeType.GRAPH) for name in bodies]
+
+
+@functools.lru_cache(maxsize=4096)
 def fits(
-    op_type: str, opset: int, inputs: Sequence[bool], outputs: Sequence[bool], attributes: Sequence[ir.Attr]
+    op_type: str,
+    opset: int,
+    inputs: tuple[bool, ...],
+    outputs: tuple[bool, ...],
+    attributes: tuple[tuple[str, AttributeType], ...],
 ) -> bool:
     """Whether the opset has this op in this form. `inputs` and `outputs` say which of each are present."""
     if (schema := _summary(op_type, opset)) is None:
@@ -191,18 +203,19 @@ def fits(
         and schema.outputs.start <= sum(outputs)
         and 0 < len(outputs) < schema.outputs.stop
         and all(is_present or place in schema.optional_inputs for place, is_present in enumerate(inputs))
-        and schema.required <= {each.name for each in attributes}
-        and all(schema.types.get(each.name) == each.type and not each.is_ref() for each in attributes)
+        and schema.required <= {name for name, _ in attributes}
+        and all(schema.types.get(name) == of for name, of in attributes)
     )
 
 
-def _fits_its_bodies(source: ir.Node) -> bool:
-    """Whether they take and give as many values as the node."""
-    extra = 1 if source.op_type == "Loop" else 0  # its condition
-    bodies = (each.value for each in source.attributes.values() if each.type == ir.AttributeType.GRAPH)
+def _fits_its_bodies(source: SourceNode) -> bool:
+    """Whether each is a single graph, which takes and gives as many values as the node."""
+    if any(each.type == AttributeType.GRAPHS for each in source.proto.attribute):
+        return False
     if source.op_type == "If":
-        return all(len(body.outputs) == len(source.outputs) and not body.inputs for body in bodies)
-    return all(len(body.outputs) >= len(source.outputs) + extra for body in bodies)
+        return all(len(body.outputs) == len(source.outputs) and not body.inputs for _, body in source.bodies)
+    extra = 1 if source.op_type == "Loop" else 0  # its condition
+    return all(len(body.outputs) >= len(source.outputs) + extra for _, body in source.bodies)
 
 
 @functools.lru_cache(maxsize=4096)

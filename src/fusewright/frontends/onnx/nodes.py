@@ -10,20 +10,23 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import onnx_ir as ir
 from numpy.typing import DTypeLike
 from onnx import TensorProto, numpy_helper
 
 from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.facts import UNKNOWN_DTYPE, Several, Unranked, code_for, dtype_for, static_size
 from fusewright.frontends.onnx.io.blobs import Blob, Computed, Scratch, in_memory
+from fusewright.frontends.onnx.io.encoding import BITS, array_from, raw_data_of
 from fusewright.frontends.onnx.io.model import LARGEST_INLINE
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Constant, Input, Node, Op
 from fusewright.ir.types import Array, DType, TensorType
+
+if TYPE_CHECKING:
+    from fusewright.frontends.onnx.io.source import SourceGraph
 
 
 class Placeholder(Input):
@@ -53,7 +56,7 @@ class Body(NamedTuple):
 
     attribute: str
     graph: Graph
-    source: ir.Graph
+    source: SourceGraph | None = None
 
 
 @dataclass(frozen=True)
@@ -114,13 +117,7 @@ class Weight(Constant):
 
     @property
     def value(self) -> Array:  # type: ignore[override]
-        header = self.tensor
-        if self.blob is None:
-            return numpy_helper.to_array(header)
-        if self.blob.size == self.type.nbytes:
-            return self.blob.read().view(self.type.dtype).reshape(header.dims)
-        packed = self.blob.tobytes()
-        return numpy_helper.to_array(TensorProto(dims=header.dims, data_type=header.data_type, raw_data=packed))
+        return array_from(self.tensor, self.blob)
 
     @functools.cached_property
     def peak(self) -> float:
@@ -133,7 +130,7 @@ class Weight(Constant):
         if self.blob:
             return self.blob
         is_text = self.type.dtype.kind == "O"
-        data = repr(self.tensor.string_data[:]).encode() if is_text else ir.tensor(self.value).tobytes()
+        data = repr(self.tensor.string_data[:]).encode() if is_text else raw_data_of(self.value)
         return in_memory(data)
 
     def infer(self, *inputs: Node) -> TensorType:
@@ -188,7 +185,7 @@ def constant(value: object, dtype: DTypeLike | None = None, scratch: Scratch | N
     if array.nbytes <= LARGEST_INLINE:
         return Node(Constant(array))
     is_as_in_files = array.dtype.kind in "biuf" and array.itemsize > 1 and sys.byteorder == "little"
-    data = array.reshape(-1).view(np.uint8).data if scratch and is_as_in_files else ir.tensor(array).tobytes()
+    data = array.reshape(-1).view(np.uint8).data if scratch and is_as_in_files else raw_data_of(array)
     blob = scratch.keep(data) if scratch else Computed(len(data), lambda: bytes(data))
     return Node(Weight(TensorProto(dims=array.shape, data_type=code_for(array.dtype)), blob))
 
@@ -197,4 +194,4 @@ def stored_bytes(of: TensorType) -> int | None:
     """Its size in a file, where several elements may share a byte. A string counts as a short one."""
     if (size := static_size(of)) is None or of.dtype == UNKNOWN_DTYPE:
         return None
-    return math.ceil(size * (64 if of.dtype.kind == "O" else ir.DataType(code_for(of.dtype)).bitwidth) / 8)
+    return math.ceil(size * BITS[code_for(of.dtype)] / 8)

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
-import onnx_ir as ir
 from onnx import NodeProto
 
 from fusewright.frontends.onnx import facts, library
+from fusewright.frontends.onnx.attributes import Attribute, AttributeType, with_changes
 from fusewright.frontends.onnx.facts import NotKnown
+from fusewright.frontends.onnx.io.encoding import attribute_proto
 from fusewright.frontends.onnx.nodes import ABSENT, Body, Weight, floats_in, optional, trimmed, types_around
 from fusewright.ir.node import Node, Op
 from fusewright.ir.types import DType, TensorType
@@ -21,6 +22,9 @@ from fusewright.ops.lowering import LoweringContext, Prepared
 from fusewright.ops.tensor import Tensor
 from fusewright.support.bounded import BoundedDict
 from fusewright.symbolic.dims import Dim, Shape
+
+if TYPE_CHECKING:
+    from fusewright.frontends.onnx.io.source import SourceNode
 
 T = TypeVar("T", bound="type[Operator]")
 E = TypeVar("E", bound="type[Extension]")
@@ -32,7 +36,6 @@ IN_PYTHON = 1 << 14
 """The effort of one element, for a reference that loops in Python."""
 
 _MOST_TYPES = 8192
-_GRAPHS = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
 OPERATORS: dict[str, type[Operator]] = {}
 
@@ -71,14 +74,14 @@ class Operator(Op):
 
     dialect: Dialect
     op_type: str
-    given: Mapping[str, ir.Attr] = field(default_factory=dict)
+    given: Mapping[str, Attribute] = field(default_factory=dict)
     """The attributes, other than bodies."""
     outputs: tuple[bool, ...] = (True,)
     """Which outputs are present."""
     bodies: tuple[Body, ...] = ()
     captures: int = 0
     """How many of its last inputs are values that its bodies read from the scope around them."""
-    source: ir.Node | None = None
+    source: SourceNode | None = None
     is_kept: bool = False
     """Whether the user keeps it. No rule matches it then, and it is not folded."""
 
@@ -137,7 +140,8 @@ class Operator(Op):
 
     def detached(self) -> Operator:
         """Without references to the model's other nodes, so that it can be pickled alone."""
-        return replace(self, dialect=Dialect(self.opset), source=None)
+        given = {name: each._replace(source=None) for name, each in self.given.items()}
+        return replace(self, dialect=Dialect(self.opset), given=given, source=None)
 
     # Equality
 
@@ -146,7 +150,7 @@ class Operator(Op):
         if self.is_distinct or self.is_kept or self.bodies:
             return id(self)
         defaults = self.defaults  # giving a default is the same as giving nothing
-        attributes = [(name, _attribute_key(x)) for name, x in self.given.items() if x.value != defaults.get(name)]
+        attributes = [(name, x.key) for name, x in self.given.items() if not x.is_default(defaults.get(name))]
         return self.dialect, self.name, self.outputs, frozenset(attributes)
 
     def __eq__(self, other: object) -> bool:
@@ -259,7 +263,7 @@ class Operator(Op):
             op_type=self.op_type,
             input=[f"in{place}" * each for place, each in enumerate(present)],
             output=[f"out{place}" * each for place, each in enumerate(self.outputs)],
-            attribute=map(ir.serde.serialize_attribute, self.given.values()),
+            attribute=[attribute_proto(name, each) for name, each in self.given.items()],
         )
 
 
@@ -279,12 +283,12 @@ class Extension(Operator):
     default_values: ClassVar[Mapping[str, Any]] = {}
 
     @classmethod
-    def fits(cls, source: ir.Node) -> bool:
+    def fits(cls, source: SourceNode) -> bool:
         """A node that does not fit is treated as foreign."""
         necessary = [optional(source.inputs, place) for place in (*range(cls.takes.start), *cls.needs)]
         has_operands = len(source.inputs) in cls.takes and None not in necessary
         attributes = source.attributes
-        is_plain = not any(each.is_ref() or each.type in _GRAPHS for each in attributes.values())
+        is_plain = not source.bodies and all(each.type != AttributeType.OPAQUE for each in attributes.values())
         return has_operands and is_plain and bool(source.outputs) and all(each in attributes for each in cls.required)
 
     @property
@@ -351,22 +355,3 @@ def op_of(node: Node) -> Operator:
 def _may_hold_sizes(of: TensorType) -> bool:
     is_static = of.dtype in (facts.INT64, facts.INT32, facts.BOOL) and facts.static_size(of) is not None
     return is_static and facts.bulk(of) <= facts.MOST_CONTENTS
-
-
-def with_changes(given: Mapping[str, ir.Attr], changes: Mapping[str, object]) -> dict[str, ir.Attr]:
-    """The attributes, changed. A value of None removes one."""
-    kept = {name: each for name, each in given.items() if name not in changes}
-    return kept | {name: _attribute(name, value) for name, value in changes.items() if value is not None}
-
-
-def _attribute(name: str, value: Any) -> ir.Attr:
-    if isinstance(value, list | tuple):
-        return ir.AttrInt64s(name, [int(each) for each in value])
-    return ir.convenience.convert_attribute(name, ir.tensor(value) if isinstance(value, np.ndarray) else value)
-
-
-def _attribute_key(attribute: ir.Attr) -> Hashable:
-    if attribute.type == ir.AttributeType.TENSOR:
-        tensor = ir.serde.serialize_tensor(attribute.value)
-        return tensor.data_type, tuple(tensor.dims), tensor.raw_data or tensor.SerializeToString()
-    return repr(attribute.value)

@@ -1,4 +1,4 @@
-"""Tensors and types that are rare, or that onnx-ir would drop, are written back as they were read."""
+"""Tensors and types that are rare are written back as they were read."""
 
 import ml_dtypes
 import numpy as np
@@ -54,3 +54,23 @@ def test_a_weights_metadata_stays_as_it_is():
     model = parse("g (float[2] x) => (float[2] y) { y = Add(x, k) }", k=(2,))
     helper.set_metadata_props(model.graph.initializer[0], {"unit": "metres"})
     assert optimized(model).graph.initializer == model.graph.initializer
+
+
+def test_nodes_may_come_in_any_order():
+    branches = "<then_branch = t () => (float[2] p) { p = Neg(a) }, else_branch = e () => (float[2] q) { q = Abs(x) }>"
+    model = parse(f"g (float[2] x, bool c) => (float[2] y) {{ y = Exp(b) b = If(c) {branches} a = Sin(x) }}")
+    assert [each.op_type for each in fw.optimize(model, check=False).graph.node] == ["Sin", "If", "Exp"]
+
+
+def test_a_value_has_one_definition():
+    with pytest.raises(fw.ModelError, match="'y' is defined twice"):
+        fw.optimize(parse("g (float[2] x) => (float[2] y) { y = Exp(x) y = Sin(x) }"), check=False)
+
+
+def test_a_custom_op_is_given_a_large_tensor_attribute():
+    model = parse("g (float[2000] x) => (float[2000] y) { y = mine.Shift(x) }", domains=["mine"])
+    table = np.arange(2000, dtype=np.float32)
+    model.graph.node[0].attribute.append(helper.make_attribute("by", numpy_helper.from_array(table)))
+    assert fw.optimize(model, check=False).graph.node[0] == model.graph.node[0]
+    session = fw.load(model, custom_ops={"mine::Shift": lambda x, by: x + by})
+    np.testing.assert_array_equal(session.run(None, {"x": table})[0], 2 * table)

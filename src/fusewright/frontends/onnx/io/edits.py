@@ -189,7 +189,7 @@ def _nodes_within(scope: ProtoScope) -> Iterator[NodeProto]:
 
 
 class _Inliner:
-    """onnx's inliner drops the defaults of attributes, and onnx-ir's takes quadratic time to name things."""
+    """onnx's inliner drops the defaults of attributes."""
 
     def __init__(self, model: Model, functions: Mapping[_FunctionKey, FunctionProto]) -> None:
         self._functions = functions

@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import functools
 import io
-import logging
 import math
 import os
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, helper
 
 from fusewright.errors import ModelError
 from fusewright.frontends.onnx.io import wire
 from fusewright.frontends.onnx.io.blobs import Computed, InFile, read_at
+from fusewright.frontends.onnx.io.encoding import BITS
 from fusewright.frontends.onnx.io.model import LARGEST_INLINE, Blobs, Model, sparse_parts_in, tensors_in, without_data
-from fusewright.support.text import printable
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 
 MOST_NESTED = 24
 MOST_AXES = 64
 
-_DATA_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 _OTHER_FILES = {
     b"version https://git-lfs": "a Git LFS pointer, not the model itself (run `git lfs pull`)",
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint, not an ONNX model",
@@ -35,14 +32,6 @@ _OTHER_FILES = {
     b"<!doctype": "a web page, not an ONNX model",
     b"<html": "a web page, not an ONNX model",
 }
-
-
-def _escape_names(record: logging.LogRecord) -> bool:
-    record.msg, record.args = printable(record.getMessage()), ()
-    return True
-
-
-logging.getLogger("onnx_ir.serde").addFilter(_escape_names)  # it quotes a faulty model's names as they are
 
 
 def load(source: Source) -> Model:
@@ -112,8 +101,8 @@ def _validated(model: Model, name: str, path: Path | None) -> Model:
     if max(depths) > MOST_NESTED:
         raise ModelError(f"{name} has subgraphs nested more than {MOST_NESTED} deep")
     data_files = set()
-    nodes = (node for scope in scopes for node in scope.node)
-    if any(bytes in map(type, (node.name, node.op_type, *node.input[:], *node.output[:])) for node in nodes):
+    nodes = (node for scope in scopes for node in scope.node[:])
+    if bytes in {type(x) for node in nodes for x in (node.name, node.op_type, *node.input[:], *node.output[:])}:
         raise ModelError(f"{name} has names that are not UTF-8")
     for tensor, may_refer in (*((x, True) for x in tensors_in(scopes)), *((x, False) for x in sparse_parts_in(scopes))):
         size = _size_of(tensor)
@@ -133,18 +122,18 @@ def _validated(model: Model, name: str, path: Path | None) -> Model:
 
 def _lists_its_elements(tensor: TensorProto) -> bool:
     listed, count = len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))), math.prod(tensor.dims)
-    if tensor.data_type != TensorProto.STRING and ir.DataType(tensor.data_type).bitwidth < 8:  # several to a number
+    if BITS[tensor.data_type] < 8:  # several to a number
         return bool(listed) == bool(count)
     return listed == count * (2 if tensor.data_type in (TensorProto.COMPLEX64, TensorProto.COMPLEX128) else 1)
 
 
 def _size_of(tensor: TensorProto) -> int | None:
-    if len(tensor.dims) > MOST_AXES or min(tensor.dims, default=0) < 0:
+    shape, code = tensor.dims[:], tensor.data_type
+    if len(shape) > MOST_AXES or min(shape, default=0) < 0:
         raise ModelError(f"the tensor {tensor.name!r} has a negative extent, or more than {MOST_AXES} axes")
-    if tensor.data_type not in _DATA_TYPES:
-        raise ModelError(f"the tensor {tensor.name!r} has the unknown type {tensor.data_type} (upgrade onnx-ir)")
-    is_string = tensor.data_type == TensorProto.STRING
-    return None if is_string else -(-math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth // 8)
+    if code not in BITS:
+        raise ModelError(f"the tensor {tensor.name!r} has the unknown type {code} (upgrade onnx)")
+    return None if code == TensorProto.STRING else -(-math.prod(shape) * BITS[code] // 8)
 
 
 def _external(tensor: TensorProto, size: int, model_path: Path | None) -> InFile:

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
-from onnx import TypeProto
+from onnx import TensorProto, numpy_helper
 
 import fusewright.frontends.onnx.ops  # noqa: F401 (registers them)
 from fusewright.errors import ModelError
 from fusewright.frontends.onnx import extensions, facts, library
-from fusewright.frontends.onnx.facts import Unranked, dtype_for, type_from
-from fusewright.frontends.onnx.io import escapes
+from fusewright.frontends.onnx.facts import Unranked, type_from
+from fusewright.frontends.onnx.io.blobs import Blob
+from fusewright.frontends.onnx.io.encoding import DTYPES, array_from
 from fusewright.frontends.onnx.io.loading import MOST_AXES
-from fusewright.frontends.onnx.io.model import LARGEST_INLINE, STANDARD_DOMAINS, Model, full_name
+from fusewright.frontends.onnx.io.model import LARGEST_INLINE, Model, full_name
+from fusewright.frontends.onnx.io.source import SourceGraph, SourceNode, SourceValue, resolved
 from fusewright.frontends.onnx.library import OLDEST_OPSET, fits_its_schema
 from fusewright.frontends.onnx.nodes import ABSENT, Body, KeptWeight, Part, Placeholder, Weight, trimmed
 from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Extension, Foreign, Operator
@@ -35,7 +37,7 @@ class Imported:
     """A model as a graph, with what it takes to write that back."""
 
     model: Model
-    source: ir.Model
+    source: SourceGraph
     dialect: Dialect
     graph: Graph
     names: tuple[str | None, ...]
@@ -44,7 +46,7 @@ class Imported:
     @functools.cached_property
     def places(self) -> dict[object, int]:
         """The order of the file's nodes, subgraphs' included."""
-        return {node: place for place, node in enumerate(self.source.graph.all_nodes())}
+        return {node: place for place, node in enumerate(self.source.all_nodes())}
 
 
 def read(model: Model, keep: Collection[str] = (), trust_names: bool = False, custom: Collection[str] = ()) -> Imported:
@@ -64,43 +66,27 @@ def read(model: Model, keep: Collection[str] = (), trust_names: bool = False, cu
     main = model.proto.graph
     annotated = (x.value for each in main.quantization_annotation for x in each.quant_parameter_tensor_names)
     keep = [*keep, *sorted({each.name for each in main.initializer}.intersection(annotated))]
-    source, dialect = _deserialized(model), Dialect(opset)
+    source, dialect = resolved(main, model.blobs), Dialect(opset)
     scope = _ReadScope(model, dialect, frozenset(keep), custom)
-    declared = {each.name: each.type for each in main.input}
     # Before IR version 4, every weight is listed as an input. From then on, such a weight is only a default.
-    inputs = [each for each in source.graph.inputs if model.proto.ir_version >= 4 or not each.is_initializer()]
+    inputs = source.inputs if model.proto.ir_version >= 4 else source.required_inputs
+    declared = {each.name: each.type for each in main.input}
     uses: Counter[str] = Counter()
 
     def extent_named(name: str) -> Dim:
         uses[name] += 1
         return facts.extent_named(name, 1 if trust_names else uses[name])
 
-    graph = scope.read(source.graph, {each: type_from(declared[each.name or ""], extent_named) for each in inputs})
+    graph = scope.read(source, {each: type_from(declared[each.name], extent_named) for each in inputs})
 
     named = {value.name: node for value, node in scope.nodes.items()}
     if missing := [name for name in keep if name not in named]:
         raise ModelError(f"there is no value named {missing[0]!r} in the main graph")
-    names = [each.name for each in source.graph.outputs]
+    names = [each.name for each in source.outputs]
     kept = [name for name in dict.fromkeys(keep) if name not in names and named[name] not in graph.inputs]
     unread = [None] * (len(graph.outputs) - len(names))
     graph = replace(graph, outputs=(*graph.outputs, *(named[name] for name in kept)))
     return Imported(model, source, dialect, graph, (*names, *unread, *kept))
-
-
-def _deserialized(model: Model) -> ir.Model:
-    model = model.copy()
-    escapes.escape(model)
-    try:
-        source = ir.serde.deserialize_model(model.proto)
-    except Exception as error:  # it wraps the cause in errors of its own
-        while isinstance(error.__cause__, Exception):
-            error = error.__cause__
-        raise ModelError(f"the model is not valid: {str(error).partition(chr(10))[0][:200]}") from None
-    try:
-        source.graph.sort()
-    except ValueError:
-        raise ModelError("the graph has a cycle: some node depends on its own output") from None
-    return source
 
 
 class _ReadScope:
@@ -118,68 +104,63 @@ class _ReadScope:
         self._is_foreign = False
         """In the body of a foreign op every node is foreign, so that it is written back as it was."""
         self._origins: dict[Node, Origin] = {}
-        self.nodes: dict[ir.Value, Node] = {}
+        self.nodes: dict[SourceValue, Node] = {}
         self.captured: dict[Node, Node] = {}
         """For each value of the outer scope that is read, its placeholder here."""
         self._unread: list[Node] = []
 
-    def read(self, graph: ir.Graph, inputs: dict[ir.Value, TensorType]) -> Graph:
+    def read(self, graph: SourceGraph, inputs: dict[SourceValue, TensorType]) -> Graph:
         """Its last outputs are the foreign nodes that nothing reads."""
         if any(len(facts.shape_if_known(each) or ()) > MOST_AXES for each in inputs.values()):
             raise ModelError(f"an input has more than {MOST_AXES} axes")
+        for info in (*graph.proto.input, *graph.proto.output):
+            if (code := facts.item_type(info.type).tensor_type.elem_type) and code not in DTYPES:
+                raise ModelError(f"the model is not valid: {info.name!r} has the unknown type {code} (upgrade onnx)")
         for value, of in inputs.items():
-            self._define(value, Node(Placeholder(value.name or "", of)))
-        for value in graph.initializers.values():
+            self._define(value, Node(Placeholder(value.name, of)))
+        for value in graph.initializers:
             if value not in inputs:
                 self._define_constant(value)
-        for node in graph:
+        for node in graph.nodes:
             self._take(node)
         formals = tuple(self.nodes[value] for value in inputs)
         outputs, self._unread = (*map(self._node_for, graph.outputs), *self._unread), []
         return Graph(formals, outputs, origins=self._origins)
 
-    def _define(self, value: ir.Value, node: Node) -> None:
+    def _define(self, value: SourceValue, node: Node) -> None:
         self.nodes[value] = node
-        self._origins.setdefault(node, Origin(value=value))
+        if node not in self._origins:
+            self._origins[node] = Origin(None, None, value)
 
-    def _define_constant(self, value: ir.Value) -> None:
-        assert value.const_value is not None
-        tensor = ir.serde.serialize_tensor(value.const_value)
-        op: Constant = Weight(tensor, self._model.blobs.of(tensor))
-        of = op.infer()
-        if of.dtype.kind != "O" and of.nbytes <= LARGEST_INLINE:  # type: ignore[operator]
-            try:
-                op = Constant(op.value)
-            except ValueError:
-                raise ModelError(f"the data of the tensor {value.name!r} does not fit its type and shape") from None
+    def _define_constant(self, value: SourceValue) -> None:
+        assert value.tensor
+        op = _constant_from(value.tensor, self._model.blobs.of(value.tensor), value.name)
         self._define(value, Node(KeptWeight(op) if value.name in self._keep else op))
 
-    def _node_for(self, value: ir.Value | None) -> Node:
+    def _node_for(self, value: SourceValue | None) -> Node:
         if value is None:
             return ABSENT
         if value in self.nodes:
             return self.nodes[value]
-        if self._outer is None:
-            raise ModelError(f"the graph reads {value.name!r}, which is no input, no initializer and no node's output")
+        assert self._outer
         outer = self._outer._node_for(value)
         if outer not in self.captured:
-            self.captured[outer] = Node(Placeholder(value.name or "", outer.type))
+            self.captured[outer] = Node(Placeholder(value.name, outer.type))
         return self.captured[outer]
 
-    def _take(self, source: ir.Node) -> None:
+    def _take(self, source: SourceNode) -> None:
         values, is_standard = list(source.outputs), self._is_standard(source)
         extension = None if is_standard or self._is_foreign else self._extension_for(source)
-        while values and not values[-1].name and (extension or source.domain in STANDARD_DOMAINS):
+        while values and not values[-1].name and (extension or not source.domain):
             values.pop()
-        tensor = _tensor_of_constant(source) if is_standard and source.op_type == "Constant" else None
-        if tensor is not None:
-            values[0].const_value = tensor
+        if is_standard and source.op_type == "Constant" and (tensor := _tensor_of_constant(source)):
+            values[0].tensor = tensor
             self._define_constant(values[0])
             return
         operands = [self._node_for(each) for each in source.inputs]
         bodies, captured = self._read_bodies(source, operands, is_foreign=not is_standard)
         settings: dict[str, Any] = {
-            "given": {name: each for name, each in source.attributes.items() if not _graphs_in(each)},
+            "given": source.attributes,
             "outputs": tuple(bool(each.name) for each in values),
             "bodies": bodies,
             "captures": len(captured),
@@ -195,19 +176,20 @@ class _ReadScope:
         node = Node(op, *operands, *captured)
         for place, value in enumerate(values):
             self._define(value, node if len(values) == 1 else Node(Part(place), node))
-        if isinstance(op, Foreign) and _is_unread(values):
+        if isinstance(op, Foreign) and source.is_unread:
             self._unread.append(node)  # it may be there for its effects
 
-    def _is_standard(self, source: ir.Node) -> bool:
+    def _is_standard(self, source: SourceNode) -> bool:
         """A standard body has no place for a foreign node that nothing reads, so its owner counts as foreign."""
-        opset, bodies = self._dialect.opset, (body for each in source.attributes.values() for body in _graphs_in(each))
-        inner = (node for body in bodies for node in body.all_nodes())
-        unread = (node for node in inner if _is_unread(node.outputs))
+        opset = self._dialect.opset
+        if not source.bodies:
+            return not self._is_foreign and fits_its_schema(source, opset)
+        unread = (node for _, body in source.bodies for node in body.all_nodes() if node.is_unread)
         has_effects = any(not (fits_its_schema(node, opset) or self._extension_for(node)) for node in unread)
         return not (self._is_foreign or has_effects) and fits_its_schema(source, opset)
 
-    def _extension_for(self, source: ir.Node) -> type[Extension] | None:
-        domain = "" if source.domain in STANDARD_DOMAINS else source.domain
+    def _extension_for(self, source: SourceNode) -> type[Extension] | None:
+        domain = source.domain
         if full_name(domain, source.op_type) in self._custom or not any(each.name for each in source.outputs):
             return None
         if not domain and self._dialect.has(source.op_type):
@@ -216,10 +198,9 @@ class _ReadScope:
         return kind if kind and kind.fits(source) else None
 
     def _read_bodies(
-        self, source: ir.Node, operands: Sequence[Node], is_foreign: bool
+        self, source: SourceNode, operands: Sequence[Node], is_foreign: bool
     ) -> tuple[tuple[Body, ...], list[Node]]:
-        found = [(name, graph) for name, each in source.attributes.items() for graph in _graphs_in(each)]
-        if not found:
+        if not (found := source.bodies):
             return (), []
         scope = _ReadScope(self._model, self._dialect, frozenset(), self._custom, self)
         scope._is_foreign = is_foreign
@@ -228,30 +209,23 @@ class _ReadScope:
         return tuple(Body(name, new, old) for (name, old), new in zip(found, whole, strict=True)), list(scope.captured)
 
 
-def _is_unread(values: Iterable[ir.Value]) -> bool:
-    return not any(each.uses() or each.is_graph_output() for each in values)
+def _constant_from(tensor: TensorProto, blob: Blob | None, name: str) -> Constant:
+    dtype = DTYPES[tensor.data_type]
+    if dtype.kind == "O" or math.prod(tensor.dims[:]) * dtype.itemsize > LARGEST_INLINE:
+        return Weight(tensor, blob)
+    try:
+        return Constant(array_from(tensor, blob))
+    except ValueError:
+        raise ModelError(f"the data of the tensor {name!r} does not fit its type and shape") from None
 
 
-def _graphs_in(attribute: ir.Attr) -> Iterable[ir.Graph]:
-    if attribute.type == ir.AttributeType.GRAPH:
-        return [attribute.value]
-    return attribute.value if attribute.type == ir.AttributeType.GRAPHS else []
-
-
-def _declared(value: ir.Value) -> TensorType:
+def _declared(value: SourceValue) -> TensorType:
     """Only the dtype and the rank: extents are often left over from the sizes at which a model was exported."""
-    if value.type is None:
-        return Unranked()
-    if isinstance(value.type, ir.TensorType):
-        dtype = dtype_for(value.type.dtype)
-        return Unranked(dtype) if value.shape is None else TensorType(dtype, tuple(facts.fresh() for _ in value.shape))
-    proto = TypeProto()
-    ir.serde.serialize_type_into(proto, value.type)
-    return type_from(proto, None)
+    return type_from(value.info.type, None) if value.info and facts.states_a_type(value.info.type) else Unranked()
 
 
-def _formal_types(source: ir.Node, body: ir.Graph, operands: Sequence[Node]) -> dict[ir.Value, TensorType]:
-    types = {value: _declared(value) for value in body.inputs if not value.is_initializer()}
+def _formal_types(source: SourceNode, body: SourceGraph, operands: Sequence[Node]) -> dict[SourceValue, TensorType]:
+    types = {value: _declared(value) for value in body.required_inputs}
     if source.op_type == "Loop":  # a rank that is not even the first iteration's is no promise
         for value, start in zip(body.inputs[2:], operands[2:], strict=False):
             stated = types[value]
@@ -260,10 +234,10 @@ def _formal_types(source: ir.Node, body: ir.Graph, operands: Sequence[Node]) -> 
     return types
 
 
-def _tensor_of_constant(source: ir.Node) -> ir.TensorProtocol | None:
+def _tensor_of_constant(source: SourceNode) -> TensorProto | None:
     if len(source.attributes) != 1:
         return None
     ((name, attribute),) = source.attributes.items()
     if name in _CONSTANT_DTYPES:
-        return ir.tensor(np.array(attribute.value, _CONSTANT_DTYPES[name]))
-    return attribute.value if name == "value" else None
+        return numpy_helper.from_array(np.array(attribute.value, _CONSTANT_DTYPES[name]))
+    return source.outputs[0].tensor

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-import onnx_ir as ir
 from onnx import TensorProto
 
 from fusewright.errors import ModelError
 from fusewright.frontends.onnx.io import wire
 from fusewright.frontends.onnx.io.blobs import Blob, in_memory
+from fusewright.frontends.onnx.io.encoding import array_from, raw_data_of
 from fusewright.frontends.onnx.io.model import Model, without_data
 from fusewright.support.processes import can_start_python, removed_afterwards
 
@@ -132,7 +132,7 @@ def _uninterrupted() -> Iterator[None]:
 def _worth_moving(tensor: TensorProto) -> Blob | None:
     if tensor.data_type == TensorProto.STRING or tensor.ByteSize() < _SMALLEST_EXTERNAL:
         return None
-    data = ir.serde.deserialize_tensor(tensor).tobytes()
+    data = tensor.raw_data or raw_data_of(array_from(tensor))
     return in_memory(data) if len(data) >= _SMALLEST_EXTERNAL else None
 
 

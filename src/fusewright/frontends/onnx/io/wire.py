@@ -23,6 +23,9 @@ _FIELDS_WITH_TENSORS = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
 }
 _VARINT, _FIXED_64, _SIZED, _FIXED_32 = 0, 1, 2, 5
+_FIXED_LENGTHS = {_VARINT: 0, _FIXED_64: 8, _SIZED: 0, _FIXED_32: 4}
+_LONGEST_VARINT = 10
+_LONGEST_HEAD = 2 * _LONGEST_VARINT  # a tag and a length
 _DEEPEST = 100  # the parser's own limit
 
 
@@ -45,11 +48,13 @@ class Field(NamedTuple):
 def fields(stream: BinaryIO, start: int, end: int) -> Iterator[Field]:
     while start < end:
         stream.seek(start)
-        number, kind = divmod(_read_varint(stream), 8)
-        if not number or kind not in (_VARINT, _FIXED_64, _SIZED, _FIXED_32):
+        head = stream.read(_LONGEST_HEAD)
+        tag, length = _varint_at(head, 0)
+        number, kind = divmod(tag, 8)
+        if not number or kind not in _FIXED_LENGTHS:
             raise Malformed
-        value = _read_varint(stream) if kind in (_VARINT, _SIZED) else 0
-        payload = stream.tell() + {_FIXED_64: 8, _FIXED_32: 4}.get(kind, 0)
+        value, length = _varint_at(head, length) if kind in (_VARINT, _SIZED) else (0, length + _FIXED_LENGTHS[kind])
+        payload = start + length
         stop = payload + value * (kind == _SIZED)
         if stop > end:
             raise CutShort
@@ -91,15 +96,14 @@ def size_of(pieces: Sequence[Piece]) -> int:
     return sum(piece.size if isinstance(piece, Blob) else len(piece) for piece in pieces)
 
 
-def _read_varint(stream: BinaryIO) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        if not (byte := stream.read(1)):
-            raise CutShort
-        value |= (byte[0] & 127) << shift
-        if byte[0] < 128:
-            return value
-    raise Malformed
+def _varint_at(data: bytes, start: int) -> tuple[int, int]:
+    """Its value and its end."""
+    value = shift = 0
+    for byte in data[start : start + _LONGEST_VARINT]:
+        value, shift = value | (byte & 127) << shift, shift + 7
+        if byte < 128:
+            return value, start + shift // 7
+    raise Malformed if shift == 7 * _LONGEST_VARINT else CutShort
 
 
 def _varint(value: int) -> bytes:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
+from onnx import TypeProto
 
 from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.facts import INT64, Unranked, dtype_for
@@ -39,17 +39,16 @@ class Control(Operator):
         return [Unranked()] * len(self.outputs)
 
     def detached(self) -> Operator:
-        return replace(super().detached(), bodies=tuple(map(_only_types, self.bodies)))
+        return replace(super().detached(), bodies=tuple(Body(x.attribute, _as_declared(x)) for x in self.bodies))
 
     def stacked(self, rows: Sequence[Any], place: int, axis: int = 0) -> Any:
         """What each iteration gave for an output of the body. With none, an extent that the file leaves open is 0."""
         if rows:
             return np.stack(rows, axis)
-        found, declared = as_declared(self.bodies[0]).outputs[place].type, self.bodies[0].source.outputs[place]
-        dtype = found.dtype if declared.dtype is None else dtype_for(declared.dtype)
-        if dtype == facts.UNKNOWN_DTYPE:
+        of = _as_declared(self.bodies[0]).outputs[place].type
+        if of.dtype == facts.UNKNOWN_DTYPE:
             raise ValueError("it ran no iteration, and the type of what one gives is not stated")
-        shape = _with_stated_extents(facts.shape_if_known(found) or (), declared)
+        shape, dtype = facts.shape_if_known(of) or (), of.dtype
         return np.moveaxis(np.empty((0, *(x if isinstance(x, int) else 0 for x in shape)), dtype), 0, axis)
 
 
@@ -163,28 +162,37 @@ class SequenceMap(Control):
         return [[row[n] for row in rows] for n in range(len(self.outputs))]
 
 
-def as_declared(body: Body) -> Graph:
-    """With the extents that the file states for its inputs, which are otherwise not relied on."""
-    stated = {
-        node: Node(Placeholder(value.name or "", TensorType(node.dtype, _with_stated_extents(node.shape, value))))
-        for node, value in zip(body.graph.inputs, body.source.inputs, strict=False)
-        if facts.shape_if_known(node.type) is not None
-    }
-    return body.graph.rebuild(lambda node, _: stated.get(node))
+def _as_declared(body: Body) -> Graph:
+    """Only the types of its inputs and outputs, with what the file states of them, which is otherwise not relied on."""
+    graph = body.graph
+    results = [each.type for each in graph.outputs]
+    if body.source:
+        stated = {
+            node: Node(Placeholder(info.name, TensorType(node.dtype, _with_stated_extents(node.shape, info.type))))
+            for node, info in zip(graph.inputs, body.source.proto.input, strict=False)
+            if facts.shape_if_known(node.type) is not None
+        }
+        graph = graph.rebuild(lambda node, _: stated.get(node))
+        results = [
+            _as_stated(x.type, info.type) for x, info in zip(graph.outputs, body.source.proto.output, strict=False)
+        ]
+    inputs, outputs = (tuple(Node(Input("", x)) for x in each) for each in ([x.type for x in graph.inputs], results))
+    return Graph(inputs, outputs)
 
 
-def _only_types(body: Body) -> Body:
-    graph = as_declared(body)
-    inputs, outputs = (tuple(Node(Input("", x.type)) for x in each) for each in (graph.inputs, graph.outputs))
-    declared = [ir.Value(type=each.type, shape=each.shape) for each in body.source.outputs]
-    return Body(body.attribute, Graph(inputs, outputs), ir.Graph([], declared, nodes=[]))
+def _as_stated(found: TensorType, stated: TypeProto) -> TensorType:
+    code = facts.item_type(stated).tensor_type.elem_type
+    return TensorType(
+        dtype_for(code) if code else found.dtype, _with_stated_extents(facts.shape_if_known(found) or (), stated)
+    )
 
 
-def _with_stated_extents(shape: Shape, value: ir.Value) -> Shape:
-    if value.shape is None:
+def _with_stated_extents(shape: Shape, stated: TypeProto) -> Shape:
+    if not stated.tensor_type.HasField("shape"):
         return shape
-    others = shape if len(shape) == len(value.shape) else [facts.fresh() for _ in value.shape]
-    return tuple(x if isinstance(x, int) and x >= 0 else other for x, other in zip(value.shape, others, strict=True))
+    extents = list(map(facts.fixed_extent, stated.tensor_type.shape.dim))
+    others = shape if len(shape) == len(extents) else [facts.fresh() for _ in extents]
+    return tuple(other if x is None else x for x, other in zip(extents, others, strict=True))
 
 
 def _either(a: TensorType, b: TensorType, keeps_extents: bool = True) -> TensorType:

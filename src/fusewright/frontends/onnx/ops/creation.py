@@ -57,7 +57,7 @@ class ConstantOfShape(Operator):
     sizes_at = (0,)
 
     def filling(self) -> Array:
-        return np.zeros((), np.float32) if self["value"] is None else self["value"].numpy().reshape(())
+        return np.zeros((), np.float32) if self["value"] is None else self["value"].reshape(())
 
     def dtype(self, *inputs: Node) -> DType:
         return np.result_type(self.filling())

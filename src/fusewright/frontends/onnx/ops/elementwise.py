@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from fusewright.frontends.onnx import facts, library
+from fusewright.frontends.onnx.attributes import with_changes
 from fusewright.frontends.onnx.facts import BOOL, INT32, INT64, NotKnown, Unranked, code_for, dtype_for
 from fusewright.frontends.onnx.nodes import ABSENT, floats_in, has_nan, known_dtype, stored_bytes
-from fusewright.frontends.onnx.operator import Operator, defines, with_changes
+from fusewright.frontends.onnx.operator import Operator, defines
 from fusewright.frontends.onnx.ops.common import SameShape
 from fusewright.frontends.onnx.ops.text import numbers_as_text, text_as_numbers
 from fusewright.ir.node import Node

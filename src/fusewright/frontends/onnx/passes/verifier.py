@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import onnx_ir as ir
-
 from fusewright.frontends.onnx import facts, library
 from fusewright.frontends.onnx.facts import UNKNOWN_DTYPE, Several
 from fusewright.frontends.onnx.nodes import ABSENT, Body
@@ -27,8 +25,8 @@ class OnnxVerifier(Verifier):
             for body in op.bodies:
                 if not self._is_wired(body, node.inputs[len(operands) :]):
                     return f"no longer fits the inputs and outputs of its {body.attribute}"
-            attributes = [*op.given.values(), *(ir.AttrGraph(body.attribute, body.source) for body in op.bodies)]
-            present = [each is not ABSENT for each in operands]
+            attributes = library.attribute_types(op.given, [body.attribute for body in op.bodies])
+            present = tuple(each is not ABSENT for each in operands)
             is_standard = not isinstance(op, Foreign | Extension)
             if is_standard and not library.fits(op.op_type, op.opset, present, op.outputs, attributes):
                 return f"does not fit any schema of opset {op.opset}"
@@ -36,7 +34,8 @@ class OnnxVerifier(Verifier):
 
     def _is_wired(self, body: Body, captured: tuple[Node, ...]) -> bool:
         """The body of a foreign op may have further outputs, which keep unread nodes alive."""
-        own = sum(not each.is_initializer() for each in body.source.inputs)
+        assert body.source
+        own = len(body.source.required_inputs)
         return self.all_agree(body.graph.inputs[own:], captured) and len(body.graph.outputs) >= len(body.source.outputs)
 
     def subgraphs(self, node: Node) -> Iterable[Graph]:

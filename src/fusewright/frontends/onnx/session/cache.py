@@ -16,7 +16,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import onnx
-import onnx_ir
 
 from fusewright.driver.serialization import BlobRef, BlobStore, Reducers, Serialized, SerializedExecutable
 from fusewright.errors import ModelError
@@ -45,7 +44,7 @@ def structure_of(model: Model, target: Target) -> str | None:
     """All of the key but the weights, which take long to hash. None if the model can have no key."""
     if (machine := target.cache_key) is None or (structure := model.hash_of_structure()) is None:
         return None
-    return f"{structure} {onnx.__version__} {onnx_ir.__version__} {machine}"
+    return f"{structure} {onnx.__version__} {machine}"
 
 
 def knows_structure(structure: str) -> bool:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
 
 from fusewright.errors import Error, InputError
 from fusewright.frontends.onnx import facts, library
@@ -82,8 +81,7 @@ def _blank(weight: Node) -> Any:
 
 
 def _run_custom(op: Foreign, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-    attributes = {x.name: x.value.numpy() if x.type == ir.AttributeType.TENSOR else x.value for x in op.given.values()}
-    made = function(*map(_read_only, operands), **attributes)
+    made = function(*map(_read_only, operands), **op.attributes())
     results = made if isinstance(made, tuple) else (made,)
     if op.outputs and len(results) != len(op.outputs):
         raise Error(f"the custom op {full_name(op)} gave {len(results)} results for a node that has {len(op.outputs)}")

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from fusewright.frontends.onnx.facts import BOOL, INT64, Unranked
 from fusewright.frontends.onnx.nodes import Body, Part, Placeholder, optional
@@ -89,6 +88,6 @@ def _in_pages(loop: OnnxLoop, origin: Origin) -> PagedLoop:
     inputs, outputs = tuple(Node(Placeholder("", each)) for each in types), (True, True, *loop.outputs)
     page = Node(LoopPage(loop.dialect, loop.op_type, {}, outputs, loop.bodies, loop.captures, loop.source), *inputs)
     graph = Graph(inputs, tuple(Node(Part(place), page) for place in range(len(outputs))), origins={page: origin})
-    bodies = (Body("body", graph, ir.Graph([], [], nodes=[])),)
+    bodies = (Body("body", graph),)
     outline = loop.detached()
     return PagedLoop(loop.dialect, loop.op_type, {}, loop.outputs, bodies, loop.captures, loop.source, outline=outline)

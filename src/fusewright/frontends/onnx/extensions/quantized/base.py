@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from fusewright.frontends.onnx import facts
+from fusewright.frontends.onnx.attributes import with_changes
 from fusewright.frontends.onnx.extensions import MICROSOFT
-from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Extension, Operator, with_changes
+from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Extension, Operator
 from fusewright.frontends.onnx.ops.common import DefinedByLowering
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import onnx_ir as ir
 
 from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.extensions.quantized.base import QuantizedOp, scalar, to_floats, to_integers
+from fusewright.frontends.onnx.io.source import SourceNode
 from fusewright.frontends.onnx.nodes import optional
 from fusewright.frontends.onnx.operator import extends
 from fusewright.frontends.onnx.ops.elementwise import FORMULAS
@@ -101,7 +101,7 @@ class QLinearConcat(QuantizedOp):
     takes = range(5, 1 << 31, 3)
 
     @classmethod
-    def fits(cls, source: ir.Node) -> bool:
+    def fits(cls, source: SourceNode) -> bool:
         return super().fits(source) and None not in source.inputs
 
     def dtype(self, *inputs: Node) -> DType:
