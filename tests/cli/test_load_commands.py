@@ -14,7 +14,7 @@ from onnx_oracle import assert_close, feeds_for, normal, parse, run, runtime
 import fusewright as fw
 from fusewright.cli import main
 from fusewright.frontends.onnx.session.reporting import Profiler
-from fusewright.onnxruntime.session import run_watched
+from fusewright.onnxruntime.session import InferenceSession, run_watched
 
 MODEL = parse(
     """g (float[N,32] x, float[N,32] z) => (float[N,32] y, int64[2,?] where) {
@@ -168,6 +168,49 @@ def test_bench_sums_like_kernels_and_shows_what_numpy_runs(capsys):
     assert layers["gflops"] * layers["ms"] * 1e6 == pytest.approx(2 * 2 * 7 * 32 * 32)
     assert steps["Sin"]["gb_per_s"] * steps["Sin"]["ms"] * 1e6 == pytest.approx(2 * 7 * 32 * 4)
     assert (steps["NonZero"]["runs_in"], steps["NonZero"]["nodes"]) == ("numpy", ["find"])
+
+
+PAIRED = parse(
+    "g (float[N,L] x, float[N,L] z, float[N,K,2] w) => (float[N,L] y, float[N,K,2] v) { y = Add(x, z) v = Neg(w) }"
+)
+
+
+@pytest.mark.parametrize("shapes", [["x:1..4,8..40/8"], ["x:1..4,8..40/8", "z:1..4,8..40/8"]])
+def test_bench_draws_one_extent_for_each_name_and_run(capsys, monkeypatch, shapes):
+    onnx.save(PAIRED, "m.onnx")
+    seen, plain = [], InferenceSession.run
+    monkeypatch.setattr(InferenceSession, "run", lambda *given: seen.append(given[2]) or plain(*given))
+    summary = reported(capsys, "bench", "m.onnx", "--runs", "60", "--input-shape", *shapes)
+    timed = seen[-60:]
+    assert all(each["x"].shape == each["z"].shape and len(each["w"]) == len(each["x"]) for each in timed)
+    assert {each["x"].shape[1] for each in timed} == {8, 16, 24, 32, 40}
+    assert len({each["w"].shape[1] for each in timed}) == 1
+    varied = summary["varied"]
+    assert varied["sizes"] == len({each["x"].shape for each in timed}) > 10
+    assert (varied["smallest"]["z"], varied["largest"]["z"]) == ([1, 8], [4, 40])
+
+
+def test_bench_gives_the_rival_as_many_varied_runs(capsys):
+    runtime()
+    assert command("bench", "m.onnx", "--input-shape", "x:2..9,32", "--against", "onnxruntime") == 0
+    shown = capsys.readouterr().out
+    own, rival = (line.split()[-7] for line in shown.splitlines()[-3:-1])
+    assert own == rival and "8 sizes" in shown and "x[2..9,32] z[2..9,32]" in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("bench --input-shape x:9..2,32", 2, "is not a range"),
+        ("bench --input-shape x:2..9/0,32", 2, "is not a range"),
+        ("bench --input-shape x:2,16..32", 1, "has a fixed extent"),
+        ("bench --input-shape x:2..9,32 --input x=x.npy", 1, "cannot vary"),
+        ("explain --input-shape x:2..9,32", 2, "is not a shape"),
+    ],
+)
+def test_a_range_that_cannot_be_drawn_from(capsys, arguments, status, message):
+    name, *options = arguments.split()
+    assert command(name, "m.onnx", *options) == status and message in capsys.readouterr().err
 
 
 def test_bench_lists_the_dearest_and_sums_the_rest(capsys):

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import importlib.util
-import math
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fusewright.cli import feeds
@@ -23,36 +20,49 @@ T = TypeVar("T")
 
 _SECONDS, _FEWEST_RUNS, _MOST_RUNS = 2.0, 5, 10_000
 _MOST_PROFILED_RUNS = 50
+_MOST_SETS, _MOST_BYTES = 1000, 1 << 28  # of inputs whose sizes vary
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 def add_to(commands: Commands) -> None:
-    add = feeds.add_command(commands, "bench", "time an ONNX model and its kernels", _run, makes_up=True).add_argument
+    summary = "time an ONNX model and its kernels"
+    add = feeds.add_command(commands, "bench", summary, _run, makes_up=True, varies=True).add_argument
     add("--runs", type=parse_count, metavar="N", help=f"how many runs to time (default: those of {_SECONDS:.0f} s)")
     add("--top", type=parse_count, metavar="N", default=30, help="how many kernels to list (default: 30)")
     add("--against", choices=["onnxruntime"], help="time this runtime too, on as many threads")
 
 
 def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> None:
+    from fusewright.cli.made_up import MadeUpFeeds
+    from fusewright.frontends.onnx.check.runners import has_onnx_runtime
+    from fusewright.frontends.onnx.check.worker import timed_runs
     from fusewright.onnxruntime.session import InferenceSession
     from fusewright.support.threads import thread_count
 
-    if given.against and not importlib.util.find_spec("onnxruntime"):
+    if given.against and not has_onnx_runtime():
         raise Error('--against needs ONNX Runtime: pip install "fusewright[check]"')
     session, load_seconds = _timed(lambda: InferenceSession(given.model))
-    inputs, (_, first_seconds) = feeds.first_that_runs(session, given, lambda x: _timed(lambda: session.run(None, x)))
-    latency = _latency(lambda: session.run(None, inputs), given.runs)
+    maker = MadeUpFeeds(session, given)
+    inputs, (_, first_seconds) = maker.first_that_runs(lambda x: _timed(lambda: session.run(None, x)))
+    # The last set warms up, and the others are timed, so the first time at each new size counts.
+    sets = [*_varied(maker.another, given.runs or _MOST_SETS), inputs] if given.ranges else [inputs]
+    most = given.runs or (len(sets) - 1 if given.ranges else _MOST_RUNS)
+    limits, traces = (given.runs or _FEWEST_RUNS, most, _SECONDS), session.cache_info().traces
+    times = timed_runs(lambda each: session.run(None, each), sets, *limits)
     summary: dict[str, Any] = {
         "inputs": feeds.shapes_of(inputs),
         "threads": thread_count(),
         "load_ms": load_seconds * 1e3,
         "first_run_ms": first_seconds * 1e3,
-        "latency_ms": latency,
-        "steps": _steps(session, inputs, min(int(latency["runs"]), _MOST_PROFILED_RUNS)),
+        "latency_ms": _latency(times),
     }
+    if given.ranges:
+        summary["varied"] = _variety(sets[: len(times)]) | {"traces": session.cache_info().traces - traces}
+        limits = len(times), len(times), 0  # the rival gets the very same sizes
+    summary["steps"] = _steps(session, inputs, min(len(times), _MOST_PROFILED_RUNS))
     stop_if_interrupted()
-    if given.against:  # last, since its threads go on spinning after a run
-        summary["against"] = _in_onnx_runtime(given.model, inputs, given.runs, thread_count())
+    if given.against:
+        summary["against"] = _in_onnx_runtime(given.model, thread_count(), sets, limits)
     report(
         given,
         summary,
@@ -62,6 +72,7 @@ def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> 
         "",
         *_step_lines(summary["steps"], given.top),
         "",
+        *(_variety_lines(summary["varied"]) if given.ranges else ()),
         *_latency_lines(summary),
     )
 
@@ -71,16 +82,30 @@ def _timed(call: Callable[[], T]) -> tuple[T, float]:
     return call(), time.perf_counter() - started
 
 
-def _latency(run: Callable[[], object], runs: int | None) -> dict[str, float]:
+def _varied(another: Callable[[], dict[str, Any]], count: int) -> list[dict[str, Any]]:
+    """They are made beforehand, so that making them does not disturb the runs. Large ones are fewer."""
+    sets: list[dict[str, Any]] = []
+    size = 0
+    while len(sets) < count and (size < _MOST_BYTES or len(sets) < _FEWEST_RUNS):
+        sets.append(another())
+        size += sum(getattr(each, "nbytes", 0) for each in sets[-1].values())
+    return sets
+
+
+def _variety(sets: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    shapes = list(map(feeds.shapes_of, sets))
+
+    def bound(of: Callable[..., int]) -> dict[str, list[int]]:
+        return {name: list(map(of, zip(*(each[name] for each in shapes), strict=True))) for name in shapes[0]}
+
+    return {"sizes": len(set(map(str, shapes))), "smallest": bound(min), "largest": bound(max)}
+
+
+def _latency(times: Sequence[float]) -> dict[str, float]:
     import numpy as np
 
-    run()
-    seconds: list[float] = []
-    deadline = time.perf_counter() + _SECONDS
-    fewest, most = runs or _FEWEST_RUNS, runs or _MOST_RUNS
-    while len(seconds) < fewest or (len(seconds) < most and time.perf_counter() < deadline):
-        seconds.append(_timed(run)[1])
-    return {"runs": len(seconds)} | {name: float(np.percentile(seconds, at)) * 1e3 for name, at in _PERCENTILES.items()}
+    percentiles = {name: float(np.percentile(times, at)) * 1e3 for name, at in _PERCENTILES.items()}
+    return {"runs": len(times), "mean": sum(times) / len(times) * 1e3} | percentiles
 
 
 def _steps(session: InferenceSession, inputs: dict[str, Any], runs: int) -> list[dict[str, Any]]:
@@ -110,22 +135,27 @@ def _steps(session: InferenceSession, inputs: dict[str, Any], runs: int) -> list
     ]
 
 
-def _in_onnx_runtime(path: str, inputs: dict[str, Any], runs: int | None, threads: int) -> dict[str, Any]:
-    from fusewright.frontends.onnx.check.runners import CannotRun, IsolatedRuntime, reported
-    from fusewright.frontends.onnx.check.worker import import_onnx_runtime
+def _in_onnx_runtime(path: str, threads: int, sets: list[dict[str, Any]], limits: Sequence[float]) -> dict[str, Any]:
+    """In a process of its own, where a crash does no harm, and where `install` has not put us in its place."""
+    from fusewright.frontends.onnx.check.runners import CannotRun, IsolatedRuntime
 
     try:
-        with contextlib.closing(IsolatedRuntime()) as trial:  # a crash on these inputs must not take this process along
-            trial.run(Path(path), inputs, math.inf)
-        with reported(CannotRun):
-            onnxruntime = import_onnx_runtime()
-            options = onnxruntime.SessionOptions()
-            options.log_severity_level, options.intra_op_num_threads = 4, threads
-            session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-            latency = _latency(lambda: session.run(None, inputs), runs)
+        with contextlib.closing(IsolatedRuntime()) as runtime:
+            version, times = runtime.time(path, threads, sets, *limits)
     except CannotRun as error:
         raise Error(f"ONNX Runtime cannot run the model: {error}") from None
-    return {"name": f"onnxruntime {onnxruntime.__version__}", "latency_ms": latency}
+    return {"name": f"onnxruntime {version}", "latency_ms": _latency(times)}
+
+
+def _variety_lines(varied: dict[str, Any]) -> list[str]:
+    spans = {
+        name: [
+            low if low == high else f"{low}..{high}" for low, high in zip(shape, varied["largest"][name], strict=True)
+        ]
+        for name, shape in varied["smallest"].items()
+    }
+    sizes, traces = counted(varied["sizes"], "size"), counted(varied["traces"], "new trace")
+    return [f"Those are the kernels of the first run. The timed runs had {sizes}, and {traces}: {shapes_text(spans)}"]
 
 
 def _step_lines(steps: Sequence[dict[str, Any]], top: int) -> list[str]:
@@ -158,7 +188,8 @@ def _latency_lines(summary: dict[str, Any]) -> list[str]:
     ]
     lines = _aligned([["Milliseconds", *own], *rows], "<" + ">" * len(own))
     if rival:
-        lines.append(f"At the median, fusewright is {rival['latency_ms']['p50'] / own['p50']:.2f} times as fast.")
+        median, mean = (rival["latency_ms"][key] / own[key] for key in ("p50", "mean"))
+        lines.append(f"At the median, fusewright is {median:.2f} times as fast, and over all runs {mean:.2f} times.")
     return lines
 
 

@@ -18,6 +18,7 @@ def add_to(commands: Commands) -> None:
 
 
 def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> None:
+    from fusewright.cli.made_up import MadeUpFeeds
     from fusewright.explain.report import page_of
     from fusewright.frontends.onnx.io import saving
     from fusewright.onnxruntime.session import load
@@ -25,7 +26,7 @@ def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> 
     if given.html is not None:
         feeds.check_output("--html", given.html, given.model)
     session = load(given.model)
-    inputs, found = feeds.first_that_runs(session, given, session.explain)
+    inputs, found = MadeUpFeeds(session, given).first_that_runs(session.explain)
     stop_if_interrupted()
     lines = repr(found).split("\n")
     if given.html is not None:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from fusewright.cli.text import Commands, parse_shape
-from fusewright.errors import InputError, ModelError
+from fusewright.cli.text import Commands, parse_ranges, parse_shape
+from fusewright.errors import ModelError
 
 if TYPE_CHECKING:
     from fusewright.onnxruntime.session import InferenceSession
@@ -18,32 +18,36 @@ T = TypeVar("T")
 
 
 def add_command(
-    commands: Commands, name: str, summary: str, run: Callable[..., None], makes_up: bool
+    commands: Commands, name: str, summary: str, run: Callable[..., None], makes_up: bool, varies: bool = False
 ) -> argparse.ArgumentParser:
     """Add a subcommand that takes a model. `run` takes the arguments, and a function that raises after an interrupt."""
     description = f"{summary[0].upper()}{summary[1:]}.{' Inputs that are not given are made up.' * makes_up}"
     parser: argparse.ArgumentParser = commands.add_parser(
         name, help=summary, description=description, usage="%(prog)s MODEL [options]", allow_abbrev=False
     )
-    parser.set_defaults(run=lambda given, stop: run(_completed(parser, given), stop), input_shape=[])
+    parser.set_defaults(run=lambda given, stop: run(_completed(parser, given, varies), stop), input_shape=[])
     add = parser.add_argument
     add("model", metavar="MODEL", nargs="?", help="an ONNX file")
     add("--inputs", metavar="PATH", help="the inputs: an .npz file, or a folder with input_0.pb and so on")
     add("--input", metavar="NAME=FILE", action="append", default=[], help="one input, as an .npy or a .pb file")
     if makes_up:
         shape_help = "the extents of an input that is made up, as in x:1,3,224,224"
+        shape_help += "; a range, as in x:1..8,3,32..512/32,224, is drawn from anew for each run" * varies
         add("--input-shape", "--input-shapes", metavar="NAME:SHAPE", nargs="+", action="extend", help=shape_help)
     add("--json", action="store_true", help="print the report as JSON")
     return parser
 
 
-def _completed(parser: argparse.ArgumentParser, given: argparse.Namespace) -> argparse.Namespace:
+def _completed(parser: argparse.ArgumentParser, given: argparse.Namespace, varies: bool) -> argparse.Namespace:
     if given.model is None and len(given.input_shape) > 1 and os.path.isfile(given.input_shape[-1]):
         given.model = given.input_shape.pop()  # an option that takes several values swallows the path that follows it
     if given.model is None:
         parser.error("MODEL is needed")
+    texts, given.input_shape, given.ranges = given.input_shape, {}, {}
     try:
-        given.input_shape = dict(map(parse_shape, given.input_shape))
+        for text, ranges in (parse_ranges(each) if varies else (each, {}) for each in texts):
+            name, given.input_shape[name] = parse_shape(text)
+            given.ranges |= {(name, axis): extents for axis, extents in ranges.items()}
     except argparse.ArgumentTypeError as error:
         parser.error(str(error))
     return given
@@ -83,31 +87,6 @@ def _name_and_path(text: str, names: Sequence[str]) -> tuple[str, str]:
         return name, text[len(name) + 1 :]
     name, has_name, path = text.partition("=")
     return (name, path) if has_name and not os.path.exists(text) else ("", text)
-
-
-def first_that_runs(
-    session: InferenceSession, given: argparse.Namespace, run: Callable[[dict[str, Any]], T]
-) -> tuple[dict[str, Any], T]:
-    """The user's inputs, with the missing ones made up at the first sizes that `run` takes, and what it gave."""
-    from fusewright.frontends.onnx.check.feeds import made_up
-    from fusewright.frontends.onnx.check.runners import CannotRun
-    from fusewright.frontends.onnx.io.edits import with_input_shapes
-    from fusewright.frontends.onnx.io.loading import load
-
-    real, first_fault = from_files(session, given), None
-    model = with_input_shapes(load(given.model), given.input_shape)
-    try:
-        for feeds in made_up(model, real):
-            try:
-                return feeds, run(feeds)
-            except InputError as error:
-                if feeds.keys() == real.keys():
-                    raise
-                first_fault = first_fault or error
-    except CannotRun as error:
-        raise InputError(f"{error}; give it with --inputs") from None
-    reason = first_fault or "they would be too large"
-    raise InputError(f"no made-up inputs fit the model, so give --input-shape or --inputs: {reason}")
 
 
 def shapes_of(feeds: dict[str, Any]) -> dict[str, list[int]]:

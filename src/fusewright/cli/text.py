@@ -14,6 +14,7 @@ from fusewright.support.text import printable
 Commands: TypeAlias = "argparse._SubParsersAction[Any]"
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_RANGE = re.compile(r"\b([0-9]+)\.\.([0-9]+)(?:/([0-9]+))?\b")
 
 
 def report(given: argparse.Namespace, data: object, *lines: str) -> None:
@@ -28,11 +29,11 @@ def say(*lines: str) -> None:
         print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
 
 
-def shape_text(shape: Sequence[int]) -> str:
+def shape_text(shape: Sequence[int | str]) -> str:
     return f"[{','.join(map(str, shape))}]"
 
 
-def shapes_text(shapes: Mapping[str, Sequence[int]]) -> str:
+def shapes_text(shapes: Mapping[str, Sequence[int | str]]) -> str:
     shown = [f"{name}{shape_text(shape)}" for name, shape in shapes.items()]
     return " ".join(shown[:3] + ["..."] * (len(shown) > 3)) or "no inputs"
 
@@ -61,6 +62,18 @@ def parse_shape(text: str) -> tuple[str, list[int | str | None]]:
             raise argparse.ArgumentTypeError(f"{text!r} is not a shape, such as x:1,3,224,224 or x:batch,3,?,?")
         extents.append(None if word in ("?", "-1", "None") else int(word) if word.isdecimal() else word)
     return name, extents
+
+
+def parse_ranges(text: str) -> tuple[str, dict[int, range]]:
+    """A shape's text with a `?` for each range, and those by their axes. `32..96/32` is 32, 64 and 96."""
+    name, colon, listed = text.rpartition(":")
+    ranges = {}
+    for match in _RANGE.finditer(listed):
+        first, last, step = (int(each or 1) for each in match.groups())
+        if first > last or not step:
+            raise argparse.ArgumentTypeError(f"{match[0]!r} is not a range, such as 1..8 or 32..512/32")
+        ranges[listed.count(",", 0, match.start())] = range(first, last + 1, step)
+    return name + colon + _RANGE.sub("?", listed), ranges
 
 
 def parse_tolerance(text: str) -> tuple[str, float]:

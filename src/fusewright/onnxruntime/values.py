@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -142,7 +142,7 @@ def require_host(device_type: str) -> None:
 def dtype_of(element_type: Any) -> np.dtype[Any]:
     """Of one of ONNX's numbers, or of whatever NumPy takes for a dtype."""
     if not isinstance(element_type, int):
-        return np.dtype(str(np.dtype(element_type).name))  # the name makes one type of `longlong` and `int64`
+        return cast("np.dtype[Any]", np.dtype(element_type))
     if element_type in _DTYPES:
         return np.dtype(_DTYPES[element_type])
     from onnx import helper

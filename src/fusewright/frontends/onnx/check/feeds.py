@@ -70,13 +70,6 @@ def extent_key(dimension: TensorShapeProto.Dimension, axis: int) -> str | None:
     return str(dimension.dim_param) if is_a_name(dimension.dim_param) else f"axis {axis}"
 
 
-def made_up(model: Model, given: Values) -> Iterator[dict[str, Any]]:
-    """One set of inputs after another, for the caller to try. What is `given` stays as it is."""
-    inputs = Inputs(model)
-    made = (inputs.make(recipe) for choices in inputs.recipes(given) for recipe in choices)
-    return (feeds for feeds in made if feeds is not None)
-
-
 class Inputs:
     """Makes up the inputs of one model."""
 

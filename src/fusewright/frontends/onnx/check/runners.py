@@ -17,7 +17,7 @@ import subprocess
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -177,13 +177,18 @@ class IsolatedRuntime:
 
     def load(self, path: Path) -> None:
         try:
-            self._ask(path, None, math.inf)
+            self._ask(("run", str(path), None), math.inf)
         except CannotRun as error:
             raise CannotLoad(str(error)) from None
 
     def run(self, path: Path, feeds: Mapping[str, Any], seconds: float) -> dict[str, Any]:
         self.load(path)  # if it has to be loaded again, that is not held against the run
-        return self._ask(path, dict(feeds), seconds)
+        return self._ask(("run", str(path), dict(feeds)), seconds)
+
+    def time(self, path: str, threads: int, feeds: Sequence[Values], *limits: float) -> tuple[str, list[float]]:
+        """Its version, and what `worker.timed_runs` gives within these limits."""
+        reply = self._ask(("time", path, threads, feeds, *limits), math.inf)
+        return reply["version"], reply["times"]
 
     def close(self) -> None:
         child, self._child = self._child, None
@@ -191,12 +196,12 @@ class IsolatedRuntime:
             with contextlib.suppress(OSError), child:  # closing flushes a pipe that is broken
                 child.kill()
 
-    def _ask(self, path: Path, feeds: dict[str, Any] | None, seconds: float) -> dict[str, Any]:
+    def _ask(self, request: tuple[object, ...], seconds: float) -> dict[str, Any]:
         child = self._child = self._child or start_python(worker.__file__)
         deadline = time.monotonic() + seconds
         with ThreadPoolExecutor(1) as pool:  # this thread stays free to hear Ctrl-C
             try:
-                exchange = pool.submit(_exchange, child, (str(path), feeds))
+                exchange = pool.submit(_exchange, child, request)
                 while not wait([exchange], _POLL_SECONDS).done:
                     if time.monotonic() > deadline:
                         raise TookTooLong(seconds)
