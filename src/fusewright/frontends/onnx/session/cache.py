@@ -29,7 +29,7 @@ from fusewright.ir.node import Input, Node
 from fusewright.ir.types import Array, is_compiled
 from fusewright.support import disk_cache
 from fusewright.support.interpreter import no_full_collections
-from fusewright.support.threads import allowed_here, meanwhile, thread_count
+from fusewright.support.threads import allowed_here, meanwhile
 from fusewright.symbolic.sizes import Guard, PredicateGuard
 from fusewright.targets.target import NotCached, Target
 
@@ -57,7 +57,7 @@ class ModelKey(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, structure: str) -> ModelKey:
-        return cls(structure, model.blobs.hash(thread_count()))
+        return cls(structure, model.blobs.hash(allowed_here()))
 
     @classmethod
     def found_during(cls, work: Callable[[], object], model: Model, structure: str) -> ModelKey:

@@ -31,7 +31,7 @@ from fusewright.support import disk_cache
 from fusewright.support.bounded import BoundedDict
 from fusewright.support.debug import Debug
 from fusewright.support.locks import IMPORTING
-from fusewright.support.threads import map_on_threads, thread_count
+from fusewright.support.threads import allowed_here, map_on_threads
 from fusewright.targets.lookup import DEVICES, Device
 from fusewright.targets.target import NotCached
 
@@ -195,7 +195,7 @@ class _Programs:
         if (reads := cache.reads_of_weights()) is None:
             return False
         jobs: list[Callable[[], Any]] = [self._as_loaded.blobs.copy_aside, *reads]
-        is_copied, *self._read_ahead = map_on_threads(operator.call, jobs, thread_count())
+        is_copied, *self._read_ahead = map_on_threads(operator.call, jobs, allowed_here())
         return is_copied and all(each is not None for each in self._read_ahead)
 
     def _run_deserialized(self, cache: ModelCache, key: ProgramKey, feeds: Mapping[str, Any]) -> list[Any] | None:

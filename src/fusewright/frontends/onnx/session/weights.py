@@ -34,7 +34,7 @@ from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared
 from fusewright.ops.products import TileShape
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.schedule.memory.arena import aligned_array
-from fusewright.support.threads import map_on_threads, thread_count
+from fusewright.support.threads import allowed_here, map_on_threads
 from fusewright.symbolic.sizes import Sizes
 
 _WORTH_THREADS = 1 << 22  # elements
@@ -146,7 +146,7 @@ class LoadedGraph:
         jobs: list[Callable[[], Any]] = [partial(weights.plain, x) for x in tables]
         jobs += [partial(self._prepare, x) for x in readers]
         is_heavy = sum(facts.bulk(x.type) for x in self._fixed) > _WORTH_THREADS
-        found = map_on_threads(operator.call, jobs, min(thread_count(), _MOST_THREADS) if is_heavy else 1)
+        found = map_on_threads(operator.call, jobs, min(allowed_here(), _MOST_THREADS) if is_heavy else 1)
         self.prepared = {node: each for node, each in zip(readers, found[len(tables) :], strict=True) if each}
         """By the node that reads them."""
         self.steps = self._needed_steps(_in_order(graph))
