@@ -9,13 +9,22 @@
     values.py        `OrtValue`
     binding.py       `IOBinding`
     environment.py   what concerns the whole process: providers, the version, logging
+    allocators.py    descriptions of arenas, which have no effect
     installation.py  `install`
+    type_helper.py   what Optimum needs of ONNX Runtime's tools
     capi/            the exceptions, under the paths from which clients import them
 """
 
 from fusewright.frontends.onnx.session.signature import Metadata as ModelMetadata
 from fusewright.frontends.onnx.session.signature import ValueInfo as NodeArg
 from fusewright.onnxruntime import capi as capi
+from fusewright.onnxruntime.allocators import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtMemoryInfo,
+    OrtMemType,
+    create_and_register_allocator,
+)
 from fusewright.onnxruntime.binding import IOBinding
 from fusewright.onnxruntime.environment import (
     __version__,
@@ -29,6 +38,7 @@ from fusewright.onnxruntime.environment import (
     preload_dlls,
     set_default_logger_severity,
     set_default_logger_verbosity,
+    set_global_thread_pool_sizes,
 )
 from fusewright.onnxruntime.installation import install as install
 from fusewright.onnxruntime.installation import uninstall as uninstall
@@ -42,6 +52,7 @@ from fusewright.onnxruntime.options import (
 from fusewright.onnxruntime.session import InferenceSession
 from fusewright.onnxruntime.values import OrtValue
 from fusewright.pickling import exported_by as _exported_by
+from fusewright.support.seeds import set_seed
 
 __all__ = [
     "ExecutionMode",
@@ -51,10 +62,15 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtMemType",
+    "OrtMemoryInfo",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
     "__version__",
+    "create_and_register_allocator",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
@@ -65,6 +81,8 @@ __all__ = [
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
 ]
 """The names that ONNX Runtime has too."""
 

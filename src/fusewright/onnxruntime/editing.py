@@ -19,7 +19,10 @@ def edited(source: Source, edits: ModelEdits, data_folder: str | None) -> ModelP
     """With all its weights in it. Those that the edits supply need not be in any file."""
     model = Model(_parsed(source))
     _fix_extents(model.proto, edits)
-    for tensor in (each for each in model.proto.graph.initializer if each.name in edits.initializers):
+    initializers = [each for scope, _ in model.scopes() for each in getattr(scope, "initializer", ())]
+    for name in edits.required.difference(each.name for each in initializers):
+        raise ModelError(f"the options have the external initializer {name!r}, which the model lacks")
+    for tensor in (each for each in initializers if each.name in edits.initializers):
         given = numpy_helper.from_array(edits.initializers[tensor.name], tensor.name)
         if (given.data_type, given.dims) != (tensor.data_type, tensor.dims):
             raise ModelError(

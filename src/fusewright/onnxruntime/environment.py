@@ -1,4 +1,4 @@
-"""What ONNX Runtime has once in a process: its version, its execution providers, its logger and its telemetry."""
+"""What ONNX Runtime has once in a process: its version, execution providers, threads, logger and telemetry."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
 
 _CPU = "CPUExecutionProvider"
 _PROVIDERS = {"cuda": "CUDAExecutionProvider", "cpu": _CPU}
+_shared_threads = 0
 
 
 def get_available_providers() -> list[str]:
@@ -40,6 +41,16 @@ def providers_on(device: str, providers: Providers | None, options: Sequence[Map
         advice = '; for the GPU, pass device="cuda"' * (name == _PROVIDERS["cuda"])
         warnings.warn(f"the provider {name!r} is not available, so the model runs on {own!r}{advice}", stacklevel=3)
     return list(dict.fromkeys([own, _CPU]))
+
+
+def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:
+    """The limit of the sessions that are made from now on without `use_per_session_threads`."""
+    global _shared_threads
+    _shared_threads = intra_op_num_threads
+
+
+def shared_threads() -> int:
+    return _shared_threads
 
 
 def get_device() -> str:

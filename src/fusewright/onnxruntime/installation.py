@@ -62,7 +62,7 @@ def _take_over(names: dict[str, Any], errors: dict[str, Any]) -> None:
             scope = object.__getattribute__(module, "__dict__")  # any other way would wake a lazy module
             is_internal = title.startswith("onnxruntime.capi")  # the sessions that exist need its own classes
             for name, old, new in replaced:
-                if scope.get(name) is old and (name in errors or not is_internal):
+                if scope.get(name) is old and (not is_internal or name in errors or name == "InferenceSession"):
                     _set(scope, name, new)
     for name, value in names.items():
         _set(package, name, value)
@@ -77,7 +77,9 @@ def _stand_in(names: dict[str, Any], errors: dict[str, Any]) -> None:
     _add_module("onnxruntime.capi", {}, native_folders)
     _add_module(_WRAPPERS, names)
     for title in _NATIVE, _NATIVE_ALIAS:
-        _add_module(title, names | errors | {"__getattr__": functools.partial(_native_attribute, *native_folders)})
+        _add_module(
+            title, names | errors | {"__getattr__": functools.partial(_native_attribute, tuple(native_folders))}
+        )
     if not folders:
         _add_module("onnxruntime.transformers", {}, [])
         _add_module("onnxruntime.transformers.io_binding_helper", {"TypeHelper": TypeHelper})
@@ -109,16 +111,15 @@ def _forget_submodules(known: set[str]) -> None:
         del sys.modules[title]
 
 
-def _native_attribute(*arguments: str) -> Any:
+def _native_attribute(folders: tuple[str, ...], name: str) -> Any:
     """ONNX Runtime's quantizers have parts in its native library, which is loaded when one of those is asked for."""
-    *folders, name = arguments
-    if name.startswith("__") or not (library := _native_library(*folders)):
+    if name.startswith("__") or not (library := _native_library(folders)):
         raise AttributeError(f"fusewright's stand-in for {_NATIVE} has no attribute {name!r}")
     return getattr(library, name)
 
 
 @functools.cache
-def _native_library(*folders: str) -> ModuleType | None:
+def _native_library(folders: tuple[str, ...]) -> ModuleType | None:
     spec = PathFinder.find_spec(_NATIVE, folders)
     if not spec or not spec.loader:
         return None

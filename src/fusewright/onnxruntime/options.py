@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fusewright.errors import UnsupportedError
+from fusewright.onnxruntime.environment import shared_threads
 
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 SAVED_DATA_FILE = "session.optimized_model_external_initializers_file_name"
@@ -63,6 +64,8 @@ class ModelEdits:
     extents_by_name: dict[str, int] = field(default_factory=dict)
     extents_by_denotation: dict[str, int] = field(default_factory=dict)
     initializers: dict[str, Any] = field(default_factory=dict)
+    required: set[str] = field(default_factory=set)
+    """Those of the initializers that the model must have. The others may be meant for other models."""
     data_files: dict[str, memoryview] = field(default_factory=dict)
 
 
@@ -72,6 +75,7 @@ class SessionOptions:
 
     intra_op_num_threads: int = 0
     """The most threads that a run, or compiling for it, may use. Below one there is no limit."""
+    use_per_session_threads: bool = True
     optimized_model_filepath: str = ""
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
@@ -85,7 +89,6 @@ class SessionOptions:
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
     use_deterministic_compute: bool = False
-    use_per_session_threads: bool = True
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
@@ -114,6 +117,7 @@ class SessionOptions:
     def add_external_initializers(self, names: Sequence[str], values: Sequence[object], /) -> None:
         for name, value in zip(names, values, strict=True):
             self.add_initializer(name, value)
+            self._edited().required.add(name)
 
     def add_external_initializers_from_files_in_memory(
         self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int], /
@@ -132,6 +136,12 @@ class SessionOptions:
         return self._edits
 
 
+def thread_limit(options: SessionOptions) -> int:
+    """Zero if there is none."""
+    threads = options.intra_op_num_threads if options.use_per_session_threads else shared_threads()
+    return max(operator.index(threads), 0)
+
+
 def own_copy(given: Any) -> SessionOptions:
     """Of our options, or ONNX Runtime's. Theirs do not show the initializers and extents that were added to them."""
     if given is None:
@@ -144,7 +154,8 @@ def own_copy(given: Any) -> SessionOptions:
         raise TypeError(f"sess_options is a SessionOptions or None, not {type(given).__name__}")
     options = SessionOptions()
     for each in (each for each in fields(options) if each.init and hasattr(given, each.name)):
-        setattr(options, each.name, type(getattr(options, each.name))(getattr(given, each.name)))
+        default, value = getattr(options, each.name), getattr(given, each.name)
+        setattr(options, each.name, type(default)(int(value)) if isinstance(default, _Enum) else value)
     for key in (*_REFUSED_ENTRIES, DATA_FOLDER, SAVED_DATA_FILE):  # they cannot be listed
         with suppress(RuntimeError):
             options.add_session_config_entry(key, given.get_session_config_entry(key))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import operator
 import os
 import sys
 import weakref
@@ -24,6 +23,7 @@ from fusewright.onnxruntime.options import (
     RunOptions,
     SessionOptions,
     own_copy,
+    thread_limit,
 )
 from fusewright.onnxruntime.profiling import SessionProfile
 from fusewright.onnxruntime.values import OrtValue, unwrapped
@@ -93,7 +93,7 @@ class InferenceSession:
             self._model_bytes = path_or_bytes
         self._device, self._providers = device, providers_on(device, providers, provider_options)
         options = self._sess_options = own_copy(sess_options)
-        self._threads = max(operator.index(options.intra_op_num_threads), 0)
+        self._threads = thread_limit(options)
         self._profile = SessionProfile(options.profile_file_prefix) if options.enable_profiling else None
         with self._event("session_initialization"):
             self._engine = call_limited_to(self._threads, _loaded, path_or_bytes, options, custom_ops or {}, device)

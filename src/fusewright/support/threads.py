@@ -192,7 +192,7 @@ def _helped(function: Callable[[T], object], items: Iterable[T], count: int) -> 
             while True:
                 function(pending.popleft())
 
-    helpers = [threading.Thread(target=work) for _ in range(count)]
+    helpers = [threading.Thread(target=work) for _ in range(min(count, len(pending)))]
     try:
         with suppress(RuntimeError):  # those that have started do the work
             for helper in helpers:

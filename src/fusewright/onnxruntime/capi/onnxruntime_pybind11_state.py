@@ -7,6 +7,10 @@ class NoSuchFile(ModelError):
     """The model's path leads nowhere."""
 
 
+class ModelLoaded(Error):
+    """Never raised, since a session is given its model only once. Clients list it with the others."""
+
+
 InvalidArgument = InputError
 InvalidGraph = InvalidProtobuf = NoModel = ModelError
 NotImplemented = UnsupportedError
@@ -20,6 +24,7 @@ __all__ = [
     "InvalidArgument",
     "InvalidGraph",
     "InvalidProtobuf",
+    "ModelLoaded",
     "NoModel",
     "NoSuchFile",
     "NotImplemented",

@@ -18,6 +18,7 @@ from fusewright.ir.types import Array, DType
 from fusewright.ops.lowering import LoweringContext, NotLowered
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import coordinate
+from fusewright.support.seeds import next_seed
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 
@@ -129,7 +130,8 @@ class Random(Operator):
     @functools.cached_property
     def _generator(self) -> np.random.Generator:
         """A seed fixes the sequence of runs, and not each run."""
-        return np.random.default_rng(None if self["seed"] is None else np.float32(self["seed"]).view(np.uint32))
+        seed = self["seed"]
+        return np.random.default_rng(next_seed() if seed is None else np.float32(seed).view(np.uint32))
 
 
 @defines("Bernoulli")
@@ -171,7 +173,7 @@ class Dropout(Random):
     @functools.cached_property
     def _state(self) -> np.random.RandomState:
         """The standard's tests expect the draws of this older generator."""
-        return np.random.RandomState(None if self["seed"] is None else self["seed"] % 2**32)
+        return np.random.RandomState(next_seed() if self["seed"] is None else self["seed"] % 2**32)
 
     def evaluate(self, x: Array, *settings: Array | None) -> Any:
         result, mask = x, np.full(x.shape, self._mask_if_not_training)
