@@ -6,15 +6,13 @@ import argparse
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from fusewright.cli.text import Commands, parse_ranges, parse_shape
 from fusewright.errors import ModelError
 
 if TYPE_CHECKING:
     from fusewright.onnxruntime.session import InferenceSession
-
-T = TypeVar("T")
 
 
 def add_command(
