@@ -204,6 +204,11 @@ def test_a_scale_for_each_element_is_an_error():
         QuantizedNode("QLinearSigmoid", integers(3), scales(3), None, *grid()).run()
 
 
+def test_filters_that_do_not_divide_into_groups_are_an_error():
+    with pytest.raises(fw.InputError, match=r"QLinearConv.*\[5, 2, 3, 3\]"):
+        QuantizedNode("QLinearConv", *quantized(1, 4, 6, 6), *weights(5, 2, 3, 3), *grid(), group=2).run()
+
+
 def test_a_missing_operand_is_refused():
     with pytest.raises(fw.UnsupportedError, match="QLinearAdd"):
         QuantizedNode("QLinearAdd", *quantized(3), None, *grid(), *grid()).run()

@@ -124,13 +124,14 @@ def value_of(weight: Node) -> Any:
 def _narrowest(value: Array) -> Array:
     """Weights that the file has in 8 or 16 bits stay so, wherever that loses nothing."""
     for dtype in (np.int8, np.int16, np.float16) if value.dtype.itemsize > 2 else ():
-        if _fits(value.flat[:_SAMPLED], dtype) and _fits(value, dtype):
-            return value.astype(dtype)
+        sample = value.flat[:_SAMPLED]
+        if _is_exact(sample.astype(dtype), sample) and _is_exact(narrow := value.astype(dtype), value):
+            return narrow
     return value
 
 
-def _fits(value: Array, dtype: type[np.generic]) -> bool:
-    return value.astype(dtype).astype(value.dtype).tobytes() == value.tobytes()
+def _is_exact(narrow: Array, value: Array) -> bool:
+    return narrow.astype(value.dtype).tobytes() == value.tobytes()
 
 
 class LoadedGraph:

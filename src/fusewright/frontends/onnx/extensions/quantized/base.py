@@ -11,7 +11,7 @@ from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Extension, Op
 from fusewright.frontends.onnx.ops.common import DefinedByLowering
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType
-from fusewright.ops.lowering import LoweringContext
+from fusewright.ops.lowering import LoweringContext, NotLowered
 from fusewright.ops.nn.quantization import dequantize, quantize
 from fusewright.ops.tensor import Numeric, Tensor
 
@@ -23,6 +23,13 @@ class QuantizedOp(Extension, DefinedByLowering):
 
     def weaker_types(self, *inputs: Node) -> list[TensorType]:
         return [facts.Unranked(self.dtype(*inputs)) for _ in self.outputs]
+
+    def primitives(self, s: LoweringContext, *inputs: Any) -> Any:
+        try:
+            return super().primitives(s, *inputs)
+        except NotLowered:  # a standard layer leaves it to its op's reference to say what is wrong
+            shapes = " and ".join(str(s.shown(each.shape)) for each in inputs if each is not None and each.ndim > 1)
+            raise ValueError(f"its attributes do not fit operands of the shapes {shapes}") from None
 
     def standard(self, op_type: str, opset: int = 18) -> Operator:
         """The standard op that it is a form of, with its own attributes and their defaults."""
