@@ -110,6 +110,7 @@ class _Maker:
         self._extents, self._apart, self._is_tame = extents, recipe.apart, recipe.is_tame
         self._first, self._shortest, step = recipe.sizes
         self._others = itertools.count(self._shortest, step)
+        self._elements_made = 0
 
     def value(self, name: str, of: TypeProto, bound: int | None) -> Any:
         kind = of.WhichOneof("value")
@@ -120,7 +121,8 @@ class _Maker:
             raise CannotRun(f"no value can be made up for the input {name!r}")
         extents = (self._extent(name, each, axis) for axis, each in enumerate(of.tensor_type.shape.dim))
         shape = tuple(extents) if of.tensor_type.HasField("shape") else (2, 3)
-        if math.prod(shape) > MOST_ELEMENTS:
+        self._elements_made += math.prod(shape)  # a decoder has dozens of caches
+        if math.prod(shape) > MOST_ELEMENTS or self._elements_made > 2 * MOST_ELEMENTS:
             raise OverflowError
         dtype = dtype_for(of.tensor_type.elem_type)
         return np.asarray(self._elements(name.lower(), dtype.kind, shape, bound)).astype(dtype)
