@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusewright.ops.comparison import where
+from fusewright.ops.elementwise import Cast
 from fusewright.ops.joining import concatenate
 from fusewright.ops.lowering import LoweringContext
 from fusewright.ops.memory import gather
@@ -157,19 +158,34 @@ def look_up_rows(s: LoweringContext, places: Tensor, *tables: Tensor, from_end: 
 
     With `from_end`, a negative place counts from the last row.
     """
-    count = tables[0].shape[0]
+    return _look_up(s, places[..., None], tables, from_end)
+
+
+def _look_up(s: LoweringContext, places: Tensor, tables: Sequence[Tensor], from_end: bool) -> list[Tensor]:
+    """The last axis of `places` broadcasts to the columns."""
+    count, columns = tables[0].shape
     s.check_range("index", places, -count if from_end else 0, count - 1)
-    shape = (*places.shape, tables[0].shape[1])
-    return [gather(table, IndexMap(shape, (0, positions(shape)[-1])), {0: places[..., None]}) for table in tables]
+    shape = (*places.shape[:-1], columns)
+    columns_only = IndexMap(shape, (0, positions(shape)[-1]))
+    return [gather(_as_stored(table), columns_only, {0: places}).astype(table.dtype) for table in tables]
+
+
+def _as_stored(table: Tensor) -> Tensor:
+    """Or else each run would widen all the rows of a float16 table."""
+    return Tensor(table.node.inputs[0]) if isinstance(table.node.op, Cast) else table
 
 
 def rotate_heads(
     s: LoweringContext, x: Tensor, places: Tensor, cosines: Tensor, sines: Tensor, interleaved: bool
 ) -> Tensor:
-    """By tables that have a row for each place and a column for each pair. `places` broadcasts to (batch, length)."""
+    """By tables that have a row for each place and a column for each pair.
+
+    `places` broadcasts to (batch, length). With a third axis, each pair has a place of its own.
+    """
     if cosines.ndim != 2:
         raise ValueError(f"its table of cosines has the shape {s.shown(cosines.shape)}")
-    places = s.toward(places, (x.shape[0], x.shape[2]))
-    rows = look_up_rows(s, places, cosines, s.conform(sines, cosines.shape))
+    shape = x.shape[0], x.shape[2], cosines.shape[1]
+    places = s.toward(places if places.ndim == 3 else places[..., None], shape)
+    rows = _look_up(s, places, (cosines, s.conform(sines, cosines.shape)), from_end=False)
     cos, sin = (each[..., None, :, :] for each in rows)
     return rotary_embedding(s, x, cos, sin, 2 * cosines.shape[1], interleaved)

@@ -9,6 +9,7 @@ import fusewright as fw
 
 SIZES = {"b": 3, "s": 5}, {"b": 1, "s": 1}
 ROWS, IMAGES, TABLE = "b s 6", "b 4 s 7", (9, 6)
+STREAMS = below("3 b s", 9, np.int64)
 
 
 def old(op_type, *inputs, **attributes):
@@ -53,6 +54,48 @@ CASES = {
     ),
     "rotation of a part": FusedNode(
         "RotaryEmbedding", "b s 12", below("b s", 9, np.int64), (9, 2), (9, 2), num_heads=2, rotary_embedding_dim=4
+    ),
+    "rotation in sections": FusedNode(
+        "MRotaryEmbedding", "b s 24", STREAMS, TABLE, TABLE, num_heads=2, mrope_section=[1, 3, 2]
+    ),
+    "rotation in turns": FusedNode(
+        "MRotaryEmbedding", "b 2 s 12", STREAMS, TABLE, TABLE, mrope_section=[3, 2, 1], mrope_layout=1
+    ),
+    "causal convolution": FusedNode(
+        "CausalConvWithState", "b 6 s", (6, 1, 4), (6,), "b 6 3", outputs=2, activation="silu"
+    ),
+    "dilated causal convolution": FusedNode(
+        "CausalConvWithState", "b s 2 3", (6, 1, 2), outputs=2, dilation=2, channels_last=1
+    ),
+    "gates": FusedNode("LinearAttentionGate", ROWS, (6,), (6,), ROWS, outputs=2),
+    "gated delta rule": FusedNode(
+        "LinearAttention", ROWS, ROWS, "b s 8", "b 4 3 2", "b s 4", "b s 4", outputs=2, q_num_heads=2, kv_num_heads=4
+    ),
+    "delta rule": FusedNode(
+        "LinearAttention",
+        ROWS,
+        ROWS,
+        ROWS,
+        None,
+        None,
+        "b s 1",
+        outputs=2,
+        q_num_heads=2,
+        kv_num_heads=2,
+        update_rule="delta",
+    ),
+    "gated linear attention": FusedNode(
+        "LinearAttention",
+        "b s 12",
+        ROWS,
+        "b s 8",
+        None,
+        ROWS,
+        outputs=2,
+        q_num_heads=4,
+        kv_num_heads=2,
+        update_rule="gated",
+        scale=0.7,
     ),
     "Gelu": FusedNode("Gelu", ROWS),
     "BiasGelu": FusedNode("BiasGelu", ROWS, (6,)),

@@ -65,6 +65,16 @@ def test_it_agrees_with_onnx_runtime(name):
     node.check(*sizes)
 
 
+@pytest.mark.parametrize(("bits", "kind", "scales"), [(8, "PER_CHANNEL", (1, 2, 1, 16)), (4, "PER_TENSOR", (1,))])
+def test_a_quantized_cache_holds_the_same_integers(bits, kind, scales):
+    cache = below(f"b 2 p {2 * bits}", 256, np.int8 if bits == 8 else np.uint8)
+    scales = [(1 + abs(normal(*scales, seed=seed))) / np.float32(1 << (bits - 2)) for seed in (1, 2)]
+    inputs = *SEPARATE, cache, cache, LAST, TOTAL, *[None] * 5, *scales
+    quantization = {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits}
+    node = FusedNode("GroupQueryAttention", *inputs, outputs=3, num_heads=4, kv_num_heads=2, **quantization)
+    node.check(PROMPT, ROOMY_TOKEN)
+
+
 def test_padded_queries_stay_out_of_the_cache():
     counts = [4, 1, 0]
     node = grouped(SEPARATE, *TABLES, *[None] * 7, integers("b", lambda shape, **_: counts), do_rotary=1)
@@ -155,6 +165,7 @@ def test_lengths_that_do_not_fit_are_reported(sizes, changes, message):
     [
         ({"do_rotary": 1}, "without tables"),
         ({"local_window_size": 2, "causal": 0}, "not causal"),
+        ({"kv_cache_bit_width": 8}, "two scales"),
         ({"sliding_window_cache": 1}, "no window"),
     ],
 )

@@ -16,16 +16,13 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
 from fusewright.ops.comparison import where
 from fusewright.ops.joining import concatenate
-from fusewright.ops.loops import OpenLoop
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared, empty
-from fusewright.ops.memory import Empty, Result, overwrite, update
 from fusewright.ops.nn.activations import affine, scaled_tanh
 from fusewright.ops.nn.linear import matmul, prepare_matrix
+from fusewright.ops.nn.recurrence import row_at, scan
 from fusewright.ops.tensor import Tensor, as_tensor
-from fusewright.ops.views import transpose, view
-from fusewright.symbolic import dims
-from fusewright.symbolic.dims import Dim, Shape
-from fusewright.symbolic.index_map import IndexMap, positions
+from fusewright.ops.views import transpose
+from fusewright.symbolic.dims import Dim
 
 Layer = Callable[[Tensor], Tensor]
 """A product with one of the op's matrices, or an activation."""
@@ -173,20 +170,17 @@ class Recurrent(Operator):
 
     def _run(self, cell: Cell, fed: Any, starts: Sequence[Any], lengths: Any, is_backwards: bool) -> list[Any]:
         """The output of each step, and then the last state."""
-        steps, shape = fed.shape[0], starts[0].shape
-        loop = OpenLoop(steps, cell.s.sizes.induction_variable(cell.s.sizes.peek(steps), depth=0))
-        time = steps - 1 - dims.symbol(loop.counter) if is_backwards else dims.symbol(loop.counter)
-        rows = Tensor(loop.carry(Node(Empty(TensorType(fed.dtype, (steps, *shape))))))
-        state: list[Any] = [Tensor(loop.carry(each.node)) for each in starts]
-        following = self.step(cell, view(fed, _row(time, fed.shape[1:])), *state)
-        output = following[0]
-        if lengths is not None:
+
+        def advance(time: Dim, *state: Tensor) -> Sequence[Tensor]:
+            following = self.step(cell, row_at(fed, time), *state)
+            if lengths is None:
+                return following[0], *following
             is_live = lengths > as_tensor(time)
-            output = where(is_live, output, 0)
-            following = [where(is_live, new, old) for new, old in zip(following, state, strict=True)]
-        endings = [overwrite(old.node, new.node) for old, new in zip(state, following, strict=True)]
-        node = loop.close([update(rows, _row(time, shape), output).node, *endings], None, {})
-        rows, *finals = (Tensor(Node(Result(place), node)) for place in range(1 + len(state)))
+            kept = (where(is_live, new, old) for new, old in zip(following, state, strict=True))
+            return where(is_live, following[0], 0), *kept
+
+        outputs = TensorType(fed.dtype, (fed.shape[0], *starts[0].shape))
+        rows, *finals = scan(cell.s, outputs, starts, advance, is_backwards)
         return [rows, *(each if lengths is None else where(lengths > 0, each, 0) for each in finals)]
 
     def _activations(self) -> Iterator[Layer]:
@@ -202,10 +196,6 @@ class Recurrent(Operator):
 
     def clipped(self, x: Any) -> Any:
         return x if self["clip"] is None else np.clip(x, -self["clip"], self["clip"])
-
-
-def _row(time: Dim, shape: Shape) -> IndexMap:
-    return IndexMap(shape, (time, *positions(shape)))
 
 
 @defines("RNN")

@@ -4,6 +4,7 @@ Each is lowered to the layers that its unfused original would be, so the schedul
 
     attention          Attention and MultiHeadAttention, which share their masks
     grouped_attention  GroupQueryAttention, in which each sequence of a batch has a length of its own
+    stateful           linear attention and short convolutions, whose state does not grow
     embeddings         of tokens and of positions
     normalization      layer and group norms, perhaps of a sum
     activations        the Gelus and their kin
@@ -19,4 +20,5 @@ from fusewright.frontends.onnx.extensions.fused import (  # noqa: F401
     grouped_attention,
     normalization,
     products,
+    stateful,
 )

@@ -13,10 +13,13 @@ from fusewright.frontends.onnx.nodes import optional
 from fusewright.frontends.onnx.operator import extends
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType
+from fusewright.ops.joining import take
 from fusewright.ops.lowering import LoweringContext
 from fusewright.ops.nn.attention import counting, look_up_rows, merge_heads, rotate_heads, split_heads
 from fusewright.ops.nn.normalization import layer_norm
 from fusewright.ops.tensor import Tensor, as_tensor
+from fusewright.ops.views import transpose
+from fusewright.symbolic.dims import Dim
 
 
 @extends("EmbedLayerNormalization")
@@ -82,6 +85,33 @@ class FusedRotaryEmbedding(FusedOp):
         if cosines.ndim != 2 or not s.is_at_least(cosines.shape[1], half):
             raise ValueError(f"a table of the shape {s.shown(cosines.shape)} does not fit {s.shown(heads.shape)}")
         cosines, sines = (s.slice(s.conform(each, cosines.shape), 1, 0, half) for each in (cosines, sines))
-        places = places if places.ndim == 2 else s.reshape(places, ()) + counting(heads.shape[2])
+        places = self.places(s, places, heads.shape[2], half)
         rotated = rotate_heads(s, heads, places, cosines, sines, bool(self["interleaved"]))
         return rotated if x.ndim == 4 else merge_heads(s, rotated)
+
+    def places(self, s: LoweringContext, given: Tensor, length: Dim, pairs: Dim) -> Tensor:
+        return given if given.ndim == 2 else s.reshape(given, ()) + counting(length)
+
+
+@extends("MRotaryEmbedding")
+class MultimodalRotaryEmbedding(FusedRotaryEmbedding):
+    """A token has a position in time, in height and in width, and each rotates some of the pairs."""
+
+    required = ("mrope_section",)
+
+    @property
+    def refusal(self) -> str | None:
+        sections = self["mrope_section"]
+        if len(sections) != 3 or min(sections) < 0 or self["mrope_layout"] not in (None, 0, 1):
+            return "with other than three sections, or with an unknown mrope_layout"
+        return "with a scale" if self["scale"] not in (None, 1) else super().refusal
+
+    def places(self, s: LoweringContext, given: Tensor, length: Dim, pairs: Dim) -> Tensor:
+        sections = np.array(self["mrope_section"])
+        if not s.is_equal(pairs, int(sections.sum())):
+            raise ValueError(f"its sections {sections.tolist()} do not add up to {s.shown((pairs,))[0]} pairs")
+        turn, stream = np.divmod(np.arange(sections.sum()), 3)
+        streams = (
+            np.where(turn < sections[stream], stream, 0) if self["mrope_layout"] else np.repeat(range(3), sections)
+        )
+        return take(transpose(s.conform(given, (3, *given.shape[1:3])), [1, 2, 0]), streams, axis=2)

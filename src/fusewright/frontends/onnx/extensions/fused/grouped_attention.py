@@ -17,7 +17,7 @@ from fusewright.frontends.onnx.extensions.fused.attention import WithHeads, spli
 from fusewright.frontends.onnx.nodes import optional
 from fusewright.frontends.onnx.operator import extends
 from fusewright.ir.node import Node
-from fusewright.ir.types import TensorType
+from fusewright.ir.types import DType, TensorType
 from fusewright.ops.comparison import where
 from fusewright.ops.lowering import LoweringContext
 from fusewright.ops.memory import gather
@@ -31,12 +31,15 @@ from fusewright.ops.nn.attention import (
     write_to_cache,
 )
 from fusewright.ops.nn.normalization import rms_norm
+from fusewright.ops.nn.packed import bytes_for, middle, unpack
+from fusewright.ops.nn.quantization import dequantize, quantize
 from fusewright.ops.tensor import Numeric, Tensor, as_tensor
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 from fusewright.symbolic.index_map import IndexMap, positions
 
 _AFTER_SOFTMAX = 2  # a value of `qk_output`
+_CACHE_DTYPES: dict[int, DType] = {4: np.dtype(np.uint8), 8: np.dtype(np.int8)}  # by the bits of a number
 
 
 class _GroupedOperands(NamedTuple):
@@ -69,6 +72,16 @@ class _Progress(NamedTuple):
     longest: Dim
 
 
+class _Extended(NamedTuple):
+    """A cache after a step."""
+
+    present: Tensor
+    rows: Tensor
+    """Those to attend to."""
+    first: Numeric
+    """For each sequence, the position of the first of them. None is for 0."""
+
+
 @extends("GroupQueryAttention")
 class GroupQueryAttention(WithHeads):
     takes, needs, sizes_at = range(1, 18), (5, 6), (6,)
@@ -86,13 +99,25 @@ class GroupQueryAttention(WithHeads):
         window, is_windowed = self["local_window_size"], self["sliding_window_cache"]
         causes = {
             "with heads that do not form groups": self["kv_num_heads"] < 1 or self["num_heads"] % self["kv_num_heads"],
-            "with a quantized cache": (self["k_quant_type"], self["v_quant_type"]) != ("NONE", "NONE"),
+            "with a cache that is quantized, but not to 4 or 8 bits with two scales": not self._has_known_cache,
             "with an empty window, or one that is not causal": window == 0 or (window > 0 and not self["causal"]),
             "with a sliding cache, and no window or no past": is_windowed and (window < 0 or not self.is_given(3)),
             "with a sliding cache, and its scores as an output": is_windowed and len(self.outputs) > 3,
             "that rotates without tables": self["do_rotary"] and not (self.is_given(7) and self.is_given(8)),
         }
         return super().refusal or next((cause for cause, applies in causes.items() if applies), None)
+
+    @property
+    def _has_known_cache(self) -> bool:
+        is_quantized = [self[name] != "NONE" for name in ("k_quant_type", "v_quant_type")]
+        if not self._bits:
+            return not any(is_quantized)
+        return self._bits in _CACHE_DTYPES and all(is_quantized) and self.is_given(12) and self.is_given(13)
+
+    @property
+    def _bits(self) -> int:
+        """Of each number of a quantized cache, and otherwise 0."""
+        return int(self["kv_cache_bit_width"] or 0)
 
     def _head_size(self, width: Dim, is_packed: bool) -> Dim:
         return width // (self["num_heads"] + 2 * self["kv_num_heads"] * is_packed)  # type: ignore[no-any-return]
@@ -102,9 +127,10 @@ class GroupQueryAttention(WithHeads):
         size, (given,) = self._head_size(width, optional(inputs, 1) is None), facts.contents(inputs[6]).flat
         total, before = facts.fresh() if given is None else given, 0 if past is None else past.shape[2]
         capacity = before if self["sliding_window_cache"] else facts.tamed(dims.maximum(total, before))
-        present = TensorType(inputs[0].dtype, (batch, self["kv_num_heads"], capacity, size))
+        dtype, stored = inputs[0].dtype, bytes_for(size, 4) if self._bits == 4 else size
+        present = TensorType(_CACHE_DTYPES.get(self._bits, dtype), (batch, self["kv_num_heads"], capacity, stored))
         result, scores = (batch, queries, heads * size), (batch, heads, queries, total)
-        types = [TensorType(present.dtype, result), present, present, TensorType(present.dtype, scores)]
+        types = [TensorType(dtype, result), present, present, TensorType(dtype, scores)]
         return types[: len(self.outputs)]
 
     def results(self, s: LoweringContext, *inputs: Any) -> Sequence[Tensor]:
@@ -115,10 +141,8 @@ class GroupQueryAttention(WithHeads):
         if self["do_rotary"]:
             query, key = (self._rotated(s, x, each, places, progress) for each in (query, key))
 
-        extend = self._slide if self["sliding_window_cache"] else self._grow
-        (present_key, keys, first), (present_value, values, _) = (
-            extend(s, past, new, progress) for past, new in ((x.past_key, key), (x.past_value, value))
-        )
+        present_key, keys, first = self._cached(s, x.past_key, key, x.key_scale, progress)
+        present_value, values, _ = self._cached(s, x.past_value, value, x.value_scale, progress)
         key_places = counting(keys.shape[2]) + (0 if first is None else first[:, None, None, None])
         visible = self._visible(places[:, None, :, None], key_places, progress.ends[:, None, None, None])
         biases = [] if x.bias is None else [self._bias(s, x.bias, key_places, progress.longest)]
@@ -176,19 +200,31 @@ class GroupQueryAttention(WithHeads):
                 places = where(longest == as_tensor(queries), places[0, 0] + counting(queries), places)
         return rotate_heads(s, heads, places, x.cosines, x.sines, bool(self["rotary_interleaved"]))
 
-    # These two give the next cache, the rows to attend to, and the position of the first of those unless it is 0.
+    def _cached(
+        self, s: LoweringContext, past: Tensor | None, new: Tensor, scale: Tensor | None, progress: _Progress
+    ) -> _Extended:
+        """The new rows of a quantized cache are attended to as they are stored."""
+        extend = self._slide if self["sliding_window_cache"] else self._grow
+        if scale is None or not self._bits:
+            return extend(s, past, new, progress)
+        _, heads, _, size = new.shape
+        scale = s.reshape(scale, () if s.is_equal(dims.product(scale.shape), 1) else (heads, 1, size))
+        steps = where(scale == 0, 0, new / scale)
+        if self._bits == 8:
+            extended = extend(s, past, quantize(steps, None, _CACHE_DTYPES[8]), progress)
+            return extended._replace(rows=dequantize(extended.rows, scale, None))
+        nibbles = np.minimum(quantize(steps, middle(4), _CACHE_DTYPES[4]), 15)
+        pairs = s.reshape(nibbles, (*new.shape[:3], size // 2, 2))
+        extended = extend(s, past, pairs[..., 0] + pairs[..., 1] * 16, progress)
+        return extended._replace(rows=dequantize(unpack(s, extended.rows, 4, size), scale, middle(4)))
 
-    def _grow(
-        self, s: LoweringContext, past: Tensor | None, new: Tensor, progress: _Progress
-    ) -> tuple[Tensor, Tensor, Numeric]:
+    def _grow(self, s: LoweringContext, past: Tensor | None, new: Tensor, progress: _Progress) -> _Extended:
         """A layer that shares the keys of another has no new ones."""
         kept = progress.ends if new.shape[2] == 0 else progress.starts
         present = write_to_cache(s, past, new, kept, s.greatest(progress.longest, cached_length(past)))
-        return present, s.slice(present, 2, 0, progress.longest), None
+        return _Extended(present, s.slice(present, 2, 0, progress.longest), None)
 
-    def _slide(
-        self, s: LoweringContext, past: Tensor | None, new: Tensor, progress: _Progress
-    ) -> tuple[Tensor, Tensor, Numeric]:
+    def _slide(self, s: LoweringContext, past: Tensor | None, new: Tensor, progress: _Progress) -> _Extended:
         """A cache that is full drops its oldest rows, as many at once as it has room for beside the window."""
         capacity, window = cached_length(past), self["local_window_size"]
         if new.shape[2] == 0 or not s.is_at_least(capacity, window):
@@ -196,7 +232,7 @@ class GroupQueryAttention(WithHeads):
         stride = as_tensor(capacity - window + 1)
         before, after = (np.maximum(length - window, 0) // stride * stride for length in progress[:2])
         rows = write_to_cache(s, past, new, progress.starts - before, capacity + new.shape[2])
-        return rows_from(rows, after - before, capacity), rows, before
+        return _Extended(rows_from(rows, after - before, capacity), rows, before)
 
     def _visible(self, query_places: Numeric, key_places: Numeric, ends: Numeric) -> Numeric:
         if not self["causal"]:
