@@ -86,7 +86,11 @@ def attend(
     for bias in biases:
         scores = scores + beside_scores(bias)
     seen = scores if visible is None else where(beside_scores(visible), scores, -np.inf)
-    weights = softmax(seen, (4,), None if sinks is None else beside_scores(s.conform(sinks, (heads,))[:, None, None]))
+    if sinks is not None:
+        sinks = beside_scores(s.conform(sinks, (heads,))[:, None, None])
+    elif visible is not None and biases:  # a query whose bias hides all else gives zeros, and not NaN
+        sinks = where(seen.max(4, keepdims=True) == -np.inf, scores.dtype.type(0), -np.inf)
+    weights = softmax(seen, (4,), sinks)
     result = matmul(s, weights, prepare_matrix(value[:, :, None], s.tile))
     result = merge_heads(s, s.reshape(result, (batch, heads, queries, value.shape[-1])))
     return Attended(result, s.reshape(scores, whole), s.reshape(weights, whole))
@@ -176,16 +180,23 @@ def _as_stored(table: Tensor) -> Tensor:
 
 
 def rotate_heads(
-    s: LoweringContext, x: Tensor, places: Tensor, cosines: Tensor, sines: Tensor, interleaved: bool
+    s: LoweringContext,
+    x: Tensor,
+    places: Tensor,
+    cosines: Tensor,
+    sines: Tensor,
+    interleaved: bool,
+    gain: float | None = None,
 ) -> Tensor:
     """By tables that have a row for each place and a column for each pair.
 
-    `places` broadcasts to (batch, length). With a third axis, each pair has a place of its own.
+    `places` broadcasts to (batch, length). With a third axis, each pair has a place of its own. A `gain` scales what
+    is rotated.
     """
     if cosines.ndim != 2:
         raise ValueError(f"its table of cosines has the shape {s.shown(cosines.shape)}")
     shape = x.shape[0], x.shape[2], cosines.shape[1]
     places = s.toward(places if places.ndim == 3 else places[..., None], shape)
     rows = _look_up(s, places, (cosines, s.conform(sines, cosines.shape)), from_end=False)
-    cos, sin = (each[..., None, :, :] for each in rows)
+    cos, sin = ((each if gain is None else each * gain)[..., None, :, :] for each in rows)
     return rotary_embedding(s, x, cos, sin, 2 * cosines.shape[1], interleaved)

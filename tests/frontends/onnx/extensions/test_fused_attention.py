@@ -22,6 +22,10 @@ CASES = {
         FusedNode("Attention", *PROJECTED, below("b s s", 2), num_heads=1, unidirectional=1, mask_filter_value=-2.0),
         ODD,
     ),
+    "a mask of one column": (
+        FusedNode("Attention", *PROJECTED, below("b 1", 1), num_heads=2, mask_filter_value=LOWEST),
+        ODD,
+    ),
     "narrow values and a bias": (
         FusedNode("Attention", "b s 6", (6, 20), (20,), None, None, "1 2 s s", num_heads=2, qkv_hidden_sizes=[8, 8, 4]),
         ODD,

@@ -59,7 +59,16 @@ CASES = {
         "MRotaryEmbedding", "b s 24", STREAMS, TABLE, TABLE, num_heads=2, mrope_section=[1, 3, 2]
     ),
     "rotation in turns": FusedNode(
-        "MRotaryEmbedding", "b 2 s 12", STREAMS, TABLE, TABLE, mrope_section=[3, 2, 1], mrope_layout=1
+        "MRotaryEmbedding",
+        "b 2 s 16",
+        STREAMS,
+        TABLE,
+        TABLE,
+        mrope_section=[3, 2, 1],
+        mrope_layout=1,
+        scale=1.5,
+        num_heads=2,
+        rotary_embedding_dim=12,
     ),
     "causal convolution": FusedNode(
         "CausalConvWithState", "b 6 s", (6, 1, 4), (6,), "b 6 3", outputs=2, activation="silu"

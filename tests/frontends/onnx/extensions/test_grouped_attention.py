@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from fused_nodes import FusedNode, below, integers
+from fused_nodes import Fed, FusedNode, below, integers
 from onnx_oracle import assert_close, normal, parse, run
 
 import fusewright as fw
@@ -14,6 +14,7 @@ ROOMY_PROMPT, ROOMY_TOKEN = PROMPT | {"p": 11}, TOKEN | {"p": 11}
 
 LAST = integers("b", lambda shape, b, t, short, **_: t - 1 - short * np.arange(b))
 TOTAL = integers("", lambda shape, t, **_: t)
+LEFT_PADDING = Fed("b 1 s t", lambda shape, t, **_: np.where(np.arange(t) < 2, -np.inf, normal(*shape)))
 SEPARATE, PACKED = ("b s 64", "b s 32", "b s 32"), ("b s 128", None, None)
 CACHES = ("b 2 p 16",) * 2
 TABLES = (40, 8), (40, 8)
@@ -37,6 +38,7 @@ CASES = {
         PROMPT,
         CHUNK,
     ),
+    "with a bias that hides all from some": (grouped(SEPARATE, None, None, None, LEFT_PADDING), PROMPT),
     "smooth, with weights": (grouped(SEPARATE, smooth_softmax=1, outputs=4, qk_output=2), TOKEN),
     "not causal": (grouped(SEPARATE, causal=0), PROMPT),
     "with another layer's keys": (grouped(("b s 64", "b 0 32", "b 0 32"), *TABLES, do_rotary=1), CHUNK | {"p": 9}),

@@ -79,7 +79,7 @@ class MaskedAttention(WithHeads):
         if 0 in key.shape:
             raise ValueError("it has no keys")
         number, masking = query.dtype.type, None
-        if mask is not None:
+        if mask is not None and mask.shape[1:] != (1,):  # ONNX Runtime ignores a mask that treats all keys alike
             masking = where(
                 _unmasked(s, mask, batch, past, queries, keys), number(0), number(self["mask_filter_value"])
             )
@@ -100,7 +100,7 @@ def _causal(past: Dim, queries: Dim, keys: Dim) -> Any:
 def _unmasked(s: LoweringContext, mask: Tensor, batch: Dim, past: Dim, queries: Dim, keys: Dim) -> Any:
     """Bools that broadcast to the scores, from any of the forms that a mask may have."""
     if mask.ndim == 2:
-        return s.toward(mask, (batch, keys))[:, None, None] > 0
+        return s.conform(mask, (batch, keys))[:, None, None] > 0
     if mask.ndim == 3:
         return s.conform(mask, (batch, queries, keys))[:, None] > 0
     if mask.ndim == 4 and s.is_at_least(mask.shape[2], past + queries) and s.is_at_least(mask.shape[3], keys):

@@ -74,19 +74,18 @@ class FusedRotaryEmbedding(FusedOp):
     takes = range(4, 5)
 
     @property
-    def refusal(self) -> str | None:
-        return "with is_packed_batching" if self["is_packed_batching"] else None
+    def gain(self) -> float | None:
+        """ONNX Runtime ignores this op's `scale`."""
+        return None
 
     def lower(self, s: LoweringContext, x: Tensor, places: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
         heads = x
         if x.ndim != 4:
             heads = split_heads(s, x, self["num_heads"] or s.sizes.pin(x.shape[-1] // (2 * cosines.shape[-1])))
         half = (self["rotary_embedding_dim"] or heads.shape[3]) // 2
-        if cosines.ndim != 2 or not s.is_at_least(cosines.shape[1], half):
-            raise ValueError(f"a table of the shape {s.shown(cosines.shape)} does not fit {s.shown(heads.shape)}")
-        cosines, sines = (s.slice(s.conform(each, cosines.shape), 1, 0, half) for each in (cosines, sines))
+        cosines = s.conform(cosines, (*cosines.shape[:1], half))
         places = self.places(s, places, heads.shape[2], half)
-        rotated = rotate_heads(s, heads, places, cosines, sines, bool(self["interleaved"]))
+        rotated = rotate_heads(s, heads, places, cosines, sines, bool(self["interleaved"]), self.gain)
         return rotated if x.ndim == 4 else merge_heads(s, rotated)
 
     def places(self, s: LoweringContext, given: Tensor, length: Dim, pairs: Dim) -> Tensor:
@@ -104,7 +103,11 @@ class MultimodalRotaryEmbedding(FusedRotaryEmbedding):
         sections = self["mrope_section"]
         if len(sections) != 3 or min(sections) < 0 or self["mrope_layout"] not in (None, 0, 1):
             return "with other than three sections, or with an unknown mrope_layout"
-        return "with a scale" if self["scale"] not in (None, 1) else super().refusal
+        return None
+
+    @property
+    def gain(self) -> float | None:
+        return None if self["scale"] in (None, 1) else float(self["scale"])
 
     def places(self, s: LoweringContext, given: Tensor, length: Dim, pairs: Dim) -> Tensor:
         sections = np.array(self["mrope_section"])
