@@ -9,6 +9,7 @@ from fusewright.ir.node import Node
 from fusewright.ops.elementwise import Pointwise
 from fusewright.ops.joining import Concatenate, concatenate
 from fusewright.ops.tensor import Tensor
+from fusewright.ops.views import behind_strides
 
 _DEEPEST_FUSED = 4  # each level puts another clamp around every index below it
 
@@ -32,11 +33,11 @@ def flatten_concatenations(graph: Graph) -> Graph:
 
 
 def limit_nesting(graph: Graph) -> Graph:
-    """A concatenation that holds too many others, with only elementwise work between them, is written to memory."""
+    """Writes a concatenation to memory if it holds too many others, behind only elementwise work and strided views."""
     depths: dict[Node, int] = {}
 
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
-        if isinstance(node.op, Concatenate | Pointwise):
+        if isinstance(node.op, Concatenate | Pointwise) or behind_strides(node) is not node:
             depths[node] = max((depths.get(each, 0) for each in node.inputs), default=0)
         if isinstance(node.op, Concatenate):
             depths[node] += 1
