@@ -11,6 +11,8 @@ from fusewright.ir.types import TensorType
 from fusewright.ops.joining import Concatenate, concatenate
 from fusewright.ops.tensor import Tensor
 from fusewright.passes.concatenation import flatten_concatenations, limit_nesting
+from fusewright.symbolic import dims
+from fusewright.symbolic.index_map import are_tangled
 
 GROWTH = {
     "appended": lambda grown, row: np.append(grown, row.max()),
@@ -19,6 +21,9 @@ GROWTH = {
     "from its last": lambda grown, row: np.append(grown, grown[-1] + row[0]),
     "scaled": lambda grown, row: np.append(grown * 0.5, row[1]),
     "from all of it": lambda grown, row: np.append(grown, grown.min() - row[0]),
+    "slid": lambda grown, row: np.concatenate([grown, row[:3]])[2:],
+    "flipped": lambda grown, row: np.concatenate([grown, row[:3]])[::-1],
+    "padded": lambda grown, row: np.pad(grown, 2)[1:] + row[0],
     "doubled": lambda grown, row: np.concatenate([grown, grown]) if len(grown) < 500 else grown + row[0],
 }
 
@@ -56,7 +61,19 @@ def test_a_part_that_is_needed_anyway_is_not_taken_apart():
     assert (middle.inputs, last.inputs) == (inputs[:3], (middle, *inputs[3:]))
 
 
-def test_only_the_first_few_levels_of_a_chain_may_fuse():
-    inputs, states = chain(8, between=lambda x: x * x)
+@pytest.mark.parametrize(
+    "between", [lambda x: x * x, lambda x: x[1:], lambda x: -x[::-1]], ids=["map", "slice", "both"]
+)
+def test_only_the_first_few_levels_of_a_chain_may_fuse(between):
+    inputs, states = chain(8, between)
     graph = limit_nesting(Graph(inputs, (states[-1],)))
     assert [x.op.may_fuse for x in graph.nodes if isinstance(x.op, Concatenate)] == [True] * 4 + [False] * 3
+
+
+def test_clamps_are_nested_only_so_deep():
+    at = clamped = dims.symbol("i")
+    verdicts = []
+    for level in range(12):
+        clamped = dims.minimum(clamped + at, dims.symbol(f"n{level}"))
+        verdicts.append(are_tangled([dims.maximum(at - 1, 0)], [clamped]))
+    assert verdicts == [False] * 7 + [True] * 5

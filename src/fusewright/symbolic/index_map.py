@@ -18,6 +18,7 @@ Decide = Callable[[Dim], bool]
 """Answers whether a size expression is at least zero."""
 
 _MOST_NESTED_DIVISIONS = 48
+_DEEPEST_NESTING = 8  # simplifying an index takes more than quadratic time in its depth
 
 
 @functools.cache
@@ -190,9 +191,17 @@ def _leaves(view: IndexMap, source_shape: Shape) -> bool:
 
 
 def are_tangled(inner: Sequence[Dim], outer: Sequence[Dim]) -> bool:
-    """Whether composing the two indices would nest too many divisions and clamps."""
+    """Whether composing the two indices would give too many divisions and clamps, or nest them too deeply."""
     counts = [sum(len(dims.compounds(position)) for position in index) for index in (inner, outer)]
-    return counts[0] * counts[1] > _MOST_NESTED_DIVISIONS
+    if not all(counts):
+        return False
+    depth = sum(max(map(_depth, index)) for index in (inner, outer))
+    return counts[0] * counts[1] > _MOST_NESTED_DIVISIONS or depth > _DEEPEST_NESTING
+
+
+def _depth(position: Dim) -> int:
+    outermost = position.outermost_compounds if isinstance(position, dims.Polynomial) else ()
+    return max((1 + max(_depth(each.left), _depth(each.right)) for each in outermost), default=0)
 
 
 def broadcast_index(index: Sequence[Dim], operand_shape: Shape) -> tuple[Dim, ...]:
