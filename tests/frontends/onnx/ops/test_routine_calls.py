@@ -104,6 +104,13 @@ def test_scattered_slices_of_any_depth(shape):
     OneNode("ScatterND", x, indices, normal(*shape[:-1], *x.shape[shape[-1] :]), reduction="add").check()
 
 
+def test_a_scattered_mean_counts_what_was_there():
+    x, values = np.float32([[3, 6], [1, 2]]), np.float32([[1, 2], [2, 1]])
+    OneNode("ScatterND", x, np.int64([[0], [-2]]), values, opset=29, reduction="mean").check(
+        np.float32([[2, 3], [1, 2]])
+    )
+
+
 @pytest.mark.parametrize("bad", [4, -5, 1 << 62])
 def test_a_scatter_outside_its_target_is_refused(bad):
     model, feeds = OneNode("ScatterND", normal(4, 4), np.int64([[0, 1], [0, bad]]), normal(2), reduction="add").model()
