@@ -171,11 +171,11 @@ def _look_up(s: LoweringContext, places: Tensor, tables: Sequence[Tensor], from_
     s.check_range("index", places, -count if from_end else 0, count - 1)
     shape = (*places.shape[:-1], columns)
     columns_only = IndexMap(shape, (0, positions(shape)[-1]))
-    return [gather(_as_stored(table), columns_only, {0: places}).astype(table.dtype) for table in tables]
+    return [gather(as_stored(table), columns_only, {0: places}).astype(table.dtype) for table in tables]
 
 
-def _as_stored(table: Tensor) -> Tensor:
-    """Or else each run would widen all the rows of a float16 table."""
+def as_stored(table: Tensor) -> Tensor:
+    """Before any cast, so that a run widens only those rows of a float16 table that it gathers."""
     return Tensor(table.node.inputs[0]) if isinstance(table.node.op, Cast) else table
 
 

@@ -9,6 +9,7 @@ Each is lowered to the layers that its unfused original would be, so the schedul
     normalization      layer and group norms, perhaps of a sum
     activations        the Gelus and their kin
     products           matrix products and convolutions, with transposes or an activation
+    experts            a mixture of feed-forward layers
     experimental       what old opsets had on trial, and ops that the standard took up later
 """
 
@@ -17,6 +18,7 @@ from fusewright.frontends.onnx.extensions.fused import (  # noqa: F401
     attention,
     embeddings,
     experimental,
+    experts,
     grouped_attention,
     normalization,
     products,
