@@ -77,6 +77,12 @@ def test_a_quantized_cache_holds_the_same_integers(bits, kind, scales):
     node.check(PROMPT, ROOMY_TOKEN)
 
 
+def test_a_cache_of_quantized_floats_is_refused():
+    quantization = {"k_quant_type": "PER_TENSOR", "v_quant_type": "PER_TENSOR", "kv_cache_bit_width": 8}
+    with pytest.raises(fw.UnsupportedError, match="8-bit integers"):
+        fw.load(grouped(SEPARATE, *[None] * 5, (1,), (1,), **quantization).model)
+
+
 def test_padded_queries_stay_out_of_the_cache():
     counts = [4, 1, 0]
     node = grouped(SEPARATE, *TABLES, *[None] * 7, integers("b", lambda shape, **_: counts), do_rotary=1)

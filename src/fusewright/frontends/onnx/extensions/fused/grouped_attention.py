@@ -99,7 +99,7 @@ class GroupQueryAttention(WithHeads):
         window, is_windowed = self["local_window_size"], self["sliding_window_cache"]
         causes = {
             "with heads that do not form groups": self["kv_num_heads"] < 1 or self["num_heads"] % self["kv_num_heads"],
-            "with a cache that is quantized, but not to 4 or 8 bits with two scales": not self._has_known_cache,
+            "with a quantized cache, other than 4-bit or 8-bit integers with two scales": not self._has_known_cache,
             "with an empty window, or one that is not causal": window == 0 or (window > 0 and not self["causal"]),
             "with a sliding cache, and no window or no past": is_windowed and (window < 0 or not self.is_given(3)),
             "with a sliding cache, and its scores as an output": is_windowed and len(self.outputs) > 3,
@@ -112,7 +112,10 @@ class GroupQueryAttention(WithHeads):
         is_quantized = [self[name] != "NONE" for name in ("k_quant_type", "v_quant_type")]
         if not self._bits:
             return not any(is_quantized)
-        return self._bits in _CACHE_DTYPES and all(is_quantized) and self.is_given(12) and self.is_given(13)
+        past = self.source.inputs[3] if self.source else None
+        is_float = past and past.info and facts.is_float(facts.type_from(past.info.type, None).dtype)
+        has_scales = self.is_given(12) and self.is_given(13)
+        return self._bits in _CACHE_DTYPES and all(is_quantized) and has_scales and not is_float
 
     @property
     def _bits(self) -> int:

@@ -58,27 +58,23 @@ class CausalConvolution(FusedOp):
 
     def types(self, *inputs: Node) -> list[TensorType]:
         x, filters = inputs[:2]
-        return [TensorType(x.dtype, each) for each in (x.shape, self._state_shape(x.shape, filters.shape))][
-            : len(self.outputs)
-        ]
+        shapes = x.shape, self._state_shape(x.shape, filters.shape)
+        return [TensorType(x.dtype, each) for each in shapes[: len(self.outputs)]]
 
     def lower(
         self, s: LoweringContext, x: Tensor, filters: Tensor, bias: Tensor | None = None, past: Tensor | None = None
     ) -> Sequence[Tensor]:
-        axis, taps = self._time_axis, s.sizes.pin(filters.shape[-1])
-        rows = x if axis == 2 else s.reshape(x, (*x.shape[:2], filters.shape[0]))
-        rows = s.conform(rows, rows.shape[:3])
-        filters, length = s.conform(filters, (rows.shape[3 - axis], 1, taps)), x.shape[axis]
+        time, channel, taps = self._time_axis, 3 - self._time_axis, s.sizes.pin(filters.shape[-1])
+        rows = s.conform(x, x.shape[:3]) if time == 2 else s.reshape(x, (*x.shape[:2], filters.shape[0]))
+        filters, length = s.conform(filters, (rows.shape[channel], 1, taps)), x.shape[time]
         kept, state = (self._state_shape(each.shape, filters.shape) for each in (rows, x))
         if taps > 1:
-            rows = concatenate(s.reshape(_state_or_zeros(s, past, x, state), kept), rows, axis=axis)
-        windows = (s.slice(rows, axis, tap * self["dilation"], length) for tap in range(taps))
-        result = sum_of_products(
-            (each, s.along(filters[:, 0, tap], each, 3 - axis)) for tap, each in enumerate(windows)
-        )
-        result = s.with_bias(result, bias, 3 - axis)
+            rows = concatenate(s.reshape(_state_or_zeros(s, past, x, state), kept), rows, axis=time)
+        windows = (s.slice(rows, time, tap * self["dilation"], length) for tap in range(taps))
+        factors = (s.along(filters[:, 0, tap], rows, channel) for tap in range(taps))
+        result = s.with_bias(sum_of_products(zip(windows, factors, strict=True)), bias, channel)
         result = result if self["activation"] == "none" else swish(result)
-        return s.reshape(result, x.shape), s.reshape(s.slice(rows, axis, length, kept[axis]), state)
+        return s.reshape(result, x.shape), s.reshape(s.slice(rows, time, length, kept[time]), state)
 
 
 @extends("LinearAttentionGate")
