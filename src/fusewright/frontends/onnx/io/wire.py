@@ -22,6 +22,7 @@ _FIELDS_WITH_TENSORS = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph"},
 }
+_LISTS = (7, 8, 9)  # of numbers or strings. Each item is a field, and a tree ensemble has millions
 _VARINT, _FIXED_64, _SIZED, _FIXED_32 = 0, 1, 2, 5
 _FIXED_LENGTHS = {_VARINT: 0, _FIXED_64: 8, _SIZED: 0, _FIXED_32: 4}
 _LONGEST_VARINT = 10
@@ -72,6 +73,8 @@ def with_tensors_edited(
             raise Malformed
         pieces: list[Piece] = []
         for field in fields(stream, start, end):
+            if message == "attribute" and field.number in _LISTS:
+                break
             inner = _FIELDS_WITH_TENSORS[message].get(field.number)
             if inner and is_of_interest(field):
                 pieces.append(between(stream, start, field.start))
