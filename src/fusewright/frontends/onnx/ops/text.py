@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,8 @@ class StringNormalizer(Operator):
 
 
 def _in_case(text: str, action: str) -> str:
+    if action == "NONE" or text.isascii():
+        return text if action == "NONE" else text.lower() if action == "LOWER" else text.upper()
     return "".join(map(_CASE_CHANGES[action], text))
 
 
@@ -81,25 +84,27 @@ class RegexFullMatch(Operator):
 
     @property
     def refusal(self) -> str | None:
-        pattern = self["pattern"] or ""
-        has_posix_class = re.search(r"\[:\^?[a-z]+:\]", pattern)
-        ignores_case_beyond_ascii = re.search(r"\(\?[a-zU]*i", pattern) and not pattern.isascii()
-        if has_posix_class or ignores_case_beyond_ascii or self._compiled is None:
-            return "with a pattern that Python's re does not read as RE2 does"
-        return None
+        return None if self._compiled else "with a pattern that Python's re does not read as RE2 does"
 
     @functools.cached_property
     def _compiled(self) -> re.Pattern[str] | None:
-        try:
-            with warnings.catch_warnings(action="ignore"):  # of what `[[` may come to mean
-                return re.compile(self["pattern"] or "", re.ASCII)
-        except re.error:
-            return None
+        return compiled_as_re2(self["pattern"] or "")
 
     def evaluate(self, x: Array) -> Any:
         if self._compiled is None:
             raise ValueError("its pattern cannot be read")
         return np.array([bool(self._compiled.fullmatch(each)) for each in x.flat], bool).reshape(x.shape)
+
+
+def compiled_as_re2(pattern: str) -> re.Pattern[str] | None:
+    """None if Python would read it otherwise, or not at all."""
+    has_posix_class = re.search(r"\[:\^?[a-z]+:\]", pattern)
+    ignores_case_beyond_ascii = re.search(r"\(\?[a-zU]*i", pattern) and not pattern.isascii()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of what `[[` may come to mean
+            return None if has_posix_class or ignores_case_beyond_ascii else re.compile(pattern, re.ASCII)
+    except (re.error, ValueError):
+        return None
 
 
 @defines("TfIdfVectorizer")
@@ -108,23 +113,34 @@ class TfIdfVectorizer(Operator):
         if x.ndim > 2 or self["mode"] not in ("TF", "IDF", "TFIDF"):
             raise ValueError("it needs one or two axes of tokens, and the mode TF, IDF or TFIDF")
         rows = np.atleast_2d(x).tolist()
-        columns = np.array(self["ngram_indexes"], np.int64)
-        weights = np.array(self["weights"] if self["weights"] and self["mode"] != "TF" else 1, np.float32)
-        result = np.zeros((len(rows), columns.max() + 1), np.float32)
-        for row, tokens in zip(result, rows, strict=True):
-            counts = np.bincount(np.array(self._places_in(tokens), INT64), minlength=len(columns))
-            np.add.at(row, columns, (counts > 0 if self["mode"] == "IDF" else counts) * weights)
-        return result.reshape(*x.shape[:-1], result.shape[1])
+        (columns, weights, width), found = self._columns, list(self._places_in(rows))
+        owners = np.repeat(np.arange(len(rows)), list(map(len, found)))
+        places: Array = np.fromiter(itertools.chain.from_iterable(found), INT64, len(owners))
+        if places.max(initial=-1) >= len(columns):
+            raise ValueError("its ngram_indexes are too few for its pool")
+        pairs, counts = np.unique(owners * len(columns) + places, return_counts=True)
+        owners, places = np.divmod(pairs, len(columns))
+        result = np.zeros((len(rows), width), np.float32)
+        np.add.at(result, (owners, columns[places]), (1 if self["mode"] == "IDF" else counts) * weights[places])
+        return result.reshape(*x.shape[:-1], width)
 
-    def _places_in(self, tokens: list[int | str]) -> list[int]:
-        """The place in the pool of an n-gram, for each time that it occurs."""
-        found = []
-        for length in range(self["min_gram_length"], min(self["max_gram_length"], len(tokens)) + 1):
-            steps = [1] if length == 1 else range(1, min(self["max_skip_count"] + 2, len(tokens)))
-            for step in steps:
-                grams = zip(*(tokens[n * step :] for n in range(length)), strict=False)
-                found += [self._places[each] for each in grams if each in self._places]
-        return found
+    def _places_in(self, rows: list[list[int | str]]) -> Iterator[list[int]]:
+        """For each row, the place in the pool of an n-gram, for each time that it occurs."""
+        shortest, longest, most_skips = self["min_gram_length"], self["max_gram_length"], self["max_skip_count"]
+        for tokens in rows:
+            found = []
+            for length in range(shortest, min(longest, len(tokens)) + 1):
+                for step in [1] if length == 1 else range(1, min(most_skips + 2, len(tokens))):
+                    grams = zip(*[tokens[n * step :] for n in range(length)], strict=False)
+                    found += [place for place in map(self._places.get, grams) if place is not None]
+            yield found
+
+    @functools.cached_property
+    def _columns(self) -> tuple[Array, Array, int]:
+        """Each n-gram's column and weight, and the number of columns."""
+        columns = np.array(self["ngram_indexes"], INT64)
+        weights = np.array(self["weights"] if self["weights"] and self["mode"] != "TF" else 1, np.float32)
+        return columns, np.broadcast_to(weights, columns.shape), int(columns.max()) + 1
 
     @functools.cached_property
     def _places(self) -> dict[tuple[int | str, ...], int]:
