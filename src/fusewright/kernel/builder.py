@@ -83,6 +83,10 @@ class FunctionBuilder(Builder):
         """The address `count` elements further on."""
 
     @abstractmethod
+    def load(self, address: Value, dtype: DType) -> Value:
+        """One element, which is no bool."""
+
+    @abstractmethod
     def prologue(self) -> AbstractContextManager[None]:
         """Emit straight-line code at the start of the function, wherever the rest has got to."""
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal, Protocol, TypeAlias, TypeGuard
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeGuard
 
 from fusewright.ir.types import Array, DType
 from fusewright.kernel.builder import State, Value
@@ -93,6 +93,16 @@ class ScalarOp(Protocol):
     def emit(self, *operands: Value) -> Value: ...
 
 
+class ChasingOp(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def cost(self) -> int: ...
+
+    def step(self, position: Value, *tables: Any) -> Value: ...
+
+
 @dataclass(frozen=True)
 class Reducer:
     """The operator of a reduction or a scan. Its state is one or more values, and an item has the same form."""
@@ -154,8 +164,22 @@ class Load:
 
 
 @dataclass(frozen=True)
+class TableRef(Load):
+    """The elements from this one on, for a `ChaseExpr` to index. It has an offset, so passes take it for a gather."""
+
+    stride: Dim
+
+
+@dataclass(frozen=True)
 class Apply:
     op: ScalarOp
+
+
+@dataclass(frozen=True)
+class ChaseExpr:
+    """Follows a chain of loads. The operands are tables, the first position, and the fewest and the most steps."""
+
+    op: ChasingOp
 
 
 @dataclass(frozen=True)
@@ -188,7 +212,7 @@ class StateField:
     place: int
 
 
-Form: TypeAlias = Number | Position | Load | Apply | ReductionExpr | ScanExpr | Combine | StateField
+Form: TypeAlias = Number | Position | Load | Apply | ChaseExpr | ReductionExpr | ScanExpr | Combine | StateField
 
 
 class Expr:
@@ -218,7 +242,7 @@ class Expr:
     @property
     def own_cost(self) -> int:
         match self.form:
-            case Apply(op):
+            case Apply(op) | ChaseExpr(op):
                 return op.cost
             case ReductionExpr():
                 return REDUCTION_COST

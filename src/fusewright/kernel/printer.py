@@ -59,9 +59,11 @@ class _Printer:
                 return str(value)
             case expr.Position(index):
                 return f"{index} >= 0" if scalar.dtype.kind == "b" else str(index)
+            case expr.TableRef(buffer, index, stride):
+                return f"{buffer.name}[{index}::{stride}]"
             case expr.Load(buffer, index):
                 return self._element(buffer, index, scalar.operands)
-            case expr.Apply(function) | expr.Combine(function) | expr.ScanExpr(function):
+            case expr.Apply(function) | expr.ChaseExpr(function) | expr.Combine(function) | expr.ScanExpr(function):
                 return f"{function.name}({self._list(scalar.operands)})"
             case expr.StateField(place):
                 return f"{self._list(scalar.operands)}.{place}"

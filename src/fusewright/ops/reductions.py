@@ -142,6 +142,24 @@ _declare(Reduction(np.argmin, lambda dtype: _position_of("argmin", limits(dtype)
 OPS.forward({"amax": "max", "amin": "min"})
 
 
+def sum_in_order(x: Array, axis: tuple[int], dtype: Any = None, keepdims: bool = False) -> Any:
+    """From the first term to the last, along one axis, for results that must have the very bits of a plain loop."""
+    return np.take(np.cumsum(x, *axis, dtype), [-1] if keepdims else -1, *axis)
+
+
+_IN_ORDER = _KINDS[sum_in_order] = Reduction(
+    sum_in_order, lambda dtype: Reducer("sum_in_order", (0,), lift(arithmetic.add), may_reorder=False), takes_dtype=True
+)
+
+
+def ordered_sum(x: Tensor, axis: int) -> Tensor:
+    return Tensor.of(Reduce(_IN_ORDER, reduced_axes(axis, x.ndim), False), x)
+
+
+def is_in_order(node: Node) -> bool:
+    return isinstance(node.op, Reduce) and node.op.kind is _IN_ORDER
+
+
 # Means and spreads take the steps that NumPy takes, in the same dtypes.
 
 

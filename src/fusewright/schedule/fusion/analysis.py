@@ -12,6 +12,7 @@ from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.kernel.expr import REDUCTION_COST, is_small
 from fusewright.layouts.strides import Order, common_order, dense_strides
+from fusewright.ops.chasing import Chase
 from fusewright.ops.complex_numbers import Component, Pair
 from fusewright.ops.elementwise import Pointwise
 from fusewright.ops.loops import Iterate, Scan
@@ -137,6 +138,8 @@ class FusionAnalysis:
             return Facts(frozenset([_footprint(node.shape, StridedLayout.dense(node.type))]), cost=1)
         if isinstance(op, Gather):
             return self._broadcast(inputs[1:], node.shape, _GATHER_COST)
+        if isinstance(op, Chase):
+            return Facts(frozenset([_footprint(node.shape, StridedLayout.dense(node.type))]), op.cost)
         if isinstance(op, Iterate):
             first_iteration = (_through(_first_iteration(x, node.shape), x, self.seen(x)) for x in inputs)
             return Facts(_joined(list(first_iteration), 0).footprints, REDUCTION_COST, has_reduction=True)

@@ -15,6 +15,7 @@ from collections.abc import Collection, Container, Iterator, Sequence
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.kernel.expr import REDUCTION_COST, Axis, axes_in
+from fusewright.ops.chasing import Chase
 from fusewright.ops.loops import Iterate, Scan
 from fusewright.ops.memory import Gather, Update, is_memory
 from fusewright.ops.products import Product
@@ -107,6 +108,9 @@ class _Fuser:
             (loop,) = self._loops((op.trip_count,), [0], use.own_nest).values()
             operands = tuple(broadcast_index((loop.index, *use.index), x.shape) for x in inputs)
             return Occurrence(node, use.index, operands, (loop,))
+        if isinstance(op, Chase):
+            operands = tuple(broadcast_index(use.index, x.shape) for x in inputs[op.tables :])
+            return Occurrence(node, use.index, operands, ())
         # The first input of these is not read at the site's own index.
         read = (
             inputs[1:]

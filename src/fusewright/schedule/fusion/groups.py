@@ -13,8 +13,9 @@ import numpy as np
 from fusewright.ir.node import Node
 from fusewright.kernel import expr
 from fusewright.kernel.builder import Value
-from fusewright.kernel.expr import Apply, Axis, Expr, Position, ScanExpr, Store, axes_in
+from fusewright.kernel.expr import Apply, Axis, ChaseExpr, Expr, Position, ScanExpr, Store, TableRef, axes_in
 from fusewright.layouts.strides import flat_position
+from fusewright.ops.chasing import Chase
 from fusewright.ops.complex_numbers import Component, Pair
 from fusewright.ops.elementwise import Cast, Pointwise
 from fusewright.ops.loops import Iterate, Scan
@@ -27,6 +28,7 @@ from fusewright.schedule.fusion.analysis import Facts
 from fusewright.schedule.plan import MemRef, MemRefs
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
+from fusewright.symbolic.index_map import broadcast_index
 from fusewright.symbolic.sizes import Sizes
 
 Index: TypeAlias = tuple[Dim, ...]
@@ -185,6 +187,9 @@ class _Lowering:
         node, op = site.node, site.node.op
         if isinstance(op, Pointwise):
             return Expr(Apply(op), node.dtype, *operands)
+        if isinstance(op, Chase):
+            tables = (_table(memref_of(x, self._memrefs), site.index) for x in node.inputs[: op.tables])
+            return Expr(ChaseExpr(op), node.dtype, *tables, *operands)
         if isinstance(op, Reduce):
             reducer = op.kind.reducer(operands[0].dtype)
             if op.kind.finds_position:
@@ -211,6 +216,11 @@ class _Lowering:
 
 def _load(memref: MemRef, index: Index, offset: list[Expr]) -> _Element:
     return [expr.load(memref.buffer, byte, *offset) for byte in memref.bytes_at(index)]
+
+
+def _table(memref: MemRef, index: Index) -> Expr:
+    (first,) = memref.bytes_at((*broadcast_index(index, memref.type.shape[:-1]), 0))
+    return Expr(TableRef(memref.buffer, first, memref.strides[-1]), memref.type.dtype, Expr(Position(0), _INDEX))
 
 
 def _offset(memref: MemRef, axes: Sequence[int], positions: Sequence[_Element]) -> list[Expr]:

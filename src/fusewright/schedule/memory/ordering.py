@@ -15,6 +15,7 @@ from typing import TypeAlias
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ops.calls import Call, Fence
+from fusewright.ops.chasing import Chase
 from fusewright.ops.loops import Iterate, Loop, Scan
 from fusewright.ops.memory import Gather, Update, is_memory, lineage, made_by
 from fusewright.ops.products import Product
@@ -80,7 +81,8 @@ def operand_maps(node: Node) -> list[tuple[Node, IndexMap | None]]:
         if isinstance(op, Iterate) and place >= len(op.body.outputs):
             within_iteration = IndexMap.broadcast(x.shape[1:], node.shape).source
             return IndexMap(node.shape, (0, *within_iteration)) if x.shape[0] == 1 else None
-        return None if isinstance(op, Gather) and place == 0 else IndexMap.broadcast(x.shape, node.shape)
+        tables = op.tables if isinstance(op, Chase) else isinstance(op, Gather)
+        return None if place < tables else IndexMap.broadcast(x.shape, node.shape)
 
     return [(x, where_read(place, x)) for place, x in enumerate(node.inputs)]
 

@@ -8,9 +8,12 @@ from typing import TypeAlias
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY
+from fusewright.kernel.expr import is_small
+from fusewright.ops.chasing import Chase
 from fusewright.ops.loops import Scan
 from fusewright.ops.memory import Gather, Update, is_memory
 from fusewright.ops.products import Product, rows_of
+from fusewright.ops.reductions import is_in_order
 from fusewright.ops.views import View, behind_strides
 from fusewright.schedule.gemm.epilogues import epilogues
 from fusewright.schedule.memory import ordering
@@ -30,6 +33,8 @@ def memory_operands(node: Node) -> tuple[Node, ...]:
     """The inputs that a node must find in memory, so that they cannot be fused into it."""
     if isinstance(node.op, Gather):
         return node.inputs[:1]
+    if isinstance(node.op, Chase):
+        return node.inputs[: node.op.tables]
     if isinstance(node.op, Product):
         return node.inputs
     is_run_apart = is_effect(node) and not isinstance(node.op, Update)
@@ -50,6 +55,10 @@ class Timeline:
         for node in graph.nodes:
             if isinstance(node.op, Scan):
                 self.stored[node] = "it is a scan"
+            if is_in_order(node):
+                self.stored[node] = "it is summed in order"
+                if all(map(is_small, node.shape)) and not is_memory(node.inputs[0]):
+                    self.stored[node.inputs[0]] = "a sum in order would compute its terms one by one"
             for operand in memory_operands(node):
                 # A view that is returned has a memref of its own, which is where its readers will look.
                 if not self._is_strided(operand, inputs) or (operand in graph.outputs and not is_memory(operand)):

@@ -12,9 +12,22 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from fusewright.kernel.builder import FunctionBuilder, LoopBody, State, Value, is_finite, lesser, select
-from fusewright.kernel.expr import Apply, Combine, Expr, Load, Number, Position, ScanExpr, StateField, Store
+from fusewright.kernel.expr import (
+    Apply,
+    ChaseExpr,
+    Combine,
+    Expr,
+    Load,
+    Number,
+    Position,
+    ScanExpr,
+    StateField,
+    Store,
+    TableRef,
+)
 from fusewright.kernel.loops import ForLoop, Reload, Statement
 from fusewright.symbolic.dims import Dim
+from fusewright.targets.common.chains import LaneTable, follow_chains
 
 _SUM_BLOCK = 16  # as many additions in a row as NumPy's pairwise sum has
 
@@ -33,6 +46,7 @@ class StageEmitter(ABC, Generic[Active]):
         self._counters: dict[str, Value] = {}  # the induction variables, by the names of their axes
         self._values: dict[Expr, Value] = {}
         self._states: dict[Expr, State] = {}  # of reductions and scans
+        self._tables: dict[Expr, list[LaneTable]] = {}
 
     @abstractmethod
     def _index(self, index: Dim, active: Active) -> Value:
@@ -46,12 +60,22 @@ class StageEmitter(ABC, Generic[Active]):
     def _store(self, store: Store, value: Value, offsets: State, active: Active) -> None: ...
 
     @abstractmethod
+    def _table(self, table: TableRef, active: Active) -> list[LaneTable]:
+        """One for each lane, or one that they share."""
+
+    @abstractmethod
     def _loop(self, loop: ForLoop, active: Active) -> State:
         """Emit the loop, and return its final state."""
 
     def _counter(self, loop: ForLoop, index: Value, active: Active) -> Value:
         """What a loop's body sees as its induction variable."""
         return index
+
+    def _lanes_of(self, value: Value) -> State:
+        return (value,)
+
+    def _from_lanes(self, values: State) -> Value:
+        return values[0]
 
     def _long_count(self, loop: ForLoop) -> CountedLoop:
         """How a loop that may be long is emitted."""
@@ -82,10 +106,16 @@ class StageEmitter(ABC, Generic[Active]):
 
     def _expression(self, expr: Expr, active: Active) -> None:
         values, states = self._values, self._states
-        operands = () if isinstance(expr.form, StateField) else self._values_of(expr.operands)
+        operands = () if isinstance(expr.form, StateField | ChaseExpr) else self._values_of(expr.operands)
         match expr.form:
             case Apply(op):
                 values[expr] = op.emit(*operands)
+            case ChaseExpr(op):
+                tables = [self._tables[each] for each in expr.operands[:-3]]
+                starts, blind, most = map(self._lanes_of, self._values_of(expr.operands[-3:]))
+                values[expr] = self._from_lanes(follow_chains(self._f, op, tables, starts, blind, most))
+            case TableRef() as table:
+                self._tables[expr] = self._table(table, active)
             case Load() as load:
                 values[expr] = self._load(load, operands, active)
             case Number(value):

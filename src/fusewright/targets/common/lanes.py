@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fusewright.kernel.expr import Axis, Expr, Load, Store, is_small, nonlinear_axes
+from fusewright.kernel.expr import Axis, ChaseExpr, Expr, Load, Store, is_small, nonlinear_axes
 from fusewright.kernel.loops import ForLoop, Stage, Statement, access, loops_in, offsets_of
 from fusewright.symbolic import dims
 
@@ -78,6 +78,9 @@ def _body_cost(loop: ForLoop, along: Axis, lanes: int) -> float:
 
 
 def _cost(statement: Statement, along: Axis | None, lanes: int) -> float:
+    if along and isinstance(statement, Expr) and isinstance(statement.form, ChaseExpr):
+        # Chains that start apart share no cache lines, and wait for the longest among them.
+        return statement.own_cost * (2 if along.name in statement.operands[-3].free else 1)
     if (memory := access(statement)) is None:
         return statement.own_cost if isinstance(statement, Expr) else 0
     if along and along.name in nonlinear_axes(memory.index):

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from fusewright.kernel import expr
 from fusewright.kernel.builder import BYTE, INT, POINTER, LoopBody, State, Value, lesser, select
-from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Store
+from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Store, TableRef
 from fusewright.kernel.loops import ForLoop, Microkernel, Stage, Statement, accesses, microkernels_in, statements
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
+from fusewright.targets.common.chains import LaneTable
 from fusewright.targets.common.emitter import CountedLoop, StageEmitter, split_state
 from fusewright.targets.common.parameters import ArrayOf, OffsetOf, Parameters
 from fusewright.targets.cpu.codegen import vector_memory
@@ -31,6 +32,7 @@ _SIGNATURE = (POINTER, POINTER, INT, INT, POINTER)
 """The call's arrays, the stage's parameters, the task's number, the thread's, and its state for `SafePoints`."""
 
 _ONE_LANE = Lanes(1)
+_LARGEST_DISPLACEMENT = 1 << 24  # between the tables of two lanes, if it is to be part of an instruction
 
 
 class PiecesOf(NamedTuple):
@@ -122,7 +124,7 @@ class _TaskEmitter(StageEmitter[Lanes]):
         self._block(self._stage.body, _ONE_LANE)
         if self._streams:  # other threads must see them before they hear that the task is done
             self._f.call_void("llvm.x86.sse.sfence")
-        padding = self._f.module.target.vector_bits // 8
+        padding = max([self._f.module.target.vector_bits // 8, *(8 * each.lanes for each in self._vectors.values())])
         rows = [each for each in self._stage.buffers if each.kind == "row"]
         row_bytes = {row: expr.at_first_iteration(row.nbytes) * self._wide_rows.get(row, 1) + padding for row in rows}
         return Interface(self._parameters.wanted, {loop.axis: each for loop, each in multiples.items()}, row_bytes)
@@ -192,6 +194,24 @@ class _TaskEmitter(StageEmitter[Lanes]):
             byte_count = used.width * load.buffer.dtype.itemsize
             vector_memory.prefetch_ahead(self._f, address, byte_count, self._parameters.size(chunk))
         return vector_memory.load(self._f, address, load.buffer.dtype, stride, used)
+
+    def _table(self, table: TableRef, lanes: Lanes) -> list[LaneTable]:
+        f, distances = self._f, [self._f.constant(0)]
+        if scattered := self._scattered(table, (), lanes):
+            address, distances = scattered[0], list(self._lanes_of(scattered[1]))
+        else:
+            address = self._parameters.address(table, self._counters)
+            if lanes.width > 1 and (apart := dims.coefficient(table.index, self._along)) != 0:
+                stride = self._parameters.size(apart, _LARGEST_DISPLACEMENT)
+                distances += [stride * number for number in vector_memory.later_lanes(f, lanes)]
+        stride = self._parameters.size(table.stride)
+        return [LaneTable(f, table.buffer.dtype, address, each, stride) for each in distances]
+
+    def _lanes_of(self, value: Value) -> State:
+        return tuple(self._f.extract(value, lane) for lane in range(value.lanes))
+
+    def _from_lanes(self, values: State) -> Value:
+        return self._f.assemble(values)
 
     def _walks_down(self, load: Load, stride: Value) -> Axis | None:
         """The loop in which a load goes down a strip of columns, in steps that the processor cannot foresee."""

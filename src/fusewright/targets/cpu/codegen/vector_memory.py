@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -137,9 +137,13 @@ def prefetch(f: Function, address: Value, to_write: bool = False) -> None:
     f.call_void("llvm.prefetch.p0", address, purpose, second_level, as_data)
 
 
+def later_lanes(f: Function, lanes: Lanes) -> Iterator[Value]:
+    """The numbers of the lanes after the first. Those out of range repeat the last one that is in it."""
+    return (f.constant(n) if lanes.active is None else lesser(n, lanes.active - 1) for n in range(1, lanes.width))
+
+
 def _lane_addresses(f: Function, address: Value, stride: Value, lanes: Lanes) -> list[Value]:
-    numbers = (f.constant(n) if lanes.active is None else lesser(n, lanes.active - 1) for n in range(1, lanes.width))
-    return [address, *(f.advance(address, stride * number, BYTE) for number in numbers)]
+    return [address, *(f.advance(address, stride * number, BYTE) for number in later_lanes(f, lanes))]
 
 
 def _load_contiguous(f: Function, address: Value, dtype: DType, lanes: Lanes) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fusewright.kernel import loops
-from fusewright.kernel.expr import Buffer, Expr, Load, Number, Store, nonlinear_axes
+from fusewright.kernel.expr import Buffer, ChaseExpr, Expr, Load, Number, Store, nonlinear_axes
 from fusewright.kernel.loops import ForLoop, Microkernel, Stage, Statement, access, accesses, loops_in, statements
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
@@ -21,6 +21,8 @@ from fusewright.targets.common.lanes import (
 from fusewright.targets.cpu.codegen.processors import Processor
 
 _NARROWEST_SQUARE = 8
+_CHAINS = 16  # in flight: fewer leave cache misses exposed, and more spill from the registers
+_CHAINS_IN_TAIL = 4
 _UNIT_STRIDES = (-1, 0, 1)
 
 
@@ -61,14 +63,22 @@ def choose_vectors(stage: Stage, target: Processor) -> dict[ForLoop, VectorLoop]
 
 
 def _register_lanes(loop: ForLoop, target: Processor) -> int:
-    """As many as the widest value in the loop allows."""
+    """As many as the widest value in the loop allows. Chains of loads run as scalars, so no register limits those."""
+    if _chases(loop):
+        return lanes_to_fill(loop.axis, _CHAINS if loop.axis.is_small else _CHAINS_IN_TAIL)
     sizes = [each.dtype.itemsize for each in loops.expressions_in(loop.body) if not isinstance(each.form, Number)]
     sizes += [each.buffer.dtype.itemsize for each in accesses(loop.body)]
     return lanes_to_fill(loop.axis, target.vector_bits // (8 * max(sizes, default=8)))
 
 
+def _chases(loop: ForLoop) -> bool:
+    return any(isinstance(each.form, ChaseExpr) for each in loops.expressions_in(loop.body))
+
+
 def _vectorized(loop: ForLoop, target: Processor) -> VectorLoop:
     lanes, along, nest = _register_lanes(loop, target), loop.axis.name, loops_in([loop])
+    if _chases(loop):
+        return VectorLoop(lanes, 1 if loop.axis.is_small else _CHAINS // lanes)
 
     def interleaved_accesses(lanes: int) -> int:
         return sum(len(interleaved_groups(each.body, along, lanes)) for each in nest)

@@ -120,6 +120,9 @@ class CFunction(FunctionBuilder):
         distance = self.constant(count) if isinstance(count, int) else count
         return self.emit(POINTER, f"{address.text} + {(distance if dtype == BYTE else distance * dtype.itemsize).text}")
 
+    def load(self, address: Value, dtype: DType) -> Value:
+        return self.emit(dtype, f"*({type_text(dtype)}*){address.text}")
+
     def declare(self, stem: str, declaration: str) -> str:
         """A variable of the whole function. `declaration` has a hole for its name."""
         name = self.fresh(stem)

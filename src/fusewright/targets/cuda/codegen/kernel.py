@@ -12,10 +12,11 @@ import numpy as np
 
 from fusewright.errors import UnsupportedError
 from fusewright.kernel.builder import INT, State, Value, lesser
-from fusewright.kernel.expr import NOWHERE, Buffer, ConcurrentStore, Load, ScanExpr, Store
+from fusewright.kernel.expr import NOWHERE, Buffer, ConcurrentStore, Load, ScanExpr, Store, TableRef
 from fusewright.kernel.loops import ForLoop, Stage, accesses, overwrites_loads
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
+from fusewright.targets.common.chains import LaneTable
 from fusewright.targets.common.emitter import StageEmitter, split_state
 from fusewright.targets.cuda.codegen.c import CFunction
 from fusewright.targets.cuda.codegen.elements import Elements, KernelParameters, fragment_key, type_in_memory
@@ -132,6 +133,10 @@ class _KernelEmitter(StageEmitter[_Active]):
 
     def _load(self, load: Load, offsets: State, active: _Active) -> Value:
         return self._elements.load(load, offsets)
+
+    def _table(self, table: TableRef, active: _Active) -> list[LaneTable]:
+        f, address = self._f, self._parameters.address(table, self._counters)
+        return [LaneTable(f, table.buffer.dtype, address, f.constant(0), self._parameters.size(table.stride).cast(INT))]
 
     def _store(self, store: Store, value: Value, offsets: State, active: _Active) -> None:
         predicates = [*active.predicates]
