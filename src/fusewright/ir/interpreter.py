@@ -10,7 +10,7 @@ import numpy as np
 from fusewright.errors import VerificationError
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
-from fusewright.ir.types import Array
+from fusewright.ir.types import NO_ARRAY, Array
 from fusewright.symbolic import dims
 
 T = TypeVar("T")
@@ -43,8 +43,10 @@ def walk(graph: Graph, given: Iterable[T], compute: Callable[[Node, list[T]], T]
 def evaluate(node: Node, arrays: Sequence[Array], sizes: Mapping[str, int]) -> Array:
     """One node's value, from its inputs' values. Like kernels, it gives no floating-point warnings."""
     with np.errstate(all="ignore"):
-        result = np.asarray(node.op.substitute(sizes).evaluate(*arrays))
-    expected = node.type.substitute(sizes)
+        result: Array = node.op.substitute(sizes).evaluate(*arrays)
+    if node.op.bases and node.type == NO_ARRAY:  # a loop, which gives a list
+        return result
+    result, expected = np.asarray(result), node.type.substitute(sizes)
     if result.dtype != expected.dtype or not dims.may_equal(expected.shape, result.shape):
         raise VerificationError(f"the reference of {node!r} gave {result.dtype}{list(result.shape)}")
     return result

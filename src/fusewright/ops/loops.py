@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from fusewright.ir.graph import Graph, Origin
+from fusewright.ir.interpreter import interpret
 from fusewright.ir.node import Input, Node, Op
 from fusewright.ir.types import NO_ARRAY, Array, DType, TensorType
 from fusewright.kernel.builder import State, Value
@@ -17,7 +18,7 @@ from fusewright.kernel.expr import Reducer, lift
 from fusewright.ops.calls import Fence
 from fusewright.ops.complex_numbers import by_parts
 from fusewright.ops.elementwise import Elementwise, Pointwise
-from fusewright.ops.memory import Empty
+from fusewright.ops.memory import Empty, Result, overwrite
 from fusewright.ops.registry import OPS, Definition
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import Coordinate, View
@@ -62,6 +63,12 @@ class While(Loop):
 
     A launch has the body's stages only once, and jumps. So no size names `counter`, and `trip_count` is 1.
     """
+
+    def evaluate(self, *arrays: Array) -> list[Array]:
+        carried = list(arrays[: self.bases])
+        while carried[0]:
+            carried = interpret(self.body, [*carried, *arrays[self.bases :]])[: self.bases]
+        return carried
 
 
 class OpenLoop:
@@ -111,6 +118,14 @@ class OpenLoop:
         lines = {new: origins[old] for old, new in rebuilt.items() if old in origins}
         body = Graph(tuple(inputs), tuple(rebuilt[node] for node in outputs), tuple(range(len(endings))), lines)
         return Node(self._kind(body, self.trip_count, self.counter, frozenset(self.varying)), *inputs.values())
+
+
+def while_loop(name: str, step: Callable[..., Sequence[Tensor]], *state: Tensor) -> list[Tensor]:
+    """Applies `step` for as long as the first value, a bool, is true. No loop around it may have the same `name`."""
+    loop = OpenLoop(1, name, While)
+    current = [Tensor(loop.carry(each.node)) for each in state]
+    node = loop.close([overwrite(x.node, y.node) for x, y in zip(current, step(*current), strict=True)], None, {})
+    return [Tensor(Node(Result(place), node)) for place in range(len(state))]
 
 
 def unrolled_loops(graph: Graph) -> Iterator[Loop]:

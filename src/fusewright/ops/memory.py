@@ -107,6 +107,9 @@ class Result(Op):
         (owner,) = inputs
         return owner.inputs[self.place].type if owner.op.bases else owner.op.result_types[self.place]  # type: ignore[attr-defined]
 
+    def evaluate(self, *arrays: Array) -> Any:
+        return arrays[0][self.place]
+
 
 def is_whole_update(node: Node) -> bool:
     return isinstance(node.op, Update) and not node.op.axes and node.op.index_map.is_identity(node.shape)
