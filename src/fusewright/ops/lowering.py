@@ -20,7 +20,7 @@ from fusewright.ops.calls import Call, Check, Fence
 from fusewright.ops.comparison import where
 from fusewright.ops.memory import Empty
 from fusewright.ops.products import TileShape
-from fusewright.ops.tensor import Tensor, as_tensor
+from fusewright.ops.tensor import Tensor, TensorLike, as_tensor
 from fusewright.ops.views import compose_view, view
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
@@ -82,6 +82,11 @@ class LoweringContext:
         failed, worst = (low < first) | (high > last), where(high > last, high, low)
         operands = (as_tensor(each).node for each in (failed, worst, first, last))
         self.checks.append(Node(Check(InputError, message), *self.checks[-1:], *operands))
+
+    def require(self, holds: TensorLike, fault: str) -> None:
+        """Has the run raise an error that names the op and the fault, unless a scalar bool is true."""
+        message = f"{self.label} cannot run: {fault}".replace("{", "{{").replace("}", "}}")
+        self.checks.append(Node(Check(InputError, message), *self.checks[-1:], as_tensor(~as_tensor(holds)).node))
 
     def shown(self, shape: Shape) -> list[int]:
         """The extents in this run, for a message."""

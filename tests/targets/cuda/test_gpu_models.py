@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 import pytest
 from control_models import LOOK_UP, NATIVE, PAGED, counts, loop
+from ml_nodes import ensemble, model_of, rows
 from onnx_oracle import assert_close, feeds_for, parse, run
 from random_models import SIZES, RandomModel, has_plain_windows
 from test_gpu_functions import spent
@@ -129,3 +130,13 @@ def test_random_model(cp, number):
     for _, feeds, values in case.comparable_runs(SIZES[:2]):
         for _ in range(2 * all(has_plain_windows(node) for node in case.nodes)):
             assert_close(loaded.run(None, feeds), [values[each.name] for each in case.model.graph.output])
+
+
+@pytest.mark.parametrize("count", [1, 70])
+def test_a_tree_ensemble(cp, count):
+    trees = ensemble("class", lambda *_: range(3), sizes=[25] * 19)
+    model, feeds = (
+        model_of("TreeEnsembleClassifier", rows(), classlabels_int64s=[4, 5, 6], **trees),
+        {"x0": rows(count)},
+    )
+    assert_close(fw.load(model, device="cuda").run(None, feeds), run(model, feeds))

@@ -55,6 +55,8 @@ class Dialect:
     """The ops of one model. Calling an attribute builds a node: `dialect.Transpose(x, perm=[1, 0])`."""
 
     opset: int
+    imports: Mapping[str, int] = field(default_factory=dict, repr=False)
+    """The opset of each domain."""
     inferred: BoundedDict[Hashable, TensorType] = field(default_factory=lambda: BoundedDict(_MOST_TYPES), repr=False)
     """A memo of types. Repeated layers ask the same, and so does every node after one that a pass has changed."""
 
@@ -141,7 +143,7 @@ class Operator(Op):
     def detached(self) -> Operator:
         """Without references to the model's other nodes, so that it can be pickled alone."""
         given = {name: each._replace(source=None) for name, each in self.given.items()}
-        return replace(self, dialect=Dialect(self.opset), given=given, source=None)
+        return replace(self, dialect=Dialect(self.opset, self.dialect.imports), given=given, source=None)
 
     # Equality
 
@@ -304,6 +306,10 @@ class Extension(Operator):
 
     def may_fold(self, *inputs: Node) -> bool:
         return False
+
+    def written_out(self, *inputs: Node) -> Sequence[Node] | None:
+        """Its results by other nodes, if a loaded model is to run those in its place."""
+        return None
 
 
 EXTENSIONS: dict[tuple[str, str], type[Extension]] = {}

@@ -33,3 +33,9 @@ def matmul(s: LoweringContext, a: Tensor, b: Prepared) -> Tensor:
         result = matrix_product(rows, shape, panels, columns, s.tile)
     result = result[..., 0, :] if a.ndim == 1 else result
     return result if len(b.shape) > 1 else result[..., 0]
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """From each row of `a` to each of `b`. By differences, since a matrix product would cancel for near points."""
+    differences = a[:, None] - b
+    return (differences * differences).sum(2)

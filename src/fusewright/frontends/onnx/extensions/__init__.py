@@ -14,7 +14,7 @@ from fusewright.support.locks import IMPORTING
 
 MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 
-_FAMILIES = {"": ["fused"], MICROSOFT: ["fused", "quantized"], ML: ["ml"]}
+_FAMILIES = {"": ["fused"], MICROSOFT: ["fused", "quantized", "ml"], ML: ["ml"]}
 
 
 def find(domain: str, op_type: str) -> type[Extension] | None:

@@ -66,7 +66,8 @@ def read(model: Model, keep: Collection[str] = (), trust_names: bool = False, cu
     main = model.proto.graph
     annotated = (x.value for each in main.quantization_annotation for x in each.quant_parameter_tensor_names)
     keep = [*keep, *sorted({each.name for each in main.initializer}.intersection(annotated))]
-    source, dialect = resolved(main, model.blobs), Dialect(opset)
+    source = resolved(main, model.blobs)
+    dialect = Dialect(opset, {each.domain: each.version for each in model.proto.opset_import})
     scope = _ReadScope(model, dialect, frozenset(keep), custom)
     # Before IR version 4, every weight is listed as an input. From then on, such a weight is only a default.
     inputs = source.inputs if model.proto.ir_version >= 4 else source.required_inputs

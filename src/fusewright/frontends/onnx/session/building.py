@@ -114,12 +114,16 @@ def expanded(graph: Graph) -> Graph:
         op = node.op
         if isinstance(op, Part) and node.inputs[0] in results:
             return results[node.inputs[0]][op.place]
-        if not isinstance(op, Operator) or isinstance(op, Foreign | Extension) or op.has_kernel or op.is_distinct:
+        if isinstance(op, Extension):
+            found = op.written_out(*inputs)
+        elif not isinstance(op, Operator) or isinstance(op, Foreign) or op.has_kernel or op.is_distinct:
             return None
-        if op.bodies:
+        elif op.bodies:
             bodies = tuple(each._replace(graph=expanded(each.graph)) for each in op.bodies)
             return None if bodies == op.bodies else Node(replace(op, bodies=bodies), *inputs)
-        if not (found := _definition(op, inputs)):
+        else:
+            found = _definition(op, inputs)
+        if not found:
             return None
         results[node] = found
         return found[0] if len(found) == 1 else None

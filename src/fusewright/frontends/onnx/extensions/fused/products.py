@@ -17,7 +17,7 @@ from fusewright.frontends.onnx.ops.products import Gemm, MatMul, product_shape
 from fusewright.ir.node import Node
 from fusewright.ops.lowering import LoweringContext, Prepared
 from fusewright.ops.nn.activations import gelu
-from fusewright.ops.nn.linear import matmul, prepare_matrix
+from fusewright.ops.nn.linear import matmul, prepare_matrix, squared_distances
 from fusewright.ops.tensor import Numeric, Tensor
 from fusewright.ops.views import transpose
 from fusewright.symbolic.dims import Shape
@@ -135,6 +135,5 @@ class PairwiseDistances(FusedOp):
 
     def lower(self, s: LoweringContext, a: Tensor, b: Tensor) -> Numeric:
         a, b = (s.conform(each, (each.shape[0], a.shape[-1])) for each in (a, b))
-        differences = a[:, None] - b
-        squares = (differences * differences).sum(2)
+        squares = squared_distances(a, b)
         return np.sqrt(squares) if self["metric"] == "euclidean" else squares
