@@ -8,6 +8,7 @@ trace, and so one native call. No declared shape is believed: a trace takes its 
     signature.py  the model's inputs and outputs, and the check of what is fed
     building.py   from a model to a program that compiles as it runs
     weights.py    what is settled on loading: packed weights, the order of steps, liveness
+    slabs.py      the memory of packed weights
     tracing.py    lowers a stretch of steps, with symbols for the sizes of what a run has so far
     scopes.py     lowers one step to primitives, with guards for what it learns of those sizes
     control_flow.py, carrying.py

@@ -26,6 +26,7 @@ from fusewright.frontends.onnx.ops.elementwise import OnnxCast
 from fusewright.frontends.onnx.ops.indexing import OnnxGather
 from fusewright.frontends.onnx.ops.quantization import Dequantize, Quantize
 from fusewright.frontends.onnx.ops.views import Regrouping, Transpose
+from fusewright.frontends.onnx.session.slabs import Slabs
 from fusewright.ir.graph import Graph
 from fusewright.ir.interpreter import interpret
 from fusewright.ir.node import Constant, Node
@@ -33,7 +34,6 @@ from fusewright.ir.types import Array, DType, TensorType, is_compiled
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared
 from fusewright.ops.products import TileShape
 from fusewright.ops.tensor import Tensor, as_tensor
-from fusewright.schedule.memory.arena import aligned_array
 from fusewright.support.threads import allowed_here, map_on_threads
 from fusewright.symbolic.sizes import Sizes
 
@@ -61,6 +61,7 @@ class Weights:
         self._plain: dict[Node, Array] = {}
         self._prepared: dict[Node, Node] = {}
         self._derived: dict[Node, Tensor] = {}
+        self._slabs = Slabs()
 
     @property
     def held(self) -> list[Array]:
@@ -91,14 +92,13 @@ class Weights:
     def _as_tensor(self, weight: Node) -> Tensor:
         if weight.is_constant:
             return Tensor(weight)
-        return self._derived.setdefault(weight, Tensor.of(_Derived(weight)))
+        return self._derived.setdefault(weight, Tensor.of(_Derived(weight, self._plain)))
 
     def _computed(self, formula: Node, is_narrow: bool) -> Tensor:
         if formula not in self._prepared:
             (value,) = interpret(Graph((), (formula,)), [])
             value = _narrowest(value) if is_narrow else value
-            copy = aligned_array(value.shape, value.dtype)
-            copy[...] = value
+            copy = self._slabs.copy_of(value)
             self._prepared.setdefault(formula, Node(Constant(copy, is_private=True)))
         return as_tensor(Tensor(self._prepared[formula]).astype(formula.dtype))
 
@@ -106,12 +106,15 @@ class Weights:
 class _Derived(Constant):
     """Computed whenever its value is wanted, so that only the prepared form stays in memory."""
 
-    def __init__(self, weight: Node) -> None:
-        self.weight, self._key = weight, id(self)
+    def __init__(self, weight: Node, at_hand: Mapping[Node, Array]) -> None:
+        """`at_hand` has weights that need not be read again, such as a table of embeddings that is a matrix too."""
+        self.weight, self._at_hand, self._key = weight, at_hand, id(self)
 
     @property
     def value(self) -> Any:  # type: ignore[override]
-        return value_of(self.weight)
+        graph = Graph((), (self.weight,))
+        known = tuple(each for each in graph.nodes if each in self._at_hand)
+        return interpreter.interpret(Graph(known, graph.outputs), [self._at_hand[each] for each in known])[0]
 
     def infer(self, *inputs: Node) -> TensorType:
         return TensorType(self.weight.dtype, self.weight.shape)
