@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -24,6 +26,7 @@ class Origin(NamedTuple):
 
 
 _NO_ORIGIN = Origin()
+_INPUTS = operator.attrgetter("inputs")
 
 Visit = Callable[[Node, tuple[Node, ...]], Node | None]
 
@@ -39,19 +42,20 @@ class Graph:
     # Interned nodes are shared between graphs, so their history is kept here.
     origins: Mapping[Node, Origin] = field(default_factory=dict, compare=False)
     rewrites: tuple[Origin, ...] = field(default=(), compare=False)
-    declined: Collection[tuple[Origin, str]] = field(default=(), compare=False)  # rules that match, and their reasons
+    declined: tuple[tuple[Origin, Collection[tuple[str, str]]], ...] = field(default=(), compare=False)
+    """Places, each with the rules that match there and do not apply, and their reasons."""
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
         """Every node that the outputs need, each after its inputs."""
-        return postorder(self.outputs, lambda node: node.inputs)
+        return postorder(self.outputs, _INPUTS)
 
     def origin(self, node: Node) -> Origin:
         return self.origins.get(node, _NO_ORIGIN)
 
     def use_counts(self) -> Counter[Node]:
         """How many nodes read each node; being an output counts as one more."""
-        counts = Counter(operand for node in self.nodes for operand in set(node.inputs))
+        counts = Counter(itertools.chain.from_iterable(map(set, map(_INPUTS, self.nodes))))
         counts.update(set(self.outputs))
         return counts
 
@@ -72,15 +76,15 @@ class Graph:
         rebuilt: dict[Node, Node] = {}
         origins: dict[Node, Origin] = {}
         for node in dict.fromkeys((*self.inputs, *self.nodes)):
-            inputs = tuple([rebuilt[operand] for operand in node.inputs])
+            inputs = tuple(map(rebuilt.__getitem__, node.inputs))
             new = rebuilt[node] = visit(node, inputs) or node.with_inputs(inputs)
-            origin = self.origin(node)
+            origin = self.origins.get(node, _NO_ORIGIN)
             if made_by and node in made_by:
-                origin = origin._replace(rule=made_by[node])
-            if new.inputs != inputs:  # `visit` may have made intermediates too
-                for made in postorder([new], lambda x: () if x in origins else x.inputs)[:-1]:
-                    origins.setdefault(made, origin._replace(value=None))
-            if new not in origins or (origins[new].value is None and origin.value is not None):
+                origin = Origin(origin.line, made_by[node], origin.value)
+            if new.inputs != inputs and new not in origins:  # `visit` may have made intermediates too
+                for made in postorder(new.inputs, lambda x: () if x in origins else x.inputs):
+                    origins.setdefault(made, Origin(origin.line, origin.rule))
+            if origins.setdefault(new, origin).value is None and origin.value is not None:
                 origins[new] = origin
         return replace(
             self,

@@ -37,9 +37,18 @@ class Op:
     def name(self) -> str:
         return type(self).__name__.lower()
 
+    @property
+    def identity(self) -> Hashable:
+        """What nodes are interned by. It is equal for equal ops, and may be quicker to hash than they are."""
+        return self
+
     @abstractmethod
     def infer(self, *inputs: Node) -> TensorType:
         """The type of the result. Raises if the inputs do not suit the op."""
+
+    def infer_again(self, old: Node, inputs: tuple[Node, ...]) -> TensorType:
+        """The type of a node of this op that takes the place of `old`, on new inputs."""
+        return self.infer(*inputs)
 
     def evaluate(self, *arrays: Any, **options: Any) -> Any:
         """The reference: this op in NumPy. Its attributes hold no symbols by then."""
@@ -74,20 +83,17 @@ class Node:
     numbering, so common subexpression elimination (CSE) needs no pass.
     """
 
-    __slots__ = ("__weakref__", "inputs", "op", "type")
+    __slots__ = ("__weakref__", "inputs", "is_constant", "op", "type")
     _table: ClassVar[InternTable[Node]] = InternTable()
 
     op: Op
     inputs: tuple[Node, ...]
     type: TensorType
+    is_constant: bool
+    """Unlike `constant`, this does not read the value, which may be a weight that is still in its file."""
 
     def __new__(cls, op: Op, *inputs: Node) -> Node:
-        def create() -> Node:
-            node = object.__new__(cls)
-            node.op, node.inputs, node.type = op, inputs, op.infer(*inputs)
-            return node
-
-        return cls._table.get((op, *map(id, inputs)), create)
+        return cls._table.get((op.identity, *map(id, inputs)), _new_node, op, inputs, None)
 
     @property
     def dtype(self) -> DType:
@@ -99,18 +105,22 @@ class Node:
 
     @property
     def constant(self) -> Array | None:
-        return self.op.value if isinstance(self.op, Constant) else None
-
-    @property
-    def is_constant(self) -> bool:
-        """Unlike `constant`, this does not read the value, which may be a weight that is still in its file."""
-        return isinstance(self.op, Constant)
+        return self.op.value if self.is_constant else None  # type: ignore[attr-defined]
 
     def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
-        return self if inputs == self.inputs else Node(self.op, *inputs)
+        if inputs == self.inputs:
+            return self
+        return self._table.get((self.op.identity, *map(id, inputs)), _new_node, self.op, inputs, self)
 
     def __repr__(self) -> str:
         return f"<{self.op.name}: {self.type}>"
+
+
+def _new_node(op: Op, inputs: tuple[Node, ...], old: Node | None) -> Node:
+    node = object.__new__(Node)
+    node.op, node.inputs, node.is_constant = op, inputs, isinstance(op, Constant)
+    node.type = op.infer(*inputs) if old is None else op.infer_again(old, inputs)
+    return node
 
 
 @dataclass(frozen=True)
@@ -144,6 +154,10 @@ class Constant(Op):
         # Bytes, not values: 0.0 and -0.0 differ, and NaN equals itself.
         contents = self.value.tobytes() if is_small else id(self.value)
         self._key: Hashable = (self.value.dtype, self.value.shape, contents)
+
+    @property
+    def identity(self) -> Hashable:
+        return self._key
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Constant) and self._key == other._key

@@ -47,10 +47,15 @@ class PassManager:
 
 def _changes(before: Graph, after: Graph) -> str:
     fired = list(enumerate(after.rewrites, start=1))[len(before.rewrites) :]
-    declined = [each for each in after.declined if each not in before.declined]
+    earlier = _declined(before)
+    declined = [each for each in _declined(after) if each not in earlier]
     lines = [f"rewrite {number}: {origin.rule} at {_place(origin)}" for number, origin in fired]
-    lines += [f"{origin.rule} declined at {_place(origin)}: {why}" for origin, why in declined]
+    lines += [f"{rule} declined at {place}: {why}" for place, rule, why in declined]
     return "\n".join([*lines, format_graph(after) if after != before else "(no change)"])
+
+
+def _declined(graph: Graph) -> dict[tuple[str, str, str], None]:
+    return dict.fromkeys((_place(origin), rule, why) for origin, reasons in graph.declined for rule, why in reasons)
 
 
 def _place(origin: Origin) -> str:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any, Generic, TypeVar
 
 from fusewright.support.locks import BOOKKEEPING
 
@@ -31,15 +31,29 @@ def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> list[
     return order
 
 
+class _Entry(weakref.ref[T]):
+    __slots__ = ("key",)
+    key: Hashable
+
+
 class InternTable(Generic[T]):
-    """One object per key for as long as anything holds it, so that equality is identity."""
+    """One object per key for as long as anything holds it, so that equality is identity.
+
+    It is a `WeakValueDictionary` cut down to what interning needs, which halves its cost.
+    """
 
     def __init__(self) -> None:
-        self._objects: WeakValueDictionary[Hashable, T] = WeakValueDictionary()
+        entries = self._entries = dict[Hashable, _Entry[T]]()
+        remove_if_dead = weakref._remove_dead_weakref  # type: ignore[attr-defined]  # atomic, so it needs no lock
+        self._forget: Callable[[Any], None] = lambda entry: remove_if_dead(entries, entry.key)
 
-    def get(self, key: Hashable, create: Callable[[], T]) -> T:
-        if (found := self._objects.get(key)) is not None:
+    def get(self, key: Hashable, create: Callable[..., T], *arguments: object) -> T:
+        if (entry := self._entries.get(key)) is not None and (found := entry()) is not None:
             return found
-        created = create()
+        created = create(*arguments)
+        entry = _Entry(created, self._forget)
+        entry.key = key
         with BOOKKEEPING:
-            return self._objects.setdefault(key, created)
+            if (found := self._entries.setdefault(key, entry)()) is None:  # one that has died and is not yet forgotten
+                self._entries[key], found = entry, created
+        return found

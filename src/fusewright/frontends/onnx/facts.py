@@ -1,7 +1,7 @@
 """What is known of a value in an ONNX graph: perhaps nothing, perhaps its shape, perhaps even its contents.
 
 Types carry all of the inference. An extent is a polynomial in symbols, and so is each element of a short integer
-tensor. An extent that no expression gives is a new symbol. Those change when a graph is rebuilt, so no op holds one.
+tensor. An extent that no expression gives is a new symbol. Rebuilding may change those, so no op holds one.
 Asking for a fact that is not known raises `NotKnown`, which declines the rule that asked.
 """
 

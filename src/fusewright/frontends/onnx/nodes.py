@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,6 +27,8 @@ from fusewright.ir.types import Array, DType, TensorType
 
 if TYPE_CHECKING:
     from fusewright.frontends.onnx.io.source import SourceGraph
+
+_FITS_IN_CACHE = 1 << 18  # bytes
 
 
 class Placeholder(Input):
@@ -120,10 +122,20 @@ class Weight(Constant):
         return array_from(self.tensor, self.blob)
 
     @functools.cached_property
+    def first(self) -> Array:
+        """Its first element, as an array of no axes. That tells most weights apart, and costs little to read."""
+        return next(self._runs(self.type.dtype.itemsize))[:1].reshape(()).copy()
+
+    @functools.cached_property
     def peak(self) -> float:
         """A bound on the magnitude of its elements. It is not finite unless they all are."""
-        value = self.value
-        return float(np.maximum(value.max(initial=0), -value.min(initial=0)))
+        return float(np.max([(run.max(initial=0), -run.min(initial=0)) for run in self._runs(_FITS_IN_CACHE)]))
+
+    def _runs(self, most_bytes: int) -> Iterator[Array]:
+        """Its elements in order, a few at a time if they are in a file."""
+        if self.blob and self.blob.size == self.type.nbytes and not isinstance(self.blob, Computed):
+            return (np.frombuffer(piece, self.type.dtype) for piece in self.blob.pieces(most_bytes))
+        return iter([self.value.reshape(-1)])
 
     def as_blob(self) -> Blob:
         """Its data, by which equal weights are found."""
@@ -140,30 +152,69 @@ class Weight(Constant):
         return {"value": "..."}
 
 
-class Scaled(Weight):
+class DerivedWeight(Weight):
+    """A weight that is computed from another whenever it is wanted, and so takes no room meanwhile."""
+
+    def __init__(self, of: TensorType, base: Node, derive: Callable[[Array], Array]) -> None:
+        self.base, self.depth = base, 1 + derivations(base)
+        self._derive = derive
+        header = TensorProto(dims=of.shape, data_type=code_for(of.dtype))  # type: ignore[arg-type]
+        super().__init__(
+            header, Computed(stored_bytes(of) or 0, lambda: np.ascontiguousarray(derive(base.op.evaluate())))
+        )
+
+    @property
+    def value(self) -> Array:  # type: ignore[override]
+        return self._derive(self.base.op.evaluate())
+
+
+class Rearranged(DerivedWeight):
+    """A reshape or a transpose of a weight. Its value is a view, so that packing moves the elements only once."""
+
+    @functools.cached_property
+    def first(self) -> Array:
+        return first_element(self.base)
+
+    @functools.cached_property
+    def peak(self) -> float:
+        return _peak_of(self.base)
+
+
+class Scaled(DerivedWeight):
     """A weight times a factor. A further factor joins this one, so the product is rounded only once."""
 
     def __init__(self, weight: Node, factor: Array) -> None:
         """The factor is float64, and broadcasts to the weight."""
         inner = weight.op if isinstance(weight.op, Scaled) else None
-        self.base: Node = inner.base if inner else weight
         self.factor: Array = inner.factor * factor if inner else factor
-        base, whole = self.base, self.factor
+        super().__init__(weight.type, inner.base if inner else weight, functools.partial(_product, self.factor))
 
-        def product() -> Array:
-            value = base.op.evaluate()
-            result = np.empty(value.shape, value.dtype)
-            with np.errstate(all="ignore"):
-                np.multiply(value, whole, out=result, dtype=float, casting="unsafe")
-            return result
-
-        header = TensorProto(dims=weight.shape, data_type=code_for(weight.dtype))  # type: ignore[arg-type]
-        super().__init__(header, Computed(stored_bytes(weight.type) or 0, product))
+    @functools.cached_property
+    def first(self) -> Array:
+        return _product(self.factor.flat[0], first_element(self.base))
 
     @functools.cached_property
     def peak(self) -> float:
-        base = self.base.op
-        return base.peak * float(np.abs(self.factor).max(initial=0)) if isinstance(base, Weight) else math.inf
+        return _peak_of(self.base) * float(np.abs(self.factor).max(initial=0))
+
+
+def _product(factor: Any, value: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.multiply(value, factor, out=np.empty_like(value), dtype=float, casting="unsafe")  # type: ignore[no-any-return]
+
+
+def derivations(weight: Node) -> int:
+    """How many steps it takes to compute it from one that is stored."""
+    return weight.op.depth if isinstance(weight.op, DerivedWeight) else 0
+
+
+def _peak_of(weight: Node) -> float:
+    return weight.op.peak if isinstance(weight.op, Weight) else math.inf
+
+
+def first_element(node: Node) -> Array:
+    """Of a constant that has any, as an array of no axes."""
+    return node.op.first if isinstance(node.op, Weight) else node.op.evaluate().flat[:1].reshape(())
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,6 +59,8 @@ class Dialect:
     """The opset of each domain."""
     inferred: BoundedDict[Hashable, TensorType] = field(default_factory=lambda: BoundedDict(_MOST_TYPES), repr=False)
     """A memo of types. Repeated layers ask the same, and so does every node after one that a pass has changed."""
+    identities: dict[Hashable, object] = field(default_factory=dict, repr=False)
+    """A token for each distinct op, which is quicker to hash than its attributes."""
 
     def has(self, op_type: str) -> bool:
         return library.schema_for(op_type, self.opset) is not None
@@ -107,7 +109,7 @@ class Operator(Op):
     takes_empty: ClassVar[bool] = False
     """Whether it takes operands that have no elements."""
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return f"kept {self.op_type}" if self.is_kept else self.op_type
 
@@ -116,7 +118,7 @@ class Operator(Op):
         return self.dialect.opset
 
     def operands(self, inputs: tuple[Node, ...]) -> tuple[Node, ...]:
-        return inputs[: len(inputs) - self.captures]
+        return inputs[: len(inputs) - self.captures] if self.captures else inputs
 
     def attributes(self) -> dict[str, object]:
         return {name: each.value for name, each in self.given.items()}
@@ -148,30 +150,38 @@ class Operator(Op):
     # Equality
 
     @functools.cached_property
-    def _key(self) -> Hashable:
+    def identity(self) -> Hashable:
         if self.is_distinct or self.is_kept or self.bodies:
-            return id(self)
+            return object()
         defaults = self.defaults  # giving a default is the same as giving nothing
         attributes = [(name, x.key) for name, x in self.given.items() if not x.is_default(defaults.get(name))]
-        return self.dialect, self.name, self.outputs, frozenset(attributes)
+        return self.dialect.identities.setdefault((self.name, self.outputs, frozenset(attributes)), object())
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Operator) and self._key == other._key
+        return isinstance(other, Operator) and self.identity is other.identity
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self.identity)
 
     # Types
 
     def infer(self, *inputs: Node) -> TensorType:
-        if self.bodies or any(isinstance(each.op, Weight) for each in inputs):  # which must not be kept alive
+        if self.bodies:
             return self._inferred(*inputs)
-        key = self, *[each if each.is_constant or each is ABSENT else each.type for each in inputs]
+        key = self.identity, *map(_what_is_known, inputs)
         if (of := self.dialect.inferred.get(key)) is None:
             of = self._inferred(*inputs)
             if facts.symbols_of(of) <= facts.symbols_of(*[each.type for each in inputs]):  # a new one is this node's
                 self.dialect.inferred.put(key, of)
         return of
+
+    def infer_again(self, old: Node, inputs: tuple[Node, ...]) -> TensorType:
+        """It keeps its type, symbols and all, if its operands do. So a change costs little in the nodes after it."""
+        for before, after in zip(old.inputs, inputs, strict=True):
+            if after is not before and (after.type is not before.type or after.is_constant or after is ABSENT):
+                of = self.infer(*inputs)
+                return old.type if of == old.type else of
+        return old.type
 
     def _inferred(self, *inputs: Node) -> TensorType:
         try:
@@ -293,9 +303,9 @@ class Extension(Operator):
         is_plain = not source.bodies and all(each.type != AttributeType.OPAQUE for each in attributes.values())
         return has_operands and is_plain and bool(source.outputs) and all(each in attributes for each in cls.required)
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
-        return f"{self.domain}::{super().name}"
+        return f"{self.domain}::{'kept ' * self.is_kept}{self.op_type}"
 
     @property
     def defaults(self) -> Mapping[str, Any]:
@@ -333,7 +343,7 @@ class Foreign(Operator):
     declared: tuple[TensorType, ...] = ()
     is_distinct = True
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         return f"foreign {self.op_type}"
 
@@ -356,6 +366,12 @@ def op_of(node: Node) -> Operator:
     if not isinstance(node.op, Operator):
         raise NotKnown("an operand is not computed by a standard op")
     return node.op
+
+
+def _what_is_known(operand: Node) -> Hashable:
+    """All that inference reads of it. It reads no large weight, and the memo must not keep one alive."""
+    is_read = operand.is_constant and not isinstance(operand.op, Weight)
+    return operand if is_read or operand is ABSENT else operand.type
 
 
 def _may_hold_sizes(of: TensorType) -> bool:

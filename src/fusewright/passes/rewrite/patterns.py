@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -71,6 +73,10 @@ class OpPattern(Pattern):
     def __post_init__(self) -> None:
         self.weight = 1 + sum(operand.weight for operand in self.operands)
 
+    @functools.cached_property
+    def is_nested(self) -> bool:
+        return any(isinstance(operand, OpPattern) for operand in self.operands)
+
     def variables(self) -> set[str]:
         parts = (*self.operands, *(self.attributes or {}).values())
         inner = {name for part in parts if isinstance(part, Pattern) for name in part.variables()}
@@ -111,18 +117,23 @@ class Match(NamedTuple):
         return Match({**self.bindings, name: value}, self.covered)
 
 
-def matches(pattern: OpPattern, node: Node, use_counts: Mapping[Node, int]) -> Iterator[Match]:
+_NOTHING_MATCHED = Match({}, ())
+
+
+def matches(pattern: OpPattern, node: Node, use_counts: Mapping[Node, int]) -> list[Match]:
     """Each way in which the pattern fits the node."""
-    return _match(pattern, node, Match({}, ()), use_counts)
+    return _match(pattern, node, _NOTHING_MATCHED, use_counts)
 
 
 Kind: TypeAlias = tuple[str, bool]
 """The name of a node's op, and whether it is a constant."""
 
+_KIND = operator.attrgetter("op.name", "is_constant")
+
 
 def kinds_around(node: Node) -> tuple[Kind, ...]:
     """The node's own kind, and then its operands'."""
-    return tuple([(each.op.name, each.is_constant) for each in (node, *node.op.operands(node.inputs))])
+    return tuple(map(_KIND, (node, *node.op.operands(node.inputs))))
 
 
 def may_match(pattern: OpPattern, kinds: Sequence[Kind]) -> bool:
@@ -140,37 +151,39 @@ def _admits(pattern: Pattern, kind: Kind) -> bool:
     return is_constant or (isinstance(pattern, Variable) and not pattern.only_constants)
 
 
-def _match(pattern: Pattern, node: Node, match: Match, use_counts: Mapping[Node, int]) -> Iterator[Match]:
+def _match(pattern: Pattern, node: Node, match: Match, use_counts: Mapping[Node, int]) -> list[Match]:
     if isinstance(pattern, Variable):
         bound = match.bind(pattern.name, node) if node.is_constant or not pattern.only_constants else None
-        if bound:
-            yield bound
-    elif isinstance(pattern, Literal):
-        if _holds(node, pattern.number):
-            yield match
-    elif isinstance(pattern, OpPattern):
-        if node.op.name != pattern.definition.name or (pattern.unshared and use_counts.get(node, 1) > 1):
-            return
-        operands = node.op.operands(node.inputs)[: len(pattern.operands) if pattern.takes_more else None]
-        if len(operands) != len(pattern.operands):
-            return
-        bound = _match_attributes(pattern, node, Match(match.bindings, (*match.covered, node)))
-        if bound and pattern.name:
-            bound = bound.bind(pattern.name, node)
-        if bound:
-            yield from _match_all(pattern.operands, operands, bound, use_counts)
-            if pattern.definition.commutative:
-                yield from _match_all(pattern.operands, operands[::-1], bound, use_counts)
+        return [bound] if bound else []
+    if not isinstance(pattern, OpPattern):
+        return [match] if isinstance(pattern, Literal) and _holds(node, pattern.number) else []
+    if node.op.name != pattern.definition.name or (pattern.unshared and use_counts.get(node, 1) > 1):
+        return []
+    operands = node.op.operands(node.inputs)[: len(pattern.operands) if pattern.takes_more else None]
+    if len(operands) != len(pattern.operands):
+        return []
+    bound = Match(match.bindings, (*match.covered, node))
+    if pattern.attributes is not None:
+        bound = _match_attributes(pattern, node, bound)
+    if bound and pattern.name:
+        bound = bound.bind(pattern.name, node)
+    if not bound:
+        return []
+    found = _match_all(pattern.operands, operands, bound, use_counts)
+    if pattern.definition.commutative and operands != operands[::-1]:
+        found += _match_all(pattern.operands, operands[::-1], bound, use_counts)
+    return found
 
 
 def _match_all(
     patterns: Sequence[Pattern], nodes: Sequence[Node], match: Match, use_counts: Mapping[Node, int]
-) -> Iterator[Match]:
-    if not patterns:
-        yield match
-        return
-    for partial in _match(patterns[0], nodes[0], match, use_counts):
-        yield from _match_all(patterns[1:], nodes[1:], partial, use_counts)
+) -> list[Match]:
+    found = [match]
+    for pattern, node in zip(patterns, nodes, strict=True):
+        partial, found = found, []
+        for each in partial:
+            found += _match(pattern, node, each, use_counts)
+    return found
 
 
 def _match_attributes(pattern: OpPattern, node: Node, match: Match) -> Match | None:

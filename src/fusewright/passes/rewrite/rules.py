@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fusewright.errors import DefinitionError
-from fusewright.ir.graph import Graph
+from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.node import Node
 from fusewright.ops.tensor import Tensor, as_dtype, as_tensor, promotion_class
 from fusewright.ops.views import broadcast_to
@@ -32,6 +33,10 @@ class Rule:
     pattern: OpPattern
     replace: Callable[..., Any]
     changes_rounding: bool
+
+    def may_apply(self, kinds: Sequence[Kind]) -> bool:
+        """False if it applies to no node that has these kinds around it."""
+        return may_match(self.pattern, kinds)
 
     def apply(self, node: Node, match: Match, use_counts: Mapping[Node, int]) -> Node | Decline:
         """The replacement for `node`, which has its type."""
@@ -86,9 +91,9 @@ class _Attempt(NamedTuple):
     """What came of trying the rules at a node. A node never changes, so it holds while the use counts read do."""
 
     best: _Candidate | None
-    declined: list[tuple[str, str]]
     counts_read: Mapping[Node, int | None]
-    is_exact: bool
+    is_exact: bool | None
+    """Whether its last bit mattered, if that was asked."""
 
 
 def rewrite(graph: Graph, rules: Iterable[Rule], stop_after: int | None = None) -> Graph:
@@ -121,22 +126,28 @@ class Rewriter:
 
     def _sweep(self, graph: Graph, stop_after: int | None) -> Graph:
         """One pass from inputs to outputs, with at most one rewrite at each node."""
-        use_counts, exact, declined = graph.use_counts(), self._exact_nodes(graph), dict.fromkeys(graph.declined)
+        use_counts, exact = graph.use_counts(), functools.cache(lambda: self._exact_nodes(graph))
+        declined: list[tuple[Origin, list[tuple[str, str]]]] = []
 
         def best_at(node: Node, original: Node) -> _Candidate | None:
             if node.op.name not in self._by_op:
                 return None
-            attempt, is_exact = self._attempts.get(node), original in exact
-            is_current = attempt and [*map(use_counts.get, attempt.counts_read)] == [*attempt.counts_read.values()]
-            if not (attempt and is_current and attempt.is_exact == is_exact):
-                attempt = self._attempts[node] = self._attempt(node, _WatchedCounts(use_counts), is_exact)
-            for name, why in attempt.declined:
-                declined[graph.origin(original)._replace(rule=name), why] = None
+            if attempt := self._attempts.get(node):
+                best, counts, was_exact = attempt
+                is_current = not counts or [*map(use_counts.get, counts)] == [*counts.values()]
+                if is_current and (was_exact is None or was_exact == (original in exact())):
+                    return best
+            reasons: list[tuple[str, str]] = []
+            attempt = self._attempts[node] = self._attempt(node, use_counts, lambda: original in exact(), reasons)
+            if reasons:
+                declined.append((graph.origin(original), reasons))
             return attempt.best
 
         # The weight of the heaviest match over each node, so that `1/y` waits for `(1/y) * x`.
         heaviest: dict[Node, int] = {}
-        for best in filter(None, map(best_at, graph.nodes, graph.nodes)):
+        roots = [node for node in graph.nodes if node.op.name in self._by_op]
+        deep = [node for node in roots if self._may_cover_others(node, use_counts)]
+        for best in filter(None, map(best_at, deep, deep)):
             for covered in best.covered:
                 heaviest[covered] = max(heaviest.get(covered, 0), best.rule.pattern.weight)
         made_by: dict[Node, str] = {}
@@ -148,24 +159,38 @@ class Rewriter:
             if best and best.rule.pattern.weight >= heaviest.get(node, 0):
                 current, made_by[node] = best.replacement, best.rule.name
             if current is not node:
-                use_counts[current] += use_counts[node]
+                use_counts[current] = use_counts.get(current, 0) + use_counts[node]
             return current
 
-        return dataclasses.replace(graph.rebuild(visit, made_by) if heaviest else graph, declined=declined.keys())
+        result = graph.rebuild(visit, made_by) if heaviest or any(map(best_at, roots, roots)) else graph
+        return dataclasses.replace(result, declined=(*graph.declined, *declined)) if declined else result
 
-    def _attempt(self, node: Node, counts: _WatchedCounts, is_exact: bool) -> _Attempt:
-        """Try the rules, the heaviest first, until one gives a replacement."""
-        if (kinds := kinds_around(node)) not in self._by_kinds:
-            self._by_kinds[kinds] = [each for each in self._by_op[node.op.name] if may_match(each.pattern, kinds)]
-        declined = []
-        for each in self._by_kinds[kinds]:
+    def _rules_at(self, node: Node) -> list[Rule]:
+        if (rules := self._by_kinds.get(kinds := kinds_around(node))) is None:
+            rules = self._by_kinds[kinds] = [each for each in self._by_op[node.op.name] if each.may_apply(kinds)]
+        return rules
+
+    def _may_cover_others(self, node: Node, use_counts: Mapping[Node, int]) -> bool:
+        """Other nodes are not tried ahead of the sweep, which builds most of them anew and so tries them anyway."""
+        if node in self._attempts:
+            return True
+        return any(each.pattern.is_nested and matches(each.pattern, node, use_counts) for each in self._rules_at(node))
+
+    def _attempt(
+        self, node: Node, use_counts: Counter[Node], is_exact: Callable[[], bool], reasons: list[tuple[str, str]]
+    ) -> _Attempt:
+        """Try the rules, the heaviest first, until one gives a replacement. Those that decline add to `reasons`."""
+        counts, was_exact = _WatchedCounts(use_counts), None
+        for each in self._rules_at(node):
             for match in matches(each.pattern, node, counts):
-                outcome = _LAST_BIT_MATTERS if is_exact and each.changes_rounding else each.apply(node, match, counts)
+                outcome = each.apply(node, match, counts)
+                if each.changes_rounding and isinstance(outcome, Node) and (was_exact := is_exact()):
+                    outcome = _LAST_BIT_MATTERS
                 if isinstance(outcome, Decline):
-                    declined.append((each.name, outcome.reason))
+                    reasons.append((each.name, outcome.reason))
                 elif outcome is not node:
-                    return _Attempt(_Candidate(each, outcome, match.covered), declined, counts.read, is_exact)
-        return _Attempt(None, declined, counts.read, is_exact)
+                    return _Attempt(_Candidate(each, outcome, match.covered), counts.read, was_exact)
+        return _Attempt(None, counts.read, was_exact)
 
 
 class _WatchedCounts(Mapping[Node, int]):
@@ -180,6 +205,10 @@ class _WatchedCounts(Mapping[Node, int]):
         if count is None:
             raise KeyError(node)
         return count
+
+    def get(self, node: Node, default: Any = None) -> Any:
+        count = self.read[node] = self._counts.get(node)
+        return default if count is None else count
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self._counts)

@@ -256,3 +256,18 @@ def test_parts_that_the_budget_may_not_cover(length, other, options):
         assert "Split" not in ops_in(result)
     elif length == 4000:
         assert "Split" in ops_in(result)
+
+
+def test_a_long_chain_of_rearranged_weights():
+    steps = " ".join(f"t{n} = Transpose(w{n}) w{n + 1} = Reshape(t{n}, shape)" for n in range(400))
+    model = parse(f"g (float[30,50] x) => (float[30,50] y) {{ {steps} y = Add(x, w400) }}", w0=(30, 50), shape=[30, 50])
+    assert ops_in(optimized(model)) == {"Add": 1}
+
+
+def test_a_transposed_weight_is_merged_with_a_stored_one():
+    w, near = normal(40, 50), normal(40, 50)
+    near[-1, -1] += 1
+    text = (
+        "g (float[40,50] x) => (float[40,50] y) { t = Transpose(turned) a = Add(x, t) b = Mul(a, w) y = Sub(b, near) }"
+    )
+    assert len(optimized(parse(text, w=w, near=near, turned=w.T.copy())).graph.initializer) == 2

@@ -14,8 +14,19 @@ from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.facts import Several
 from fusewright.frontends.onnx.interpreter import evaluate
 from fusewright.frontends.onnx.io.blobs import Scratch
-from fusewright.frontends.onnx.nodes import ABSENT, Part, Weight, constant, stored_bytes, types_around
+from fusewright.frontends.onnx.nodes import (
+    ABSENT,
+    Part,
+    Rearranged,
+    Weight,
+    constant,
+    derivations,
+    first_element,
+    stored_bytes,
+    types_around,
+)
 from fusewright.frontends.onnx.operator import Operator, op_of
+from fusewright.frontends.onnx.ops.views import Regrouping, Transpose
 from fusewright.ir.graph import Graph
 from fusewright.ir.interpreter import walk
 from fusewright.ir.node import Node
@@ -31,6 +42,7 @@ MOST_EFFORT = 1 << 31
 MOST_STEPS = 10_000
 """The nodes that are run for one Loop or Scan."""
 
+_MOST_DERIVATIONS = 8  # each is a level of recursion
 _BOUNDED_BY_OPERANDS = ("Compress", "NonMaxSuppression", "NonZero", "StringNormalizer", "StringSplit", "Unique")
 
 
@@ -61,6 +73,10 @@ class OnnxFolder(Folder):
         if isinstance(node.op, Part):
             part = self._parts[node.inputs[0]][node.op.place]
             return None if part is ABSENT else part
+        op = node.op
+        if _only_rearranges_a_weight(node):
+            settings = [each.op.evaluate() for each in node.inputs[1:]]
+            return Node(Rearranged(node.type, node.inputs[0], lambda value: op.evaluate(value, *settings)))
         if (results := self._results(node)) is None:
             return None
         constants = [ABSENT if each is None else constant(each, scratch=self._scratch) for each in results]
@@ -119,6 +135,16 @@ class _LimitedEvaluator:
         return self.value_of(node, operands)
 
 
+def _only_rearranges_a_weight(node: Node) -> bool:
+    """Such a node cannot fail once its type is known, so it need not be evaluated yet."""
+    if not isinstance(node.op, Regrouping | Transpose) or not isinstance(weight := node.inputs[0].op, Weight):
+        return False
+    if derivations(node.inputs[0]) >= _MOST_DERIVATIONS:
+        return False
+    is_plain = weight.blob is not None and weight.blob.size == weight.type.nbytes
+    return is_plain and facts.static_size(node.type) == facts.static_size(weight.type)
+
+
 def _bytes(node: Node) -> int | None:
     if not isinstance(node.type, Several):
         return stored_bytes(node.type)
@@ -142,8 +168,8 @@ def _is_affordable(node: Node) -> bool:
 def merge_equal_weights(graph: Graph) -> Graph:
     """CSE for large weights, which interning tells apart by identity. Only those that begin alike are read whole."""
     groups = _alike((node for node in graph.nodes if isinstance(node.op, Weight)), lambda node: node.type)
-    for whole in (False, True):
-        groups = [found for group in groups for found in _alike(group, functools.partial(_digest, whole=whole))]
+    for key in (_first_element, functools.partial(_digest, whole=False), functools.partial(_digest, whole=True)):
+        groups = [found for group in groups for found in _alike(group, key)]
     first = {node: group[0] for group in groups for node in group[1:]}
     return graph.rebuild(lambda node, inputs: first.get(node)) if first else graph
 
@@ -153,6 +179,10 @@ def _alike(nodes: Iterable[Node], key: Callable[[Node], Hashable]) -> list[list[
     for node in nodes:
         groups[key(node)].append(node)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def _first_element(node: Node) -> bytes | None:
+    return first_element(node).tobytes() if node.dtype.kind != "O" and facts.static_size(node.type) else None
 
 
 def _digest(node: Node, whole: bool) -> bytes:

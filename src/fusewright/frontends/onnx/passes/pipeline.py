@@ -44,6 +44,8 @@ class Settings:
     """The bytes that folding may add."""
     fold_shared: bool = True
     skip: Collection[str] = ()
+    patience: int | None = None
+    """A round that changes fewer than one node in so many is the last. Without this, only one that changes none is."""
 
 
 def optimize(imported: Imported, settings: Settings, tell: Callable[[str], None], then: Iterable[Pass] = ()) -> Graph:
@@ -63,7 +65,8 @@ class _Optimizer:
     def __init__(self, imported: Imported, settings: Settings) -> None:
         self._dialect, self._settings = imported.dialect, settings
         self._folder, self._budget = OnnxFolder(imported.model.blobs.scratch), settings.budget
-        self._rules = [rule for rule in RULES if rule.name not in settings.skip]
+        present = _op_names(imported.graph)
+        self._rules = [x for x in RULES if x.name not in settings.skip and x.suits(self._dialect, present)]
         self._manager = PassManager(Debug.from_environment(), OnnxVerifier())
 
     def run(self, graph: Graph, tell: Callable[[str], None], then: Iterable[Pass]) -> Graph:
@@ -95,11 +98,20 @@ class _Optimizer:
     def _round(self, before: Graph, passes: list[Pass]) -> tuple[Graph, bool]:
         """The graph after each pass has run once, and whether it has reached a fixed point."""
         graph = self._run_unless_skipped(before, passes)
-        if _progress(before) != _progress(graph):
+        if not self._has_settled(before, graph):
             return graph, False
         # Merging comes last, since a weight that is shared can take in no BatchNormalization.
         merged = self._run_unless_skipped(graph, [(MERGING, merge_equal_weights)])
-        return merged, merged is graph
+        return merged, merged is graph or self._settings.patience is not None
+
+    def _has_settled(self, before: Graph, after: Graph) -> bool:
+        old, new, patience = _progress(before), _progress(after), self._settings.patience
+        if patience is None or len(old) != len(new):
+            return old == new
+        return all(
+            (changes - earlier) * patience < max(count, 1)
+            for (_, earlier), (count, changes) in zip(old, new, strict=True)
+        )
 
     def _run_unless_skipped(self, graph: Graph, passes: list[Pass]) -> Graph:
         return self._manager.run(graph, [(name, run) for name, run in passes if name not in self._settings.skip])
@@ -113,6 +125,11 @@ class _Optimizer:
 
     def _weight_of(self, graph: Graph) -> int:
         return sum(stored_bytes(x.type) or 0 if x.is_constant else self._folder.node_bytes for x in graph.nodes)
+
+
+def _op_names(graph: Graph) -> set[str]:
+    inner = (_op_names(body.graph) for node in graph.nodes for body in bodies_in(node))
+    return {node.op.name for node in graph.nodes}.union(*inner)
 
 
 def _progress(graph: Graph) -> list[tuple[int, int]]:

@@ -85,7 +85,8 @@ def share_sizes(graph: Graph, dialect: Dialect) -> Graph:
     """
     if not any(isinstance(node.type, SizeTensor) for node in graph.nodes):
         return graph
-    return min((_shared(graph, dialect, rebuilds) for rebuilds in (False, True)), key=operator_count)
+    afresh, has_built = _shared(graph, dialect, rebuilds=True)
+    return min(_shared(graph, dialect, rebuilds=False)[0], afresh, key=operator_count) if has_built else afresh
 
 
 def operator_count(graph: Graph) -> int:
@@ -93,8 +94,9 @@ def operator_count(graph: Graph) -> int:
     return len(operators) + sum(operator_count(body.graph) for op in operators for body in op.bodies)
 
 
-def _shared(graph: Graph, dialect: Dialect, rebuilds: bool) -> Graph:
-    builder, made_by = SizeBuilder(dialect), {}
+def _shared(graph: Graph, dialect: Dialect, rebuilds: bool) -> tuple[Graph, bool]:
+    """Also whether it built any tensor afresh."""
+    builder, made_by, built = SizeBuilder(dialect), {}, []
 
     def best(node: Node) -> Node:
         of = node.type
@@ -107,7 +109,9 @@ def _shared(graph: Graph, dialect: Dialect, rebuilds: bool) -> Graph:
             return found
         if rebuilds and of.dtype == INT64 and of.rank <= 1:
             with contextlib.suppress(NotKnown):
-                return builder.vector(sizes) if of.rank else builder.scalar(sizes[0])
+                new = builder.vector(sizes) if of.rank else builder.scalar(sizes[0])
+                built.append(new is not node)
+                return new
         return node
 
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node:
@@ -118,4 +122,4 @@ def _shared(graph: Graph, dialect: Dialect, rebuilds: bool) -> Graph:
         builder.note(result)
         return result
 
-    return graph.rebuild(visit, made_by)
+    return graph.rebuild(visit, made_by), any(built)

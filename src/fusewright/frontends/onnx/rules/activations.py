@@ -54,17 +54,17 @@ def _limits_of(node: Node) -> tuple[float, float] | None:
     return None if low is None or high is None else (low, high)
 
 
-def _can_use(at: MatchSite, op_type: str) -> bool:
+def _has_usual_type(at: MatchSite) -> bool:
     """Runtimes have few activations for float64, and an attribute is only a float32."""
-    return at.make.has(op_type) and at.node.dtype in HALF_OR_SINGLE
+    return at.node.dtype in HALF_OR_SINGLE
 
 
 def _gated(
     at: MatchSite, op_type: str, scale: float, input_of: Callable[[Node], Node | None], **attributes: str
 ) -> Outcome:
     """The op of `x`, if the node is `scale * x * gate`, where `input_of(gate)` is `x`."""
-    if not _can_use(at, op_type):
-        return Decline(f"there is no {op_type} for this opset and type")
+    if not _has_usual_type(at):
+        return Decline(f"there is no {op_type} for this type")
     for gate in _product_at(at, at.node)[1]:
         x = None if at.is_shared(gate) else input_of(gate)
         if x:
@@ -80,7 +80,7 @@ def _one_plus(gate: Node, op_type: str) -> Node | None:
     return inner.inputs[0] if inner and is_a(inner, op_type) else None
 
 
-@rule(any_of("Mul Div"), changes_rounding=True)
+@rule(any_of("Mul Div"), changes_rounding=True, makes="Gelu", needs="Erf")
 def recover_gelu(at: MatchSite) -> Outcome:
     """x / 2 * (1 + erf(x / sqrt(2))), from opset 20."""
 
@@ -93,7 +93,7 @@ def recover_gelu(at: MatchSite) -> Outcome:
     return _gated(at, "Gelu", 0.5, input_of)
 
 
-@rule(any_of("Mul Div"), changes_rounding=True)
+@rule(any_of("Mul Div"), changes_rounding=True, makes="Gelu", needs="Tanh")
 def recover_tanh_gelu(at: MatchSite) -> Outcome:
     """x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))), from opset 20."""
 
@@ -116,7 +116,7 @@ def recover_tanh_gelu(at: MatchSite) -> Outcome:
     return _gated(at, "Gelu", 0.5, input_of, approximate="tanh")
 
 
-@rule(any_of("Mul Div"), changes_rounding=True)
+@rule(any_of("Mul Div"), changes_rounding=True, makes="HardSwish", needs="HardSigmoid Clip Min")
 def recover_hard_swish(at: MatchSite) -> Outcome:
     """x * clip(x + 3, 0, 6) / 6, or x * HardSigmoid(x), from opset 14."""
     result = _gated(at, "HardSwish", 1, _input_of_hard_sigmoid)
@@ -133,7 +133,7 @@ def _input_of_hard_sigmoid(gate: Node) -> Node | None:
 def recover_hard_sigmoid(at: MatchSite, ramp: Node) -> Outcome:
     """clip(x + 3, 0, 6) / 6."""
     x, (scale, factors) = _input_of_ramp(ramp), _product_at(at, at.node)
-    if not x or not _can_use(at, "HardSigmoid") or factors != [ramp] or not is_about(scale, 1 / 6, x):
+    if not x or not _has_usual_type(at) or factors != [ramp] or not is_about(scale, 1 / 6, x):
         return Decline("it is not HardSigmoid")
     if x.shape != at.node.shape:
         return Decline("a constant adds axes")
@@ -144,10 +144,10 @@ def _input_of_ramp(gate: Node) -> Node | None:
     return _other_term(gate.inputs[0], 3) if is_a(gate, "Clip") and _limits_of(gate) == (0, 6) else None
 
 
-@rule(op.Mul(var.x, once(op.Tanh(once(op.Softplus(var.x))))), changes_rounding=True)
+@rule(op.Mul(var.x, once(op.Tanh(once(op.Softplus(var.x))))), changes_rounding=True, makes="Mish")
 def recover_mish(at: MatchSite, x: Node) -> Outcome:
     """x * tanh(softplus(x)), from opset 18."""
-    return at.make.Mish(x) if _can_use(at, "Mish") else Decline("there is no such Mish")
+    return at.make.Mish(x) if _has_usual_type(at) else Decline("there is no such Mish")
 
 
 _WEIGHTS = named("weights", op.Exp(once(op.Sub(var.x, once(named("largest", op.ReduceMax(var.x, ...)))))))

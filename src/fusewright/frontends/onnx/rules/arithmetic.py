@@ -74,7 +74,7 @@ def divide_instead_of_inverting(at: MatchSite, a: Node, b: Node, one: Node | Non
     return at.make.Div(a, b)
 
 
-@rule(any_of(_BROADCASTING))
+@rule(any_of(_BROADCASTING), reads="Expand ConstantOfShape")
 def drop_needless_broadcast(at: MatchSite) -> Outcome:
     """An Expand or a ConstantOfShape that feeds an op which would broadcast to that shape anyway."""
     for place, each in enumerate(at.node.inputs):
@@ -86,7 +86,7 @@ def drop_needless_broadcast(at: MatchSite) -> Outcome:
     return Decline("no operand is stretched needlessly")
 
 
-@rule(any_of(_BROADCASTING + " Cast Neg Not Sqrt Exp"))
+@rule(any_of(_BROADCASTING + " Cast Neg Not Sqrt Exp"), reads="ConstantOfShape")
 def fold_into_fill(at: MatchSite) -> Outcome:
     """Arithmetic on a ConstantOfShape and scalars changes the value that it fills with."""
     fills = {each for each in at.node.inputs if is_a(each, "ConstantOfShape")}

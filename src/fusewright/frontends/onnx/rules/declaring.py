@@ -11,9 +11,10 @@ Its name is the one that --skip takes, and --list-rules shows the first line of 
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -25,7 +26,7 @@ from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.operator import DOES_NOT_FIT, Dialect, Operator, op_of
 from fusewright.ir.node import Node
 from fusewright.ops.registry import Definition
-from fusewright.passes.rewrite.patterns import Match, OpPattern, Pattern, Variable, once
+from fusewright.passes.rewrite.patterns import Kind, Match, OpPattern, Pattern, Variable, once
 from fusewright.passes.rewrite.rules import Decline, Rule
 
 Outcome: TypeAlias = Node | Decline
@@ -33,7 +34,7 @@ _Function: TypeAlias = Callable[..., Outcome]
 _Operand: TypeAlias = Pattern | list[OpPattern] | EllipsisType
 T = TypeVar("T")
 
-RULES: list[Rule] = []
+RULES: list[OnnxRule] = []
 _COMMUTATIVE = ("Add", "Mul", "And", "Or")
 
 
@@ -62,11 +63,24 @@ class MatchSite(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class OnnxRule(Rule):
-    parameters: tuple[str, ...] | None
+    parameters: frozenset[str] | None
     """The variables that its function takes. None if it takes them all."""
+    reads: frozenset[str] = frozenset()
+    needs: frozenset[str] = frozenset()
+    makes: str = ""
+    """These three narrow where it is tried, as `rule` describes."""
+
+    def suits(self, dialect: Dialect, op_types: Set[str]) -> bool:
+        """Whether it is of any use in a model that has these ops."""
+        return (not self.makes or dialect.has(self.makes)) and not (self.needs and self.needs.isdisjoint(op_types))
+
+    def may_apply(self, kinds: Sequence[Kind]) -> bool:
+        return (not self.reads or any(name in self.reads for name, _ in kinds[1:])) and super().may_apply(kinds)
 
     def apply(self, node: Node, match: Match, use_counts: Mapping[Node, int]) -> Outcome:
-        given = {name: x for name, x in match.bindings.items() if self.parameters is None or name in self.parameters}
+        given = match.bindings
+        if self.parameters is not None and not self.parameters.issuperset(given):
+            given = {name: x for name, x in given.items() if name in self.parameters}
         try:
             result: Outcome = self.replace(MatchSite(node, use_counts), **given)
         except DOES_NOT_FIT as error:
@@ -79,20 +93,37 @@ class OnnxRule(Rule):
         return Decline("a constant adds axes") if len(ranks) > 1 else result
 
 
-def rule(*patterns: OpPattern | list[OpPattern], changes_rounding: bool = False) -> Callable[[_Function], _Function]:
-    """Declare a rewrite. One that `changes_rounding` is not used where a last bit matters (see `passes.exactness`)."""
+def rule(
+    *patterns: OpPattern | list[OpPattern],
+    changes_rounding: bool = False,
+    reads: str = "",
+    needs: str = "",
+    makes: str = "",
+) -> Callable[[_Function], _Function]:
+    """Declare a rewrite. One that `changes_rounding` is not used where a last bit matters (see `passes.exactness`).
+
+    It is used only where the opset has the op that it `makes`. A pattern that fits many nodes can be narrowed, so that
+    the rule is seldom tried in vain: one of the ops that it `reads` must give an operand of the root, and one of those
+    that it `needs` must be in the model as it was read.
+    """
 
     def declare(function: _Function) -> _Function:
         signature = inspect.getfullargspec(function)
-        parameters = None if signature.varkw else tuple(signature.args[1:])
+        parameters = None if signature.varkw else frozenset(signature.args[1:])
         required = set(signature.args[1 : len(signature.args) - len(signature.defaults or ())])
+        filters = _op_types(reads), _op_types(needs), makes
         for pattern in itertools.chain.from_iterable(map(_choices, patterns)):
             if unbound := required - pattern.variables():
                 raise DefinitionError(f"{function.__name__} takes {min(unbound)}, which its pattern does not name")
-            RULES.append(OnnxRule(function.__name__, pattern, function, changes_rounding, parameters))
+            RULES.append(OnnxRule(function.__name__, pattern, function, changes_rounding, parameters, *filters))
         return function
 
     return declare
+
+
+@functools.cache
+def _op_types(names: str) -> frozenset[str]:
+    return frozenset(names.split())
 
 
 def _choices(pattern: T | list[T]) -> list[T]:
@@ -141,4 +172,4 @@ def named(name: str, call: OpPattern) -> OpPattern:
 
 def is_a(node: Node, op_types: str) -> bool:
     """Whether it is one of these ops, and is neither kept nor foreign."""
-    return node.op.name in op_types.split()
+    return node.op.name in _op_types(op_types)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fusewright.frontends.onnx.facts import FLOATS, UNKNOWN_DTYPE, code_for
-from fusewright.frontends.onnx.nodes import optional
+from fusewright.frontends.onnx.nodes import first_element, optional
 from fusewright.frontends.onnx.operator import op_of
 from fusewright.frontends.onnx.rules.declaring import MatchSite, Outcome, any_of, is_a, named, op, private, rule, var
 from fusewright.frontends.onnx.rules.queries import is_plain, stretches, uniform_value
@@ -68,7 +68,8 @@ def drop_unit_reduction(at: MatchSite, x: Node) -> Outcome:
 @rule(any_of(" ".join(_NEUTRAL), var.x, const(var.c)))
 def drop_neutral_operand(at: MatchSite, x: Node, c: Node) -> Outcome:
     """x + 0, x - 0, x * 1, x / 1, x ** 1, x and true, x or false."""
-    if uniform_value(c) != _NEUTRAL[at.op.op_type]:
+    neutral = _NEUTRAL[at.op.op_type]
+    if not is_plain(c) or first_element(c).item() != neutral or uniform_value(c) != neutral:
         return Decline("the constant is not neutral")
     return Decline("the constant may broadcast the other operand") if stretches(c, x) else x
 

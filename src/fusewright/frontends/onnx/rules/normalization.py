@@ -42,7 +42,7 @@ _CENTRED = named("centred", op.Sub(var.x, named("mean", op.ReduceMean(var.x, ...
 
 
 # It comes first because its gain is the smaller one, where both fit.
-@rule(_over_root(_CENTRED), changes_rounding=True)
+@rule(_over_root(_CENTRED), changes_rounding=True, needs="ReduceMean")
 def recover_instance_norm(at: MatchSite, x: Node, mean: Node, **parts: Node) -> Outcome:
     """(x - mean) / sqrt(variance + epsilon) over all the axes after the channels."""
     spatial = x.shape[2:]
@@ -56,7 +56,9 @@ def recover_instance_norm(at: MatchSite, x: Node, mean: Node, **parts: Node) -> 
     return at.make.InstanceNormalization(x, gain, bias, epsilon=_epsilon(parts))
 
 
-@rule(_with_and_without_gain(_over_root(_CENTRED)), changes_rounding=True)
+@rule(
+    _with_and_without_gain(_over_root(_CENTRED)), changes_rounding=True, needs="ReduceMean", makes="LayerNormalization"
+)
 def recover_layer_norm(at: MatchSite, x: Node, mean: Node, **parts: Node) -> Outcome:
     """(x - mean) / sqrt(variance + epsilon) over the last axes, from opset 17."""
     if _first_axis(mean) != _first_axis(parts["spread"]):
@@ -68,7 +70,7 @@ _SCALED = [once(op.Mul(var.x, named("scale", each))) for each in _over_root(var.
 _SHIFT = once(op.Sub(var.bias, once(op.Mul(named("mean", op.ReduceMean(var.x, ...)), var.scale))))
 
 
-@rule(any_of("Add", _SCALED, _SHIFT), changes_rounding=True)
+@rule(any_of("Add", _SCALED, _SHIFT), changes_rounding=True, needs="ReduceMean", makes="LayerNormalization")
 def recover_keras_layer_norm(at: MatchSite, x: Node, mean: Node, centred: Node, **parts: Node) -> Outcome:
     """x * scale + (bias - mean * scale), where scale is gain / sqrt(variance + epsilon), from opset 17."""
     if not is_a(centred, "Sub") or centred.inputs != (x, mean) or _first_axis(mean) != _first_axis(parts["spread"]):
@@ -76,7 +78,9 @@ def recover_keras_layer_norm(at: MatchSite, x: Node, mean: Node, centred: Node, 
     return _normalized(at, "LayerNormalization", x, parts)
 
 
-@rule(_with_and_without_gain(_over_root(var.centred)), changes_rounding=True)
+@rule(
+    _with_and_without_gain(_over_root(var.centred)), changes_rounding=True, needs="ReduceMean", makes="RMSNormalization"
+)
 def recover_rms_norm(at: MatchSite, centred: Node, **parts: Node) -> Outcome:
     """x / sqrt(mean(x * x) + epsilon) over the last axes, from opset 23."""
     return _normalized(at, "RMSNormalization", centred, parts)
@@ -84,8 +88,8 @@ def recover_rms_norm(at: MatchSite, centred: Node, **parts: Node) -> Outcome:
 
 def _normalized(at: MatchSite, op_type: str, x: Node, parts: dict[str, Node]) -> Outcome:
     """The parts are those that the pattern has named."""
-    if not at.make.has(op_type) or x.dtype not in HALF_OR_SINGLE:  # the ops keep their statistics in float32
-        return Decline(f"there is no {op_type} for this opset and type")
+    if x.dtype not in HALF_OR_SINGLE:  # the ops keep their statistics in float32
+        return Decline(f"there is no {op_type} for this type")
     axis = _first_axis(parts["spread"])
     shape = _fixed(x.shape[axis:])
     given = [_parameter(parts[name], shape) for name in ("gain", "bias") if name in parts] or [_filled(at, shape, 1)]

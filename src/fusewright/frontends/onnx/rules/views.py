@@ -50,7 +50,8 @@ def make_expand_constant(at: MatchSite, x: Node, target: Node) -> Outcome:
     return op_of(at.node).on(x, integers(fixed))
 
 
-@rule(any_of(RESHAPES + " Transpose"))
+@rule(op.Transpose(...))
+@rule(any_of(RESHAPES), reads=RESHAPES + " Transpose")
 def collapse_view_chain(at: MatchSite) -> Outcome:
     """Reshapes, squeezes and transposes in a row become at most one Transpose between two Reshapes."""
     chain = [at.node]

@@ -33,7 +33,7 @@ from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.support.interpreter import no_full_collections
 
-_FOLDING_BUDGET = 1 << 24
+_SETTINGS = Settings(budget=1 << 24, patience=50)
 _MOST_UNSAVED = 4096
 _DOMAIN = "expansion"
 
@@ -55,7 +55,7 @@ def build(
 ) -> CompilingProgram:
     imported = read(model, custom=custom_ops)
     written_out = replace(imported, graph=expanded(imported.graph))
-    graph = optimize(written_out, Settings(_FOLDING_BUDGET), lambda text: None, [("scaling results", scale_results)])
+    graph = optimize(written_out, _SETTINGS, lambda text: None, [("scaling results", scale_results)])
     if missing := Counter(unsupported(graph, custom_ops)):
         listed = ", ".join(f"{name!r}" + f" ({count} nodes)" * (count > 1) for name, count in missing.items())
         raise UnsupportedError(f"the model has ops that cannot be run: {listed}; see load's custom_ops")
