@@ -280,7 +280,7 @@ def test_weights_that_would_crowd_out_the_rest_are_not_kept(monkeypatch):
 
 
 def test_large_weights_are_packed_and_written_on_threads(monkeypatch):
-    monkeypatch.setattr("fusewright.frontends.onnx.session.weights.thread_count", lambda: 3)
+    monkeypatch.setattr("fusewright.frontends.onnx.session.weights.allowed_here", lambda: 3)
     monkeypatch.setattr("fusewright.frontends.onnx.session.cache.allowed_here", lambda: 3)
     text = "g (float[N,1500] x) => (float[N,1500] y) { m = MatMul(x, a)  n = MatMul(m, b)  y = MatMul(n, a) }"
     model, threads = parse(text, a=(1500, 1500), b=(1500, 1500)), threading.active_count()
