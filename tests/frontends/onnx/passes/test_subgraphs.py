@@ -179,3 +179,11 @@ def test_a_foreign_node_in_a_branch_stays_though_nothing_reads_it():
     result = fw.optimize(parse(text, domains=["lab"]), check=False)
     onnx.checker.check_model(result)
     assert ops_in(result) == {"If": 1, "Print": 1, "Exp": 1, "Neg": 1}
+
+
+@pytest.mark.parametrize(("op_type", "is_inlined"), [("Relu", True), ("Sin", False)])
+def test_a_function_of_another_opset_is_inlined_if_its_ops_are_the_same(op_type, is_inlined):
+    """Opset 22 has a new version of Sin."""
+    function = f'<domain: "my", opset_import: ["" : 21]> f (a) => (b) {{ b = {op_type} (a) }}'
+    model = parse(f"g (float[N] x) => (float[N] y) {{ y = my.f (x) }} {function}", opset=22, domains=["my"])
+    assert ops_in(fw.optimize(model, check=False)) == {op_type if is_inlined else "f": 1}

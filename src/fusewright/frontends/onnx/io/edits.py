@@ -17,7 +17,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorSha
 from fusewright.errors import ModelError
 from fusewright.frontends.onnx.facts import fixed_extent, is_a_name
 from fusewright.frontends.onnx.io.model import STANDARD_DOMAINS, Model, ProtoScope, bodies_of, replace_field
-from fusewright.frontends.onnx.library import NEWEST_OPSET, OLDEST_OPSET
+from fusewright.frontends.onnx.library import NEWEST_OPSET, OLDEST_OPSET, schema_for
 from fusewright.support.dag import postorder
 
 Extent = int | str | None
@@ -148,7 +148,8 @@ def with_opset(model: Model, opset: int) -> Model:
 def inlined(model: Model) -> Model:
     """With the calls to local functions written out, unless that gives too many nodes or mixes versions of an opset."""
     functions = {(each.domain, each.name, each.overload): each for each in model.proto.functions}
-    imports = {(x.domain, x.version) for each in (model.proto, *functions.values()) for x in each.opset_import}
+    imports = {(x.domain, x.version) for x in model.proto.opset_import}
+    imports.update(x for each in functions.values() for x in _imports_of(each, model.opset))
     if not functions or not _stays_small(model, functions) or len(dict(imports)) < len(imports):
         return model
     result = model.copy()
@@ -161,6 +162,19 @@ def inlined(model: Model) -> Model:
         if domain not in unused:
             result.proto.opset_import.append(helper.make_opsetid(domain, version))
     return result
+
+
+def _imports_of(function: FunctionProto, opset: int | None) -> Iterator[tuple[str, int]]:
+    """Without its own standard opset, if all its ops are defined alike in the model's."""
+
+    def versions(opset: int) -> list[int | None]:
+        nodes = (each for each in _nodes_within(function) if each.domain in STANDARD_DOMAINS)
+        return [getattr(schema_for(each.op_type, opset), "since_version", None) for each in nodes]
+
+    for each in function.opset_import:
+        are_known = each.domain in STANDARD_DOMAINS and all(0 < x <= NEWEST_OPSET for x in (each.version, opset or 0))
+        if not (are_known and versions(each.version) == versions(opset or 0)):
+            yield each.domain, each.version
 
 
 def _stays_small(model: Model, functions: Mapping[_FunctionKey, FunctionProto]) -> bool:
