@@ -70,9 +70,9 @@ class StringNormalizer(Operator):
 
 
 def _in_case(text: str, action: str) -> str:
-    if action == "NONE" or text.isascii():
-        return text if action == "NONE" else text.lower() if action == "LOWER" else text.upper()
-    return "".join(map(_CASE_CHANGES[action], text))
+    whole = text if action == "NONE" else text.lower() if action == "LOWER" else text.upper()
+    is_by_letters = len(whole) == len(text) and "\N{GREEK CAPITAL LETTER SIGMA}" not in text  # which has a final form
+    return whole if is_by_letters else "".join(map(_CASE_CHANGES[action], text))
 
 
 @defines("RegexFullMatch")
