@@ -7,12 +7,13 @@ import itertools
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
 from fusewright.errors import SourceLine
 from fusewright.ir.node import Node
 from fusewright.support.dag import postorder
+from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Dim
 
 
@@ -31,7 +32,7 @@ _INPUTS = operator.attrgetter("inputs")
 Visit = Callable[[Node, tuple[Node, ...]], Node | None]
 
 
-@dataclass(frozen=True)
+@immutable
 class Graph:
     """Graphs with the same nodes are equal, whatever their history, which is how a new trace finds an old plan."""
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.support.dag import InternTable
+from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Dim, Shape
 
 LARGEST_CONSTANT_COMPARED = 4096  # bytes; a larger one is known by its identity
@@ -123,7 +123,7 @@ def _new_node(op: Op, inputs: tuple[Node, ...], old: Node | None) -> Node:
     return node
 
 
-@dataclass(frozen=True)
+@immutable
 class Input(Op):
     """A value that the caller supplies."""
 

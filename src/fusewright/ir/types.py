@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 
@@ -38,7 +38,7 @@ def is_compiled(dtype: DType) -> bool:
     return dtype.isnative and (dtype.kind in "biu" or canonical(dtype).char in "efdFD")
 
 
-@dataclass(frozen=True)
+@immutable
 class TensorType:
     dtype: DType
     shape: Shape

@@ -7,12 +7,13 @@ which is all the CSE that a kernel needs.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeGuard
 
 from fusewright.ir.types import Array, DType
 from fusewright.kernel.builder import State, Value
 from fusewright.support.dag import InternTable, postorder
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import SMALL_EXTENT, Dim
 
@@ -28,7 +29,7 @@ def is_small(extent: Dim) -> TypeGuard[int]:
     return isinstance(extent, int) and extent <= SMALL_EXTENT
 
 
-@dataclass(frozen=True)
+@immutable
 class Axis:
     """A loop's induction variable, which runs from 0 to `extent`."""
 
@@ -63,7 +64,7 @@ def at_first_iteration(size: Dim) -> Dim:
     return dims.substitute(size, dict.fromkeys(axes_in(size), 0))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Buffer:
     """Memory. A temporary lives in the arena. A *row* is one thread's scratch there, for values that it needs again."""
 
@@ -103,7 +104,7 @@ class ChasingOp(Protocol):
     def step(self, position: Value, *tables: Any) -> Value: ...
 
 
-@dataclass(frozen=True)
+@immutable
 class Reducer:
     """The operator of a reduction or a scan. Its state is one or more values, and an item has the same form."""
 
@@ -142,20 +143,20 @@ def lift(combine: Callable[[Value, Value], Value]) -> Callable[[State, State], S
     return lambda a, b: (combine(a[0], b[0]),)
 
 
-@dataclass(frozen=True)
+@immutable
 class Number:
     value: float = field(compare=False)
     bits: bytes
 
 
-@dataclass(frozen=True)
+@immutable
 class Position:
     """The value of an index expression, or as a bool whether that is at least zero."""
 
     index: Dim
 
 
-@dataclass(frozen=True)
+@immutable
 class Load:
     """An element of a buffer. A gather has an operand, which is a further offset in bytes."""
 
@@ -163,26 +164,26 @@ class Load:
     index: Dim  # in bytes, so that any stride can be followed
 
 
-@dataclass(frozen=True)
+@immutable
 class TableRef(Load):
     """The elements from this one on, for a `ChaseExpr` to index. It has an offset, so passes take it for a gather."""
 
     stride: Dim
 
 
-@dataclass(frozen=True)
+@immutable
 class Apply:
     op: ScalarOp
 
 
-@dataclass(frozen=True)
+@immutable
 class ChaseExpr:
     """Follows a chain of loads. The operands are tables, the first position, and the fewest and the most steps."""
 
     op: ChasingOp
 
 
-@dataclass(frozen=True)
+@immutable
 class ReductionExpr:
     """The reducer's state after all values of its axes. The operands are one item."""
 
@@ -190,7 +191,7 @@ class ReductionExpr:
     axes: tuple[Axis, ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class ScanExpr:
     """The reducer's state after this iteration of its axis, and all before it."""
 
@@ -198,14 +199,14 @@ class ScanExpr:
     axis: Axis
 
 
-@dataclass(frozen=True)
+@immutable
 class Combine:
     """An unrolled reduction: the operands are all the items, one after another."""
 
     reducer: Reducer
 
 
-@dataclass(frozen=True)
+@immutable
 class StateField:
     """One value of a reducer's state."""
 
@@ -259,7 +260,7 @@ class Expr:
         return tuple(Expr(StateField(place), value.dtype, self) for place, value in enumerate(item))
 
 
-@dataclass(frozen=True)
+@immutable
 class Store:
     """Write `value` for all values of `axes`, which are listed from the outermost loop inward."""
 
@@ -280,7 +281,7 @@ class Store:
         return self.offset is not None and (axis_name in self.offset.free or axis_name not in axes_in(self.index))
 
 
-@dataclass(frozen=True)
+@immutable
 class ConcurrentStore(Store):
     """A store with an offset, whose iterations may all run at once. An offset of `NOWHERE` stores nothing."""
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Reducer, ReductionExpr, ScanExpr, Store, axes_in
 from fusewright.support.dag import postorder
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 
@@ -51,7 +52,7 @@ class ForLoop:
         return sum(each.reducer.cost for each in self.accumulators)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Microkernel:
     """Fills `sums` with a block of a product: `left` times `width` columns at `right`, summed over `depth`."""
 
@@ -134,7 +135,7 @@ def work(body: list[Statement]) -> Dim:
     return total
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Stage:
     """One loop nest, which a target compiles as one function. All of it finishes before the next stage starts."""
 

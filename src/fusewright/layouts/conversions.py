@@ -10,26 +10,26 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from fusewright.layouts.layout import Digit, Layout, blocks_of, layout_of, require_same_axes, shape_in, sizes_of
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.factoring import Factored, Steps
 
 
-@dataclass(frozen=True)
+@immutable
 class ReshapeStep:
     shape: Shape
 
 
-@dataclass(frozen=True)
+@immutable
 class TransposeStep:
     order: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class TrimStep:
     """Keep the first `extent` elements along the axis."""
 
@@ -37,7 +37,7 @@ class TrimStep:
     extent: Dim
 
 
-@dataclass(frozen=True)
+@immutable
 class PadStep:
     """Append `count` zeros along the axis."""
 

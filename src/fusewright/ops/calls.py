@@ -10,6 +10,7 @@ import numpy as np
 
 from fusewright.ir.node import Node, Op
 from fusewright.ir.types import NO_ARRAY, Array, TensorType
+from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Dim, Shape
 
 
@@ -25,7 +26,7 @@ class Call(Op):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
+@immutable
 class LibraryCall(Call):
     """A pure routine that gives a sequence of arrays."""
 
@@ -50,7 +51,7 @@ class LibraryCall(Call):
         return replace(self, result_types=tuple(each.substitute(sizes) for each in self.result_types))
 
 
-@dataclass(frozen=True)
+@immutable
 class Check(Call):
     """Raises if its first operand is true. The message is formatted with the others, which are scalars too."""
 

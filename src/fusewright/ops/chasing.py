@@ -7,7 +7,6 @@ loads would one by one. A kernel therefore keeps many chains in scalar registers
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,10 +14,11 @@ import numpy as np
 from fusewright.ir.node import Node, Op
 from fusewright.ir.types import Array, TensorType
 from fusewright.kernel.builder import INT, Value
+from fusewright.support.records import immutable
 from fusewright.symbolic.index_map import broadcast_shapes
 
 
-@dataclass(frozen=True)
+@immutable
 class Chase(Op):
     """What the last table holds at the position where a chain comes to rest.
 

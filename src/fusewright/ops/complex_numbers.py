@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,11 @@ from fusewright.ops.complex_formulas import FORMULAS, Parts
 from fusewright.ops.registry import define
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import View, broadcast_to
+from fusewright.support.records import immutable
 from fusewright.symbolic.index_map import broadcast_shapes
 
 
-@dataclass(frozen=True)
+@immutable
 class Pair(Op):
     """A complex value, from its real and imaginary parts."""
 
@@ -30,7 +30,7 @@ class Pair(Op):
         return np.stack(np.broadcast_arrays(*arrays), -1).view(np.result_type(arrays[0], 1j))[..., 0]
 
 
-@dataclass(frozen=True)
+@immutable
 class Component(Op):
     """The real part of a complex value if `place` is 0, and else the imaginary one."""
 

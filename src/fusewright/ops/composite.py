@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from fusewright.errors import DefinitionError
@@ -17,10 +17,11 @@ from fusewright.ops.registry import OPS, Definition
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.pickling import stable
 from fusewright.support.dag import postorder
+from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Dim, Shape
 
 
-@dataclass(frozen=True)
+@immutable
 class Composite(Op):
     """Stays one node, for rules to match, until decomposition replaces it by its body.
 

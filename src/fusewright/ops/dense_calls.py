@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,10 @@ from fusewright.ops.lowering import LoweringContext, NotLowered
 from fusewright.ops.memory import Result
 from fusewright.ops.products import WHOLE
 from fusewright.ops.tensor import Tensor
+from fusewright.support.records import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class DenseCall(LibraryCall):
     """Its routine is given the operands, the results to fill, and the settings. Every array is in C order."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import string
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +12,7 @@ from fusewright.ops.broadcasting import renamed
 from fusewright.ops.products import is_tiled
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import compose_view
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Shape
 from fusewright.symbolic.index_map import IndexMap, positions
@@ -63,7 +63,7 @@ class Labelled(NamedTuple):
         return Labelled(total, [label for label in self.labels if label in kept])
 
 
-@dataclass(frozen=True)
+@immutable
 class Contractor:
     """Multiplies factors of one dtype, with a front end's own ways to reshape and to multiply stacks of matrices."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from fusewright.kernel.math import floats
 from fusewright.ops import complex_numbers
 from fusewright.ops.registry import OPS, Definition, define
 from fusewright.ops.tensor import Tensor, as_dtype, as_tensor, promotion_class
+from fusewright.support.records import immutable
 from fusewright.symbolic.index_map import broadcast_shapes
 
 ScalarBody: TypeAlias = Callable[..., Value]
@@ -36,7 +37,7 @@ class Pointwise(Op):
     def emit(self, *operands: Value) -> Value: ...
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Elementwise(Pointwise):
     label: str = field(repr=False)
     reference: Callable[..., Any] = field(repr=False)
@@ -144,7 +145,7 @@ def elementwise_pair(ufunc: np.ufunc, first: ScalarBody, second: ScalarBody, *, 
     OPS.define(Definition(ufunc.__name__, lambda *operands: tuple(p.build(*operands) for p in parts), ufunc.nin, ufunc))
 
 
-@dataclass(frozen=True)
+@immutable
 class Cast(Pointwise):
     dtype: DType
 
@@ -175,7 +176,7 @@ def cast(x: Any, dtype: Any) -> Tensor:
     return complex_numbers.convert(x, dtype) if "c" in (x.dtype.kind, dtype.kind) else Tensor.of(Cast(dtype), x)
 
 
-@dataclass(frozen=True)
+@immutable
 class Bitcast(Pointwise):
     """The same bits, as an integer or a float of the same size."""
 

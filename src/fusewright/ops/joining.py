@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from fusewright.ops.memory import Empty, gather, update
 from fusewright.ops.registry import define
 from fusewright.ops.tensor import Tensor, TensorLike, as_tensor
 from fusewright.ops.views import View, nonnegative_at, view
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 from fusewright.symbolic.index_map import IndexMap, positions
@@ -25,7 +25,7 @@ from fusewright.symbolic.index_map import IndexMap, positions
 _MOST_FUSED_PARTS = 6  # each one is another copy of its readers' code
 
 
-@dataclass(frozen=True)
+@immutable
 class Concatenate(Op):
     """Joins its inputs along an axis. A part whose extent is a symbol must not be empty."""
 
@@ -103,7 +103,7 @@ def _merge_neighbours(parts: list[Tensor], axis: int) -> list[Tensor]:
     return merged
 
 
-@dataclass(frozen=True)
+@immutable
 class Take(Op):
     axis: int
 

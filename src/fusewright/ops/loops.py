@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,12 @@ from fusewright.ops.registry import OPS, Definition
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import Coordinate, View
 from fusewright.support.dag import postorder
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 
 
-@dataclass(frozen=True)
+@immutable
 class Loop(Op):
     """Runs `body` `trip_count` times on the node's inputs. Those that it writes are carried to the next iteration.
 
@@ -57,7 +58,7 @@ class Loop(Op):
         return replace(self, body=self.body.substitute(sizes), trip_count=dims.substitute(self.trip_count, sizes))
 
 
-@dataclass(frozen=True)
+@immutable
 class While(Loop):
     """Runs `body` for as long as the first carried value, a bool, is true. That may be never, which makes a branch.
 
@@ -146,7 +147,7 @@ def throughout(graph: Graph, run: Callable[[Graph], Graph]) -> Graph:
     return run(graph.rebuild(visit) if any(isinstance(node.op, Loop) for node in graph.nodes) else graph)
 
 
-@dataclass(frozen=True)
+@immutable
 class Iterate(Op):
     """One result of a loop whose body is all elementwise, so that each position can run in registers.
 
@@ -185,7 +186,7 @@ def _run_body(body: Graph, state: State, item: State) -> State:
     return tuple(values[node] for node in body.outputs)
 
 
-@dataclass(frozen=True)
+@immutable
 class Scan(Op):
     """Cumulative results along an axis, in order and so with NumPy's very bits."""
 

@@ -7,7 +7,7 @@ Later passes give each line of versions memory of its own, and order the writes 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,12 @@ from fusewright.ops.calls import Call
 from fusewright.ops.elementwise import Elementwise, ufunc_type_rule
 from fusewright.ops.tensor import Tensor, TensorLike, as_tensor
 from fusewright.ops.views import Mapped, broadcast_to, coordinates
+from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap
 
 
-@dataclass(frozen=True)
+@immutable
 class Empty(Op):
     """Memory whose contents do not matter. `tag` tells one from another."""
 
@@ -41,7 +42,7 @@ class Empty(Op):
         return replace(self, type=self.type.substitute(sizes))
 
 
-@dataclass(frozen=True)
+@immutable
 class Indexed(Mapped):
     """Reaches an array through a map. On `axes` the map gives 0, and the last inputs give the position."""
 
@@ -60,7 +61,7 @@ class Indexed(Mapped):
         return tuple(at + given.get(axis, 0) for axis, at in enumerate(coordinates(self.index_map)))
 
 
-@dataclass(frozen=True)
+@immutable
 class Gather(Indexed):
     """The inputs are a source and the positions, which are in range."""
 
@@ -71,7 +72,7 @@ class Gather(Indexed):
         return arrays[0][self.key(arrays[1:])]
 
 
-@dataclass(frozen=True)
+@immutable
 class Update(Indexed):
     """The inputs are a base, a value of the map's shape, and the positions. Of equal positions the last one counts."""
 
@@ -96,7 +97,7 @@ class Update(Indexed):
         return inputs[0] if 0 in self.index_map.shape else None
 
 
-@dataclass(frozen=True)
+@immutable
 class Result(Op):
     """One of the results of an op that has several."""
 

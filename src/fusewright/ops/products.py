@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from fusewright.ops.elementwise import Cast, Elementwise
 from fusewright.ops.registry import define
 from fusewright.ops.tensor import Tensor, TensorLike, as_tensor
 from fusewright.ops.views import Mapped, View, behind_strides, compose_view, expand_dims, view
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap, broadcast_shapes, positions
@@ -36,7 +37,7 @@ _LARGEST_BY_ROWS, _LARGEST_BY_COLUMNS = 1 << 20, 1 << 16  # elements of a matrix
 _DEEPEST = 4096  # a deeper panel leaves the cache
 
 
-@dataclass(frozen=True)
+@immutable
 class Contract(Call):
     """A stack of matrix products. Every other contraction is this one between views."""
 
@@ -149,7 +150,7 @@ def has_few_columns(columns: Dim, dtype: DType, tile: TileShape) -> bool:
     return isinstance(columns, int) and columns * 4 <= tile.narrowings()[-1].width(dtype)
 
 
-@dataclass(frozen=True)
+@immutable
 class Product(Mapped):
     """Sums a view of its first input, times its second, over the view's last `depth` axes.
 

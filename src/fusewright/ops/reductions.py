@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,12 @@ from fusewright.ops.composite import composite_definition
 from fusewright.ops.registry import OPS, Definition
 from fusewright.ops.tensor import Extent, Tensor, as_tensor
 from fusewright.ops.views import broadcast_to, view
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.index_map import IndexMap
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Reduction:
     """A kind of reduction: NumPy's function, and the reducer for each dtype."""
 
@@ -45,7 +46,7 @@ def _kind_of(function: Callable[..., Any]) -> Reduction:
     return _KINDS[function]
 
 
-@dataclass(frozen=True)
+@immutable
 class Reduce(Op):
     """Reduces its input along some axes. The input already has the dtype that is accumulated."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from fusewright.ir.node import Constant, Node, Op
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.ops.registry import OPS, Definition, SymbolicArray, op
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Polynomial, Shape
 
@@ -115,7 +115,7 @@ class Tensor(NumpySyntax):
         return repr(self.node)
 
 
-@dataclass(frozen=True)
+@immutable
 class Extent(Op):
     """A size, as a number to compute with."""
 

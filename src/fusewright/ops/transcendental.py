@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from fusewright.ops.arithmetic import integer_power
 from fusewright.ops.composite import composite
 from fusewright.ops.elementwise import Pointwise, elementwise, special_function
 from fusewright.ops.tensor import Numeric, Tensor, as_tensor
+from fusewright.support.records import immutable
 from fusewright.symbolic.index_map import broadcast_shapes
 
 elementwise(np.exp, cost=16, onnx="Exp")(exponential.exp)
@@ -53,7 +53,7 @@ def power(base: Value, exponent: Value) -> Value:
     return powers.power(base, exponent) if base.is_float else integer_power(base, exponent)
 
 
-@dataclass(frozen=True)
+@immutable
 class FixedPower(Pointwise):
     """A float32 or float64 raised to a small multiple of a half."""
 
@@ -75,7 +75,7 @@ class FixedPower(Pointwise):
         return powers.fixed_power(operands[0], self.exponent)
 
 
-@dataclass(frozen=True)
+@immutable
 class PowerWithExactCases(Pointwise):
     """`power` of floats, as NumPy does it for an exponent that stays the same along a row.
 

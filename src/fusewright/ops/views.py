@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from fusewright.ir.node import Node, Op
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.ops.registry import define
 from fusewright.ops.tensor import Tensor
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap, broadcast_shapes, positions
 
 
-@dataclass(frozen=True)
+@immutable
 class Mapped(Op):
     """An op whose attribute is an index map."""
 
@@ -39,7 +40,7 @@ def coordinates(index_map: IndexMap) -> tuple[Array, ...]:
     return tuple(np.broadcast_to(position, shape) for position in index_map.at(np.indices(shape, sparse=True), {}))
 
 
-@dataclass(frozen=True)
+@immutable
 class View(Mapped):
     def infer(self, *inputs: Node) -> TensorType:
         (source,) = inputs
@@ -66,7 +67,7 @@ class View(Mapped):
         return is_as_large and self.index_map == IndexMap.reshape(source.shape, shape, operator.eq)
 
 
-@dataclass(frozen=True)
+@immutable
 class Coordinate(Mapped):
     """The map's one expression at each position: as an int64, or as a bool that says it is at least zero."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import TypeAlias
 
@@ -12,12 +12,13 @@ from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.printer import format_graph
 from fusewright.ir.verifier import Verifier
 from fusewright.support.debug import Debug
+from fusewright.support.records import immutable
 
 Pass: TypeAlias = tuple[str, Callable[[Graph], Graph]]
 """A name for logs and errors, and a pure function from graph to graph."""
 
 
-@dataclass(frozen=True)
+@immutable
 class PassManager:
     """It verifies and logs only as `FUSEWRIGHT_DEBUG` asks. The tests always ask it to verify."""
 

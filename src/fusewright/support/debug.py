@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from fusewright.errors import SettingError
+from fusewright.support.records import immutable
 from fusewright.support.text import printable
 
 
-@dataclass(frozen=True)
+@immutable
 class Debug:
     """What `FUSEWRIGHT_DEBUG` asks for: a comma-separated list of `1`, `verify`, `code` and `stop=N`. Each verifies."""
 

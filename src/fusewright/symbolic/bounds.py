@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass
 
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Compound, Dim, Factor, Term
 
@@ -34,7 +34,7 @@ def _grouped(index: Dim, axes: frozenset[str]) -> Mapping[tuple[Factor, ...], Di
     return {factors: scale for factors, terms in groups.items() if (scale := dims.from_terms(terms)) != 0}
 
 
-@dataclass(frozen=True)
+@immutable
 class Domain:
     """An iteration domain: axes with extents that are not zero, and two provers for facts about sizes."""
 

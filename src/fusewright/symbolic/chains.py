@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.images import image, preimage
@@ -16,7 +16,7 @@ from fusewright.symbolic.index_map import IndexMap, positions
 from fusewright.symbolic.regions import Region
 
 
-@dataclass(frozen=True)
+@immutable
 class Chain:
     """Views in series, composed into one map from the reader's positions to the source's."""
 

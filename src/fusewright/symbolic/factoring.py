@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 
@@ -28,7 +28,7 @@ class Steps(NamedTuple):
         return tuple(self.split[axis] for axis in self.order)
 
 
-@dataclass(frozen=True)
+@immutable
 class Factored:
     """A view of an array of shape `source`, as a permutation of factors of its axes."""
 

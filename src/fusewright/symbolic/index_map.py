@@ -7,9 +7,9 @@ import itertools
 import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.bounds import Domain, is_surely_nonnegative
 from fusewright.symbolic.dims import Dim, Polynomial, Shape
@@ -36,7 +36,7 @@ def positions(shape: Shape) -> tuple[Dim, ...]:
     return tuple(0 if extent == 1 else _axis(axis) for axis, extent in enumerate(shape))
 
 
-@dataclass(frozen=True)
+@immutable
 class IndexMap:
     """`source` holds one expression per source axis, over the `positions` of `shape`.
 

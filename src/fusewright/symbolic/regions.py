@@ -8,8 +8,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeAlias
+
+from fusewright.support.records import immutable
 
 Box: TypeAlias = tuple[range, ...]
 """One range per axis, each with a positive step. The box of rank 0 holds one element."""
@@ -102,7 +104,7 @@ class Region:
         return (box for box in overlaps if box is not None)
 
 
-@dataclass(frozen=True)
+@immutable
 class RegionAccess:
     """The elements that something reads and those that it writes."""
 

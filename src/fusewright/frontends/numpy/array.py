@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -29,6 +29,7 @@ from fusewright.ops.memory import update
 from fusewright.ops.registry import Definition
 from fusewright.ops.tensor import NumpySyntax, Tensor
 from fusewright.ops.views import broadcast_to, compose_view
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap
@@ -54,7 +55,7 @@ def _calling(function: Any) -> Callable[..., Any]:
     return lambda self, *arguments, **keywords: call(self.context, function, self, *arguments, **keywords)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Symbolic(NumpySyntax):
     """An array or a NumPy scalar: a whole `Storage`, or with an index map, a view of one."""
 

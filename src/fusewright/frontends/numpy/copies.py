@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -33,6 +32,7 @@ from fusewright.frontends.numpy.operands import (
 from fusewright.ir.types import Array, DType
 from fusewright.ops.calls import LibraryCall
 from fusewright.ops.tensor import as_tensor
+from fusewright.support.records import immutable
 from fusewright.support.tree import leaves_of
 
 
@@ -190,7 +190,7 @@ def _is_unchecked_number(value: Any) -> bool:
     return isinstance(value, RuntimeNumber) and type(value.example) is not int
 
 
-@dataclass(frozen=True)
+@immutable
 class _TrialStore:
     store: ScalarStore
     dtype: DType

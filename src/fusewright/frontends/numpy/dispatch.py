@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from fusewright.frontends.numpy.array import Symbolic, are_equal, call, new_array
@@ -12,6 +11,7 @@ from fusewright.frontends.numpy.library import call_in_plan
 from fusewright.frontends.numpy.operands import operand
 from fusewright.ops.composite import enclose
 from fusewright.ops.tensor import as_tensor
+from fusewright.support.records import immutable
 from fusewright.support.tree import leaves_of, map_leaves
 
 
@@ -55,7 +55,7 @@ def _through_a_new_array(
     return out
 
 
-@dataclass(frozen=True)
+@immutable
 class Enclose:
     """Recorded after a user's composite op has run, with its result and its operands. Translating it wraps what was
     computed in one node, so that rules can match it by name. On real arrays it does nothing."""

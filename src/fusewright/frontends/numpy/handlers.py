@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike
 
 from fusewright.errors import UnsupportedError
+from fusewright.support.records import immutable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -62,7 +62,7 @@ def handler_for(function: object) -> Handler | None:
     return HANDLERS.get(function) or HANDLERS.get(type(function))
 
 
-@dataclass(frozen=True)
+@immutable
 class Method:
     """A method of arrays and scalars that no function of NumPy's does the same as."""
 

@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from fusewright.ops.elementwise import bitcast
 from fusewright.ops.memory import gather, update
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import broadcast_to, coordinate
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Polynomial
 from fusewright.symbolic.index_map import IndexMap, positions
@@ -33,7 +34,7 @@ from fusewright.symbolic.index_map import IndexMap, positions
 GIVEN = "given"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Subscript:
     """`array[key]`, as a function of the array and of the integers and arrays in the key.
 
@@ -63,7 +64,7 @@ class Subscript:
         return array[self.key(given)]
 
 
-@dataclass(frozen=True)
+@immutable
 class IndexedStore:
     """`array[key] = value`."""
 
@@ -73,7 +74,7 @@ class IndexedStore:
         array[self.subscript.key(given)] = value
 
 
-@dataclass(frozen=True)
+@immutable
 class FlatStore:
     """`array.flat[key] = value`, for an int or a slice."""
 

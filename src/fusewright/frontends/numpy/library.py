@@ -10,7 +10,6 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -28,6 +27,7 @@ from fusewright.ops.memory import Result
 from fusewright.ops.tensor import Tensor
 from fusewright.support import devices
 from fusewright.support.interpreter import ignoring_warnings
+from fusewright.support.records import immutable
 from fusewright.support.tree import Outline, flatten, leaves_of, unflatten
 from fusewright.symbolic.dims import Polynomial
 
@@ -65,7 +65,7 @@ def _found(names: str) -> dict[Any, str]:
 FIXED_SHAPE, DATA_DEPENDENT = _found(_FIXED_SHAPE), _found(_DATA_DEPENDENT)
 
 
-@dataclass(frozen=True)
+@immutable
 class UnbufferedUpdate:
     """`ufunc.at`, on a copy."""
 
@@ -99,7 +99,7 @@ class _OperandSlot(NamedTuple):
         return array if self.form == "array" else array[()] if self.form == "scalar" else array.item()
 
 
-@dataclass(frozen=True)
+@immutable
 class _LibraryRoutine:
     function: Any
     outline: Outline

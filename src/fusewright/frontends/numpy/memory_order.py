@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fusewright.layouts.strides import Order, common_order, dense_strides, order_by_stride
 from fusewright.support.dag import postorder
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Shape, Values
 from fusewright.symbolic.index_map import IndexMap
@@ -21,7 +21,7 @@ PlacementRule: TypeAlias = Literal[
 ]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Placement:
     """An expression for an array's strides: a rule, applied to the placements of the arrays that it was made from."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from fusewright.ops.registry import OPS
 from fusewright.ops.tensor import Tensor, as_tensor, promotion_class
 from fusewright.ops.transcendental import PowerWithExactCases
 from fusewright.ops.views import broadcast_to
+from fusewright.support.records import immutable
 
 SPECIAL_EXPONENTS = (-1, 0, 0.5, 1, 2, 3, 4)
 """Exponents that get code of their own."""
@@ -122,7 +122,7 @@ def _varying_axes(shape: Ints, strides: Ints, itemsize: int) -> tuple[bool, ...]
     return tuple(map(bool, strides))
 
 
-@dataclass(frozen=True)
+@immutable
 class _TakesRoots:
     """The question about the base's strides, for operands of these dtypes."""
 

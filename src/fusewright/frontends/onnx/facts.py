@@ -12,7 +12,6 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from onnx import TensorProto, TensorShapeProto, TypeProto, helper
 from fusewright.frontends.onnx.io.encoding import DTYPES
 from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY, Array, DType, TensorType
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Compound, Dim, Polynomial, Shape
 
@@ -41,7 +41,7 @@ class NotKnown(Exception):
     """A fact that was asked for cannot be told before the model runs."""
 
 
-@dataclass(frozen=True)
+@immutable
 class SizeTensor(TensorType):
     """A few integers or bools that follow from shapes."""
 
@@ -76,7 +76,7 @@ class Unranked(TensorType):
     __str__ = __repr__
 
 
-@dataclass(frozen=True)
+@immutable
 class Several(TensorType):
     """The type of a node that has more than one output."""
 

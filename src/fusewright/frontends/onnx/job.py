@@ -9,7 +9,7 @@ import numbers
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple, TypeAlias
 
 from fusewright.errors import ModelError
@@ -28,6 +28,7 @@ from fusewright.frontends.onnx.operator import bodies_in
 from fusewright.frontends.onnx.passes.folding import FOLDING
 from fusewright.frontends.onnx.passes.pipeline import ROUNDING, STEPS, Settings, could_fold_more, optimize
 from fusewright.ir.graph import Graph
+from fusewright.support.records import immutable
 
 Tell: TypeAlias = Callable[[str], None]
 """A callback that is given each line of progress."""
@@ -37,7 +38,7 @@ _SHARE_TO_SPEND = 0.005  # of the file: so much of what was saved may go to fold
 _SLACK = 2048  # for new names, and copies of small shared weights
 
 
-@dataclass(frozen=True)
+@immutable
 class OptimizeOptions:
     """The arguments of `fusewright.optimize`, which describes them."""
 
@@ -75,7 +76,7 @@ class OptimizeOptions:
             raise ModelError(f"there is no rule named {name!r}{hint}")
 
 
-@dataclass(frozen=True)
+@immutable
 class JobResult:
     original: Model
     result: Model

@@ -9,7 +9,6 @@ import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,6 +23,7 @@ from fusewright.frontends.onnx.io.model import LARGEST_INLINE
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Constant, Input, Node, Op
 from fusewright.ir.types import Array, DType, TensorType
+from fusewright.support.records import immutable
 
 if TYPE_CHECKING:
     from fusewright.frontends.onnx.io.source import SourceGraph
@@ -37,7 +37,7 @@ class Placeholder(Input):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
 
-@dataclass(frozen=True)
+@immutable
 class Part(Op):
     """One output of a node that has several."""
 
@@ -61,7 +61,7 @@ class Body(NamedTuple):
     source: SourceGraph | None = None
 
 
-@dataclass(frozen=True)
+@immutable
 class Absent(Op):
     """An optional input that is not given."""
 
@@ -217,7 +217,7 @@ def first_element(node: Node) -> Array:
     return node.op.first if isinstance(node.op, Weight) else node.op.evaluate().flat[:1].reshape(())
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class KeptWeight(Op):
     """An initializer that the user keeps. It is not a constant, so nothing is folded into it."""
 

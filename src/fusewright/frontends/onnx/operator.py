@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ from fusewright.ir.types import DType, TensorType
 from fusewright.ops.lowering import LoweringContext, Prepared
 from fusewright.ops.tensor import Tensor
 from fusewright.support.bounded import BoundedDict
+from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Dim, Shape
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def defines(names: str) -> Callable[[T], T]:
     return register
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Dialect:
     """The ops of one model. Calling an attribute builds a node: `dialect.Transpose(x, perm=[1, 0])`."""
 
@@ -72,7 +73,7 @@ class Dialect:
         return lambda *inputs, **attributes: op.on(*inputs, **attributes)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Operator(Op):
     """A standard op. Whatever a subclass in `ops/` does not define is left to the onnx package."""
 
@@ -336,7 +337,7 @@ def extends(names: str) -> Callable[[E], E]:
     return register
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Foreign(Operator):
     """An op that we do not know. All that is known of it is what the file declares."""
 

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from fusewright.kernel.builder import Operand, State, Value, greater, is_nan, lesser, mul_add, select, sqrt
 from fusewright.kernel.math.coefficients import Table
+from fusewright.support.records import immutable
 
 LOG_2 = 0.6931471805599453
 LOG2_E = 1.4426950408889634
@@ -102,7 +102,7 @@ def _bits_of(number: float, like: Value) -> int:
     return int(np.array(number, like.dtype).view(f"u{like.dtype.itemsize}"))
 
 
-@dataclass(frozen=True)
+@immutable
 class DoubleWord:
     """Nearly twice a float's precision, for the few steps whose rounding would show in a result.
 

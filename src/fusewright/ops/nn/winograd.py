@@ -13,7 +13,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +24,7 @@ from fusewright.ops.nn.windows import Slide, padded, windows
 from fusewright.ops.products import WHOLE, TileShape, pack, product, sum_of_products
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import view
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap, positions
@@ -59,7 +59,7 @@ def _transforms(side: int) -> _Transforms:
     return _Transforms(*(np.array(each, np.float32, order="C") for each in matrices))
 
 
-@dataclass(frozen=True)
+@immutable
 class _AtPoints(Op):
     """From filters with their taps first. It is computed as the model is loaded, so it needs no kernel."""
 
@@ -101,7 +101,7 @@ def convolve(s: LoweringContext, image: Tensor, filters: Prepared, slides: Seque
     return _interpolated(sums, interpolation, *(each.positions() for each in slides))
 
 
-@dataclass(frozen=True)
+@immutable
 class _HasNoOutlier:
     """Judges a padded image by the squared norm of each pixel. A NaN or an infinity is an outlier too."""
 

@@ -7,7 +7,6 @@ the next. Weights are always added in the order of the trees, since votes often 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -22,6 +21,7 @@ from fusewright.ops.reductions import ordered_sum
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.trees.forest import Forest
 from fusewright.ops.trees.tables import Descent, PackedForest, keys_of
+from fusewright.support.records import immutable
 from fusewright.symbolic.index_map import IndexMap, positions
 
 Aggregate: TypeAlias = Literal["sum", "min", "max"]
@@ -37,7 +37,7 @@ _MOST_PADDING = 4
 _BYTES_IN_BLOCK, _MOST_BLOCKS = 1 << 19, 32  # about a second-level cache; each block is a kernel
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class LeafWeights:
     """Triples of a leaf, one of the `count` targets, and a weight."""
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from fusewright.ir.types import Array
+from fusewright.support.records import immutable
 
 
 class NodeMode(enum.IntEnum):
@@ -17,7 +18,7 @@ class NodeMode(enum.IntEnum):
     LEQ, LT, GTE, GT, EQ, NEQ, MEMBER, LEAF = range(8)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Forest:
     """Nodes may share children. A leaf's entries, other than its mode, mean nothing."""
 

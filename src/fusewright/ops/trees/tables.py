@@ -8,7 +8,6 @@ the first. A leaf is its own first child, with a bound that nothing exceeds.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +17,13 @@ from fusewright.ops.chasing import Chase, as_index
 from fusewright.ops.elementwise import bitcast
 from fusewright.ops.tensor import Numeric, Tensor
 from fusewright.ops.trees.forest import Forest, Levels, NodeMode
+from fusewright.support.records import immutable
 
 _LOW_NAN, _NO_KEY = 1, 3  # both are below the key of -inf
 _FIELDS = 3
 
 
-@dataclass(frozen=True)
+@immutable
 class Descent(Chase):
     """The tables are a row's keys, the slots' fields, and what each slot gives."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from fusewright.errors import UnsupportedError
@@ -22,6 +22,7 @@ from fusewright.ops.reductions import Reduce
 from fusewright.ops.tensor import Extent
 from fusewright.ops.views import Coordinate, View
 from fusewright.schedule.plan import StridedLayout
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap
@@ -33,7 +34,7 @@ _MOST_FOOTPRINTS = 16
 _GATHER_COST = 4
 
 
-@dataclass(frozen=True)
+@immutable
 class Facts:
     """The cost and access pattern of computing one node from the nearest values that are in memory."""
 

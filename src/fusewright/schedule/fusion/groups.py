@@ -26,6 +26,7 @@ from fusewright.ops.tensor import Extent
 from fusewright.ops.views import Coordinate, View
 from fusewright.schedule.fusion.analysis import Facts
 from fusewright.schedule.plan import MemRef, MemRefs
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 from fusewright.symbolic.index_map import broadcast_index
@@ -39,7 +40,7 @@ _Element: TypeAlias = list[Expr]
 _INDEX = np.dtype(np.int64)
 
 
-@dataclass(frozen=True)
+@immutable
 class Occurrence:
     """A node computed at one index, with the index of each input and the axes that it reduces."""
 
@@ -53,7 +54,7 @@ class Occurrence:
         return list(zip(self.node.inputs[len(self.node.inputs) - len(self.operands) :], self.operands, strict=True))
 
 
-@dataclass(frozen=True)
+@immutable
 class Write:
     """A node that a group stores, with the index and the loops of the store."""
 
@@ -81,7 +82,7 @@ class Group:
         return next((site for site in self.sites if isinstance(site.node.op, Product)), None)
 
 
-@dataclass(frozen=True)
+@immutable
 class Use:
     """A reader's demand for a node: in which group, at which index and inside which loops."""
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from fusewright.kernel import expr
@@ -18,11 +17,12 @@ from fusewright.kernel.expr import Axis, Buffer, Expr, Load, ReductionExpr, Stor
 from fusewright.kernel.loops import Accumulator, ForLoop, Reload, Stage, Statement, overwrites_loads
 from fusewright.schedule.loops.stores import nests_in
 from fusewright.support.dag import postorder
+from fusewright.support.records import immutable
 
 _WORTH_KEEPING = 8  # additions; a row costs a store and a load
 
 
-@dataclass(frozen=True)
+@immutable
 class _Row:
     """The task of computing a value along its one remaining axis, ahead of the loops that read it."""
 

@@ -7,7 +7,6 @@ integers is the same in any order, so the result is too.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,13 +15,14 @@ from fusewright.kernel.builder import Value, select
 from fusewright.kernel.expr import NOWHERE, Apply, Buffer, ConcurrentStore, Expr, Position, Store
 from fusewright.layouts.strides import flat_position
 from fusewright.schedule.plan import MemRef
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 
 _BID = np.dtype(np.int64)
 
 
-@dataclass(frozen=True)
+@immutable
 class _PlaceOfBid:
     """From a distance in the target to one in the table of bids, which has a word for each element."""
 

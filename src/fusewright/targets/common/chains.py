@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import BOOL, BYTE, INT, FunctionBuilder, State, Value, greater
 from fusewright.kernel.expr import ChasingOp
+from fusewright.support.records import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class LaneTable:
     """One lane's table in memory."""
 

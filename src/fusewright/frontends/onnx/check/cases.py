@@ -11,7 +11,7 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from fusewright.frontends.onnx.check.runners import CannotRun, Crashed, Runnable
 from fusewright.frontends.onnx.io.edits import inlined
 from fusewright.frontends.onnx.io.model import Model
 from fusewright.ir.types import Array
+from fusewright.support.records import immutable
 
 USUAL_SETS = 2
 
@@ -33,7 +34,7 @@ _MOST_FOR_CONSTANTS = 4
 _MOST_FOR_NAMES = 6
 
 
-@dataclass(frozen=True)
+@immutable
 class Request:
     """What the user asks of the check's inputs."""
 
@@ -43,7 +44,7 @@ class Request:
     trust_names: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Case:
     """One set of inputs, with the outputs that the original gave and the subgraphs that it ran."""
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, num
 from fusewright.frontends.onnx.check.coverage import Subgraph
 from fusewright.frontends.onnx.check.feeds import Knob, extent_key
 from fusewright.frontends.onnx.io.model import Model
+from fusewright.support.records import immutable
 
 Scope: TypeAlias = ChainMap[str, NodeProto | TensorProto | ValueInfoProto]
 """Where each value comes from."""
@@ -39,7 +40,7 @@ _INVERSES: dict[str, tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Guess:
     """Values for an input or an extent that are likely to decide a comparison."""
 
@@ -52,7 +53,7 @@ class Guess:
     """Nothing that could not be undone lies between the input and the comparison."""
 
 
-@dataclass(frozen=True)
+@immutable
 class _Goal:
     """A value of the graph, or its extent, and the `values` that it should take."""
 

@@ -14,7 +14,7 @@ import functools
 import numbers
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, TypeGuard
 
 import numpy as np
@@ -30,6 +30,7 @@ from fusewright.frontends.onnx.io.model import STANDARD_DOMAINS, Model, bodies_o
 from fusewright.frontends.onnx.operator import OPERATORS
 from fusewright.frontends.onnx.ops.creation import Random
 from fusewright.ir.types import Array
+from fusewright.support.records import immutable
 
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 """Relative to an element's magnitude plus its tensor's typical one. Every other dtype must match exactly."""
@@ -45,7 +46,7 @@ class MismatchInBody(MismatchError):
     """The step that differs runs a subgraph."""
 
 
-@dataclass(frozen=True)
+@immutable
 class ModelPair:
     """The two models, and the stages between them."""
 
@@ -72,7 +73,7 @@ class ModelPair:
         return None
 
 
-@dataclass(frozen=True)
+@immutable
 class CheckVerdict:
     status: Literal["checked", "not checked", "skipped"]
     detail: str = ""

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from fusewright.frontends.onnx.io.model import STANDARD_DOMAINS, Model
+from fusewright.support.records import immutable
 
 FLAGS = "/reached in the check"
 """The name of the output that an instrumented model has. It is above zero for each subgraph that ran."""
@@ -22,7 +22,7 @@ _MOST_NAMED = 3
 _FIRST_STATE = {"Loop": (2, 1), "Scan": (0, 0)}  # its place among the body's inputs, and among its outputs
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Subgraph:
     owner: NodeProto
     attribute: str

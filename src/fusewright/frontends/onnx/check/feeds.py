@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from fusewright.frontends.onnx.io.edits import Extent, required_inputs, with_inp
 from fusewright.frontends.onnx.io.model import Model
 from fusewright.frontends.onnx.io.values import InputFiles
 from fusewright.ir.types import Array
+from fusewright.support.records import immutable
 
 MOST_ELEMENTS = 1 << 26
 
@@ -49,7 +50,7 @@ class Pin(NamedTuple):
     """All of an input's elements take it, or they scatter around it, or some of them take it."""
 
 
-@dataclass(frozen=True)
+@immutable
 class FeedRecipe:
     """All that decides one set of inputs."""
 

@@ -6,7 +6,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,12 +27,13 @@ from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Extension, Fo
 from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.node import Constant, Node
 from fusewright.ir.types import TensorType
+from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Dim
 
 _CONSTANT_DTYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
 
 
-@dataclass(frozen=True)
+@immutable
 class Imported:
     """A model as a graph, with what it takes to write that back."""
 

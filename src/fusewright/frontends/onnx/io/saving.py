@@ -11,7 +11,6 @@ import shutil
 import signal
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -23,6 +22,7 @@ from fusewright.frontends.onnx.io.blobs import Blob, in_memory
 from fusewright.frontends.onnx.io.encoding import array_from, raw_data_of
 from fusewright.frontends.onnx.io.model import Model, without_data
 from fusewright.support.processes import can_start_python, removed_afterwards
+from fusewright.support.records import immutable
 
 _LARGEST_MESSAGE = 2**31 - 1
 _SMALLEST_EXTERNAL = 1024  # as in `onnx.save`; shape inference cannot see the contents of external tensors
@@ -141,7 +141,7 @@ def _write(file: BinaryIO, pieces: Iterable[wire.Piece]) -> None:
         file.writelines(piece.pieces() if isinstance(piece, Blob) else [piece])
 
 
-@dataclass(frozen=True)
+@immutable
 class Draft:
     """A file that takes its target's place only when it is whole, and leaves nothing if the process is killed."""
 

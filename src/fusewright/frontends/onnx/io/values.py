@@ -7,7 +7,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,6 +16,7 @@ from onnx import MapProto, OptionalProto, SequenceProto, TensorProto, numpy_help
 from onnx.checker import ValidationError
 
 from fusewright.errors import ModelError
+from fusewright.support.records import immutable
 
 _Path: TypeAlias = str | os.PathLike[str]
 
@@ -37,7 +37,7 @@ def as_message(name: str, kind: str, value: object) -> bytes:
     return bytes(encode(value, name).SerializeToString())
 
 
-@dataclass(frozen=True)
+@immutable
 class InputFiles:
     """Reads values for one model's inputs, and gives them by name. A model's only input needs no name."""
 

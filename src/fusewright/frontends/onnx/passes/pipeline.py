@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 from functools import partial
 
 from fusewright.frontends.onnx.io.reader import Imported
@@ -21,6 +20,7 @@ from fusewright.passes.fold import fold_constants
 from fusewright.passes.manager import Pass, PassManager
 from fusewright.passes.rewrite.rules import Rewriter
 from fusewright.support.debug import Debug
+from fusewright.support.records import immutable
 
 UNIFYING = "unify_extents"
 STEPS = {
@@ -38,7 +38,7 @@ ROUNDING = tuple(dict.fromkeys(rule.name for rule in RULES if rule.changes_round
 _MOST_ROUNDS = 12
 
 
-@dataclass(frozen=True)
+@immutable
 class Settings:
     budget: int
     """The bytes that folding may add."""

@@ -7,7 +7,7 @@ So such a Loop is cut into pages of a fixed length. Each page is one launch, and
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from fusewright.frontends.onnx.ops.slicing import END
 from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
+from fusewright.support.records import immutable
 
 PAGE_LENGTH = 64
 
@@ -42,7 +43,7 @@ class LoopPage(OnnxLoop):
         return [np.array(first + count), flag, *results]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class PagedLoop(Control):
     """Stands for a Loop. Its body is one `LoopPage`."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import enum
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from types import MethodType, SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -40,6 +39,7 @@ from fusewright.ir.types import Array, DType, may_write
 from fusewright.kernel.builder import INT
 from fusewright.kernel.statements import Memory, SideExit
 from fusewright.kernel.terms import FLOAT, Term
+from fusewright.support.records import immutable
 
 
 class Ending(enum.Enum):
@@ -91,7 +91,7 @@ def _window(base: Array | None, address: int, dtype: DType, shape: tuple[int, ..
 Decoder: TypeAlias = Callable[[Rebuilding], Any]
 
 
-@dataclass(frozen=True)
+@immutable
 class Meaning:
     ending: Ending
     positions: Sequence[ResumePoint]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,11 +33,12 @@ from fusewright.kernel import terms
 from fusewright.kernel.builder import INT
 from fusewright.kernel.statements import Memory
 from fusewright.kernel.terms import FLOAT, ONE, ZERO, Term
+from fusewright.support.records import immutable
 
 _KINDS = frozenset(each for each in (*NUMPY_KINDS, int, float, bool) if not is_complex(each))
 
 
-@dataclass(frozen=True)
+@immutable
 class Format:
     columns: tuple[tuple[Kind, ...], ...]
     of_tuples: bool

@@ -10,7 +10,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -40,33 +40,34 @@ from fusewright.kernel import terms
 from fusewright.kernel.builder import BOOL, INT
 from fusewright.kernel.statements import Memory
 from fusewright.kernel.terms import FALSE, TRUE, ZERO, Term
+from fusewright.support.records import immutable
 
 _MOST_OPTIONS = 6
 
 
-@dataclass(frozen=True)
+@immutable
 class Same:
     """It is this value on every path."""
 
     value: Any
 
 
-@dataclass(frozen=True)
+@immutable
 class NumberType:
     kind: Kind
 
 
-@dataclass(frozen=True)
+@immutable
 class TupleType:
     members: tuple[Type, ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class UnionType:
     options: tuple[Type, ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class ViewType:
     """A view that moves about in one storage."""
 
@@ -77,7 +78,7 @@ class ViewType:
     extents: tuple[int | None, ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class PointerType:
     """An array anywhere in memory, by its geometry."""
 
@@ -88,7 +89,7 @@ class PointerType:
     sources: frozenset[Hashable]
 
 
-@dataclass(frozen=True)
+@immutable
 class CellsType:
     """A tiny array, by its contents."""
 
@@ -98,7 +99,7 @@ class CellsType:
     borrowed: frozenset[Hashable]
 
 
-@dataclass(frozen=True)
+@immutable
 class ListType:
     """A list, by the number of its buffer."""
 

@@ -14,6 +14,7 @@ from fusewright.kernel import terms
 from fusewright.kernel.builder import BOOL, INT
 from fusewright.kernel.statements import Memory, Register
 from fusewright.kernel.terms import FALSE, FLOAT, TRUE, ZERO, Term
+from fusewright.support.records import immutable
 
 Kind: TypeAlias = type
 """The type of a number: `int`, `float`, `bool`, `complex`, `Unsigned` or one of NumPy's scalar types."""
@@ -52,7 +53,7 @@ def part_types(kind: Kind) -> tuple[DType, ...]:
     return (dtype,) * (1 + is_complex(kind))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Scalar:
     kind: Kind
     parts: tuple[Term, ...]
@@ -91,7 +92,7 @@ def kind_of(number: Any) -> Kind | None:
     return kind if kind in _MACHINE_TYPES or kind in NUMPY_KINDS else None
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Union:
     """One of several values of different types, as `total` is an int until something has been added to it."""
 
@@ -192,7 +193,7 @@ class Host:
     """In the call that is being captured."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class BoundMethod:
     receiver: Any
     name: str
@@ -200,7 +201,7 @@ class BoundMethod:
     """If it is written in Python."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class ListDisplay:
     """A list that the nest writes out, such as `[x, y]`, and only reads."""
 
@@ -208,7 +209,7 @@ class ListDisplay:
     site: Hashable
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class NumberList:
     """A list of numbers, or of tuples of them, in a buffer. See `lists`."""
 
@@ -222,7 +223,7 @@ class NumberList:
     """If it is never changed, its words, in place of the buffer's."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Iterable:
     """A `range`, a `zip` or the like. Only a range may be used more than once."""
 
@@ -230,7 +231,7 @@ class Iterable:
     """As `sequences` has them."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Generator:
     """A generator expression that is the argument of a call."""
 

@@ -21,6 +21,7 @@ from fusewright.frontends.python.residual.source import (
     scope_of,
     walk_scope,
 )
+from fusewright.support.records import immutable
 
 N = TypeVar("N", bound=ast.AST)
 
@@ -318,7 +319,7 @@ def _has_a_call(node: ast.expr) -> bool:
 # Liveness
 
 
-@dataclass(frozen=True)
+@immutable
 class _Jumps:
     """What is live where control may leave a block."""
 

@@ -26,15 +26,15 @@ from __future__ import annotations
 import ast
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from types import CodeType
 
 from fusewright.frontends.python.residual.blocks import HIDDEN, Statement, Step, Suite, all_blocks, changed, with_bodies
 from fusewright.frontends.python.residual.source import FunctionNode, compile_like, parse, scope_of
 from fusewright.frontends.python.segments.exits import RAISED, RESULT, Exit
+from fusewright.support.records import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class KnownSite:
     """What the final form needs to know of a step at which segments begin."""
 
@@ -42,7 +42,7 @@ class KnownSite:
     exits: Sequence[Exit]
 
 
-@dataclass(frozen=True)
+@immutable
 class Knowledge:
     """All that decides the form of a residual function. Steps are known by their numbers."""
 

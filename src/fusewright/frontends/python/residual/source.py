@@ -14,13 +14,13 @@ import functools
 import linecache
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any, TypeAlias
 
 from fusewright.support.bounded import BoundedDict
 from fusewright.support.interpreter import ignoring_warnings
 from fusewright.support.locks import BOOKKEEPING
+from fusewright.support.records import immutable
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 NESTED_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
@@ -30,7 +30,7 @@ _trees: BoundedDict[int, tuple[FunctionNode | None, CodeType]] = BoundedDict(409
 _offered: BoundedDict[CodeType, str] = BoundedDict(4096)
 
 
-@dataclass(frozen=True)
+@immutable
 class Scope:
     """A function's body, and where the names that it binds live."""
 

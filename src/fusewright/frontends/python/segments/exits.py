@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from fusewright.support.records import immutable
 
 RESULT = "_fw_result"
 """Among an exit's variables: what the function returns."""
@@ -17,7 +17,7 @@ class GiveUp(Exception):
     """NumPy may have an error or a warning to give. Nothing has been changed, so Python can run the steps instead."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Exit:
     """One way in which a segment can end. One that declines ends where it began."""
 

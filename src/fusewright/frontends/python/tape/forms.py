@@ -24,6 +24,7 @@ from fusewright.layouts.strides import order_by_stride
 from fusewright.ops.tensor import Tensor
 from fusewright.support import devices
 from fusewright.support.bounded import BoundedDict
+from fusewright.support.records import immutable
 from fusewright.support.tree import Outline, flatten, unflatten
 from fusewright.symbolic.sizes import Sizes
 
@@ -62,7 +63,7 @@ class Setting(NamedTuple):
     text: str = ""  # tells 0.0 from -0.0
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Template:
     """A call, with holes for its traced arrays, its sizes and its data."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,13 +29,14 @@ from fusewright.ops.memory import Empty, Result, overwrite, update
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import View, view
 from fusewright.support.dag import postorder
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Values
 from fusewright.symbolic.index_map import IndexMap, positions
 from fusewright.symbolic.sizes import Guard, Irregular, PredicateGuard, Sizes
 
 
-@dataclass(frozen=True)
+@immutable
 class Segment:
     """A tape that is to be run."""
 
@@ -70,7 +70,7 @@ def input_sizes(shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
     return {f"n{number}": extent for number, extent in enumerate(extent for shape in shapes for extent in shape)}
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Translation:
     graph: Graph
     """Its inputs are the tape's, and then the tables."""

@@ -7,7 +7,6 @@ import inspect
 import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from types import BuiltinMethodType, CodeType, MethodType
 from typing import Any, NamedTuple
 
@@ -37,6 +36,7 @@ from fusewright.ir.types import is_compiled
 from fusewright.support.devices import cupy, is_dask_array, is_on_gpu
 from fusewright.support.guard_program import GEOMETRY, GuardProgram
 from fusewright.support.interpreter import is_from_a_signal
+from fusewright.support.records import immutable
 from fusewright.support.tree import leaves_of
 
 # In nanoseconds, as on a desktop processor. Only their ratios matter.
@@ -49,7 +49,7 @@ _FARTHEST = 2**62
 _LONG_TAPE = 200  # entries; recording it again costs more than a needless step at its end
 
 
-@dataclass(frozen=True)
+@immutable
 class Start:
     """A step, with what it takes to interpret from there."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import BYTE, POINTER, State, Value
+from fusewright.support.records import immutable
 
 if TYPE_CHECKING:
     from fusewright.targets.cpu.codegen.llvm import Function
@@ -18,7 +18,7 @@ MOST_LANES = 64
 _DATA, _EXTENTS = 0, 2  # among the words of an ndarray, after those that every object has
 
 
-@dataclass(frozen=True)
+@immutable
 class DenseArray:
     """An array in C order. Indexing a vector loads or stores, and nothing checks an index."""
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from fusewright.kernel.builder import BOOL, State, Value, is_nan, lesser, select, select_each
+from fusewright.support.records import immutable
 from fusewright.targets.cpu.routines.arrays import DenseArray
 
 
@@ -18,7 +17,7 @@ def sort_key(x: Value) -> Value:
     return select(is_nan(x), np.iinfo(magnitude.dtype).max, select(x < 0, -magnitude, magnitude))
 
 
-@dataclass(frozen=True)
+@immutable
 class BinaryHeap:
     """An entry is a key and a position. Its user keeps count of the entries."""
 

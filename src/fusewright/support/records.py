@@ -1,0 +1,51 @@
+"""`immutable`: a frozen dataclass that is quicker to define and to construct.
+
+`dataclass(frozen=True)` compiles six methods for each class, which would be a quarter of the time that importing the
+compiler takes, and its `__init__` is slow. Here only a plain `__init__` is compiled, and it is the type checker that
+forbids assignment. Classes that users are given stay frozen dataclasses.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, dataclass_transform, overload
+
+T = TypeVar("T")
+
+
+@overload
+def immutable(kind: type[T], /) -> type[T]: ...
+@overload
+def immutable(*, eq: bool) -> Callable[[type[T]], type[T]]: ...
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def immutable(kind: Any = None, /, *, eq: bool = True) -> Any:
+    """Without `eq`, it inherits its equality and its hash. A method that the class defines is left alone."""
+    if kind is None:
+        return lambda kind: immutable(kind, eq=eq)  # type: ignore[call-overload]
+    kind.__doc__ = kind.__doc__ or kind.__name__  # or one would be made from its signature, slowly
+    fields = dataclasses.fields(dataclasses.dataclass(kind, repr=False, eq=False))
+    compared = _getter([each.name for each in fields if each.compare])
+
+    def __repr__(self: object) -> str:
+        shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields if each.repr)
+        return f"{type(self).__qualname__}({', '.join(shown)})"
+
+    def __eq__(self: object, other: object) -> bool:
+        return compared(self) == compared(other) if type(other) is type(self) else NotImplemented
+
+    def __hash__(self: object) -> int:
+        return hash(compared(self))
+
+    for method in (__repr__, __eq__, __hash__) if eq else (__repr__,):
+        if vars(kind).get(method.__name__) is None:
+            setattr(kind, method.__name__, method)
+    return kind
+
+
+def _getter(names: Sequence[str]) -> Callable[[object], tuple[object, ...]]:
+    """It always gives a tuple, whose items are equal if they are the same object, as a NaN or an array may be."""
+    if not names:
+        return lambda _: ()
+    return operator.attrgetter(*names) if len(names) > 1 else operator.attrgetter(*names, *names)
