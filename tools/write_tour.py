@@ -8,6 +8,7 @@ import contextlib
 import re
 import runpy
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -19,12 +20,14 @@ from fusewright.kernel.printer import _Printer, format_stage
 from fusewright.passes.manager import PassManager
 from fusewright.schedule import scheduler
 from fusewright.schedule.loops.stores import expressions
+from fusewright.schedule.plan import Kernel
 from fusewright.targets.cpu.codegen import llvm, machine
 from fusewright.targets.cpu.codegen.code import EntryPoint, StageCode
 from fusewright.targets.cpu.codegen.processors import AVX2
 from fusewright.targets.cpu.codegen.stage import write_stage
 from fusewright.targets.cpu.codegen.vectorization import choose_vectors
-from fusewright.targets.cpu.runtime.program import CpuProgram, _CpuBinder
+from fusewright.targets.cpu.runtime import program
+from fusewright.targets.cpu.runtime.binder import _CpuBinder
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/tour.md"
 LISTING = re.compile(r"(<!-- listing: (.+?) -->\n```\w+\n)(.*?)(^```)", re.DOTALL | re.MULTILINE)
@@ -129,7 +132,9 @@ def code_of(stage, plan, sizes):
     vectors = choose_vectors(stage, AVX2)
 
     code = StageCode(EntryPoint("stage", 1, None), interface, at_first_iteration(work(stage.body)))
-    _, tasks, values = _CpuBinder(CpuProgram(plan, {stage: code}), sizes, THREADS).stage_row(stage, 1)
+    binder = _CpuBinder(replace(plan, steps=(Kernel((stage,), {}),)), {stage: code})
+    binder.write_rows(binder.plan.steps)
+    _, tasks, _, *values = binder.writer.finished().words({**sizes, "stage": 1, program.THREADS: THREADS}).tolist()
     row = zip([tasks, *values], ["tasks", *map(parameter_text, interface.parameters)], strict=True)
     return {
         "vectors": "\n".join(f"for {ranges([x.axis])}: {each}" for x, each in vectors.items()).replace(AXIS_MARK, ""),

@@ -59,6 +59,10 @@ class VerificationError(Error):
     """A graph that breaks the rules of the IR: a fault in a pass or in a rule."""
 
 
+class Inaccurate(Exception):
+    """A speculation failed, so the run has to be repeated without any."""
+
+
 class DeviceError(Error):
     """A GPU that cannot be used, or arrays that are not all on the same device."""
 

@@ -22,7 +22,7 @@ from fusewright.support.locks import IMPORTING
 T = TypeVar("T", bound=Callable[..., object])
 
 _STABLE = {
-    "fusewright.driver.compiler": ["CacheInfo"],
+    "fusewright.driver.executable": ["CacheInfo"],
     "fusewright.explain.report": ["Report"],
     "fusewright.explain.runs": ["ModelNode"],
     "fusewright.explain.summary": ["CallReport", "FiredRule", "KernelReport", "LineReport", "NotFused"],

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from fusewright.kernel.expr import Buffer
-from fusewright.schedule.memory.arena import ALIGNMENT, place
+from fusewright.support.alignment import ALIGNMENT
+from fusewright.targets.common.binding import place
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -13,6 +13,7 @@ from fusewright.ir.interpreter import interpret
 from fusewright.ops.products import TileShape, pack, product
 from fusewright.ops.tensor import as_tensor
 from fusewright.symbolic.index_map import IndexMap
+from fusewright.targets.cpu.codegen.microkernel import tile_for
 from fusewright.targets.cpu.codegen.processors import AVX512
 
 FIRST, LAST = map(int, os.environ.get("RANDOM_PROGRAMS", "0:25").split(":"))
@@ -46,7 +47,7 @@ def test_few_columns_get_a_narrow_tile(columns, each_width):
     ("columns", "width"), [(10, 16), (24, 32), (48, 16), (56, 64), (96, 32), (144, 32), (1000, 64)]
 )
 def test_panels_are_as_wide_as_wastes_least(columns, width):
-    assert pack(as_tensor(whole(3, columns)), 1, AVX512.tile).shape[-1] == width
+    assert pack(as_tensor(whole(3, columns)), 1, tile_for(AVX512)).shape[-1] == width
 
 
 def after_a_write(a, b):

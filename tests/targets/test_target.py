@@ -24,7 +24,6 @@ class InterpreterTarget:
     passes = ()
     tile = WHOLE
     capabilities = Capabilities(has_vector_registers=False, has_caches=False, has_slow_threads=False)
-    cache_key = None
     compiles = 0
 
     def compile(self, plan, host_scalars):

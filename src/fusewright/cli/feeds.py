@@ -62,7 +62,7 @@ def check_output(option: str, path: str, model: str) -> None:
     from fusewright.frontends.onnx.io import loading, saving
 
     saving.check_target(file_path(option, path))
-    if os.path.realpath(path) in {os.path.realpath(model), *loading.load(model).data_files}:
+    if os.path.realpath(path) in {os.path.realpath(model), *loading.load(model).data_paths}:
         raise ModelError(f"cannot write {path}: it holds the model")
 
 

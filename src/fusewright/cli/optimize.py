@@ -101,14 +101,14 @@ def _run(parser: argparse.ArgumentParser, given: argparse.Namespace, stop_if_int
     saving.check_target(target)
     with _progress() as tell:
         outcome = job.run(given.source, options, tell)
-        if os.path.realpath(target) in outcome.original.data_files:
+        if os.path.realpath(target) in outcome.original.data_paths:
             raise ModelError(f"cannot write {target}: it holds the weights of {given.source}")
-        sources = {os.path.realpath(given.source), *outcome.original.data_files}
+        sources = {os.path.realpath(given.source), *outcome.original.data_paths}
         before = describe(outcome.original, sources)
         stop_if_interrupted()
         tell("Writing")
         is_in_place = os.path.realpath(target) == os.path.realpath(given.source) and not target.is_symlink()
-        external = given.save_as_external_data or bool(outcome.original.data_files)
+        external = given.save_as_external_data or bool(outcome.original.data_paths)
         if given.external_data_threshold is not None:
             external |= saving.size_in_one_file(outcome.result) > given.external_data_threshold
         files = saving.save(outcome.result, target, external, spared=() if is_in_place else sources)

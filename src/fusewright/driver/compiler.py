@@ -3,28 +3,22 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Protocol
 
-from fusewright.driver.executable import Planner
 from fusewright.driver.pipeline import Options, Planned, make_plan
 from fusewright.driver.specialization import SpecializationKey
-from fusewright.pickling import stable
 from fusewright.support.bounded import Candidates
 from fusewright.symbolic.dims import Values
-from fusewright.symbolic.sizes import all_hold
 from fusewright.targets.lookup import TargetFactory
 from fusewright.targets.target import Target
 
 _MOST_KEYS = 256
 
 
-@stable
-class CacheInfo(NamedTuple):
-    hits: int
-    """Calls that needed no tracing."""
-    traces: int
-    compiles: int
-    """Runs of the machine-code generator."""
+class Planner(Protocol):
+    def __call__(self, key: SpecializationKey, sizes: Values, probes: Sequence[Values] = ()) -> Planned:
+        """A plan whose own guards hold for the sizes. A new one is made to serve the `probes` too, if it can."""
 
 
 class Compiler:
@@ -45,8 +39,8 @@ class Compiler:
     def planner(self, factory: TargetFactory) -> Planner:
         return functools.partial(self._plan, self.target(factory))
 
-    def _plan(self, target: Target, key: SpecializationKey, sizes: Values) -> Planned:
+    def _plan(self, target: Target, key: SpecializationKey, sizes: Values, probes: Sequence[Values] = ()) -> Planned:
         for planned in self._plans.get((target, key), ()):
-            if all_hold(planned.guards, sizes):
+            if planned.guards.hold(sizes):
                 return planned
-        return self._plans.add((target, key), make_plan(key, target, self.options, sizes))
+        return self._plans.add((target, key), make_plan(key, target, self.options, sizes, probes))

@@ -11,29 +11,40 @@ A call like an earlier one finds its binding in a cache, and goes straight to th
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from typing import Generic, Protocol, TypeAlias, TypeVar
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeVar
 
-from fusewright.driver.specialization import SpecializationKey
+from fusewright.pickling import stable
 from fusewright.support.bounded import BoundedDict
 from fusewright.symbolic.dims import Values
-from fusewright.symbolic.sizes import Guard, PredicateGuard, all_hold
-from fusewright.targets.target import Launch, Program
+from fusewright.targets.sizing.guards import GuardSet
+
+if TYPE_CHECKING:
+    from fusewright.targets.target import Launch, Program
 
 Inputs = TypeVar("Inputs")
 B = TypeVar("B")
 
 
+@stable
+class CacheInfo(NamedTuple):
+    hits: int
+    """Calls that needed no tracing."""
+    traces: int
+    compiles: int
+    """Runs of the machine-code generator."""
+
+
 class Compiled(Protocol):
     """A plan that this process has made (`Planned`), or one that it has read from the disk cache (`StoredPlan`)."""
+
+    @property
+    def guards(self) -> GuardSet: ...
 
     def program(self) -> Program: ...
 
 
 C = TypeVar("C", bound=Compiled)
-
-Planner: TypeAlias = Callable[[SpecializationKey, Values], Compiled | None]
-"""Gives a plan whose own guards hold for the sizes. A compiler's always can; a deserialized one may have none."""
 
 
 class Binding(Generic[C]):
@@ -57,8 +68,8 @@ class Executable(ABC, Generic[Inputs, B]):
 
     most_bindings = 1024
 
-    def __init__(self, guards: Sequence[Guard | PredicateGuard], planner: Planner) -> None:
-        self._guards, self._planner = guards, planner
+    def __init__(self, guards: GuardSet) -> None:
+        self._guards = guards
         self._bindings: BoundedDict[Hashable, B] = BoundedDict(self.most_bindings)
 
     @abstractmethod
@@ -82,7 +93,7 @@ class Executable(ABC, Generic[Inputs, B]):
         if (binding := self._bindings.get(signature)) is not None:
             return binding
         sizes = self.measure(inputs)
-        if sizes is None or not (is_traced_on or all_hold(self._guards, sizes)):
+        if sizes is None or not (is_traced_on or self._guards.hold(sizes)):
             return None
         binding = self.specialize(inputs, sizes)
         return None if binding is None else self._bindings.put(signature, binding)

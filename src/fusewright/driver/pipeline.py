@@ -23,7 +23,8 @@ from fusewright.schedule.scheduler import schedule
 from fusewright.support.debug import Debug
 from fusewright.support.interpreter import no_full_collections
 from fusewright.symbolic.dims import Values
-from fusewright.symbolic.sizes import Guard, PredicateGuard, Sizes
+from fusewright.symbolic.sizes import Sizes
+from fusewright.targets.sizing.guards import GuardSet
 from fusewright.targets.target import Program, Target
 
 
@@ -44,7 +45,7 @@ class Planned:
     traced: Graph
     optimized: Graph
     plan: Plan
-    guards: tuple[Guard | PredicateGuard, ...]
+    guards: GuardSet
     """What the plan assumes of the sizes: which views overlap, and where the parts of an array meet."""
     _program: Program | None = None
 
@@ -59,14 +60,16 @@ class Planned:
 
 
 @no_full_collections()
-def make_plan(key: SpecializationKey, target: Target, options: Options, values: Values) -> Planned:
+def make_plan(
+    key: SpecializationKey, target: Target, options: Options, values: Values, probes: Sequence[Values] = ()
+) -> Planned:
     """Whatever a pass or the scheduler asks about the sizes is answered from `values`, and becomes a guard."""
-    debug, sizes = Debug.from_environment(), Sizes(values)
+    debug, sizes = Debug.from_environment(), Sizes(values, probes if target.capabilities.takes_empty_loops else ())
     traced = key.graph.substitute(dict(key.small_extents))
     optimized = optimize(traced, target, options, debug, sizes)
     plan = schedule(optimized, key.layouts, key.output_orders, sizes, target.capabilities, options.fastmath)
     debug.show("loops", lambda: "\n\n".join(map(format_stage, plan.stages)))
-    return Planned(key, target, traced, optimized, plan, tuple(sizes.guards))
+    return Planned(key, target, traced, optimized, plan, GuardSet(sizes.guards, plan.varying))
 
 
 def optimize(graph: Graph, target: Target, options: Options, debug: Debug, sizes: Sizes) -> Graph:

@@ -15,36 +15,28 @@ import io
 import pickle
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fusewright.driver.executable import Planner
-from fusewright.driver.pipeline import Planned
-from fusewright.driver.specialization import SpecializationKey
 from fusewright.ir.node import LARGEST_CONSTANT_COMPARED
 from fusewright.ir.types import Array, DType, is_compiled
-from fusewright.kernel.loops import Stage
-from fusewright.schedule.memory.arena import aligned_array
-from fusewright.schedule.plan import Kernel
 from fusewright.support import disk_cache
+from fusewright.support.alignment import aligned_array
 from fusewright.support.bounded import BoundedDict
+from fusewright.support.disk_cache import NotCached
 from fusewright.support.interpreter import no_full_collections
 from fusewright.support.threads import allowed_here, map_on_threads
-from fusewright.symbolic.dims import Values
-from fusewright.symbolic.sizes import Guard, PredicateGuard, all_hold
-from fusewright.targets.target import NotCached, Program
+
+if TYPE_CHECKING:
+    from fusewright.driver.pipeline import Planned
+    from fusewright.targets.sizing.guards import GuardSet
+    from fusewright.targets.target import Program
 
 Reducers: TypeAlias = Mapping[type, Callable[[Any], Any]]
 """Entries for a pickler's `dispatch_table`."""
 
 _MOST_ARRAYS = 1 << 14
-
-_WITHOUT_LOOPS: Reducers = {
-    Stage: lambda stage: (Stage, ([],)),
-    Kernel: lambda kernel: (Kernel, (kernel.stages, {})),
-}
-"""A stage is pickled without its loops: once it is compiled, it serves only as the key to its code."""
 
 
 class BlobRef(NamedTuple):
@@ -76,14 +68,14 @@ class BlobStore:
     def serialize_executable(self, traced: object, planned: Planned | None, reducers: Reducers) -> SerializedExecutable:
         """With one of its plans. `traced` is what its front end will need to make it again."""
         if planned and planned not in self._written:
-            self._written[planned] = self.serialize(planned.program(), _WITHOUT_LOOPS)
-        header = self.serialize((traced, planned.guards if planned else ()), reducers)
+            self._written[planned] = self.serialize(planned.program(), {})
+        header = self.serialize((traced, planned and planned.guards), reducers)
         return SerializedExecutable(header, self._written[planned] if planned else None)
 
-    def deserialize_executable(self, serialized: SerializedExecutable) -> tuple[Any, Planner]:
-        """What the front end gave, and a planner that has only the one plan."""
+    def deserialize_executable(self, serialized: SerializedExecutable) -> tuple[Any, StoredPlan | None]:
+        """What the front end gave, and the plan."""
         traced, guards = self.deserialize(serialized.header)
-        return traced, StoredPlan(guards, serialized.program, self).if_it_holds
+        return traced, serialized.program and StoredPlan(guards, serialized.program, self)
 
     @no_full_collections()
     def deserialize_program(self, serialized: Serialized) -> Program:
@@ -146,15 +138,11 @@ class BlobStore:
 class StoredPlan:
     """What is left of a plan on disk: its guards, and its program."""
 
-    def __init__(self, guards: Sequence[Guard | PredicateGuard], program: Serialized | None, store: BlobStore) -> None:
-        self._guards, self._serialized, self._store = guards, program, store
+    def __init__(self, guards: GuardSet, program: Serialized, store: BlobStore) -> None:
+        self.guards, self._serialized, self._store = guards, program, store
         self._program: Program | None = None
 
-    def if_it_holds(self, key: SpecializationKey, sizes: Values) -> StoredPlan | None:
-        return self if all_hold(self._guards, sizes) else None
-
     def program(self) -> Program:
-        assert self._serialized
         self._program = self._program or self._store.deserialize_program(self._serialized)
         return self._program
 

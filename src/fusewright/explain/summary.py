@@ -23,11 +23,12 @@ from fusewright.ops.memory import Update
 from fusewright.passes.decompose import decompose
 from fusewright.pickling import stable
 from fusewright.schedule.fusion.analysis import is_computed
-from fusewright.schedule.memory import arena
+from fusewright.schedule.memory.liveness import lifetimes
 from fusewright.schedule.plan import HostCall, Kernel, all_steps
 from fusewright.support.text import counted, printable, tally
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Values
+from fusewright.targets.common import binding
 
 Status: TypeAlias = Literal["compiled", "partly", "python"]
 
@@ -183,7 +184,7 @@ def add_plan(made: ReportData, run: PlanRun) -> None:
             made.calls.append(CallReport(step.op.name, locate(step.line), runs))
             made.bytes_moved += runs * call_bytes(step, sizes)
     made.numpy_bytes_moved += count * _unfused_bytes(planned.traced, sizes)
-    made.temporary_bytes = max(made.temporary_bytes, arena.place(arena.lifetimes(planned.plan.steps), sizes)[1])
+    made.temporary_bytes = max(made.temporary_bytes, binding.place(lifetimes(planned.plan.steps), sizes)[1])
     made.rules += [FiredRule(str(origin.rule), locate(origin.line)) for origin in _rewrites(planned.optimized)]
     made.refusals += [NotFused(each.op, locate(each.line), each.reason) for each in planned.plan.refusals]
 

@@ -7,14 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from fusewright.errors import UnsupportedError
+from fusewright.targets.lookup import DEVICES, device_named
 
 __version__ = "1.32.0"
 """Of the ONNX Runtime whose interface this follows, since clients compare it with the oldest that they can use."""
 
 Providers: TypeAlias = Sequence[str | tuple[str, Mapping[Any, Any]]]
 
-_CPU = "CPUExecutionProvider"
-_PROVIDERS = {"cuda": "CUDAExecutionProvider", "cpu": _CPU}
+_CPU = DEVICES["cpu"].provider
 _shared_threads = 0
 
 
@@ -24,21 +24,19 @@ def get_available_providers() -> list[str]:
 
 
 def get_all_providers() -> list[str]:
-    return list(_PROVIDERS.values())
+    return [each.provider for each in DEVICES.values()]
 
 
 def providers_on(device: str, providers: Providers | None, options: Sequence[Mapping[Any, Any]] | None) -> list[str]:
     """What a session on this device has, if it asked for these. As in ONNX Runtime, the CPU's is always the last."""
-    if device not in _PROVIDERS:
-        raise UnsupportedError(f"there is no back end for the device {device!r}; there are for 'cpu' and 'cuda'")
     listed = [providers] if isinstance(providers, str) else list(providers or ())
     if listed and options is not None and len(options) != len(listed):
         raise ValueError(f"there are {len(listed)} providers, but {len(options)} provider_options")
-    names, own = [each if isinstance(each, str) else each[0] for each in listed], _PROVIDERS[device]
+    names, own = [each if isinstance(each, str) else each[0] for each in listed], device_named(device).provider
     if own != _CPU and names and own not in names:
         raise UnsupportedError(f"the model would run on the GPU, but the providers do not list {own!r}")
     for name in (each for each in names if each not in (own, _CPU)):
-        advice = '; for the GPU, pass device="cuda"' * (name == _PROVIDERS["cuda"])
+        advice = '; for the GPU, pass device="cuda"' * (name == DEVICES["cuda"].provider)
         warnings.warn(f"the provider {name!r} is not available, so the model runs on {own!r}{advice}", stacklevel=3)
     return list(dict.fromkeys([own, _CPU]))
 

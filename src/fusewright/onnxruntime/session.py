@@ -34,7 +34,7 @@ from fusewright.support.threads import call_limited_to, pool_size
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from fusewright.driver.compiler import CacheInfo
+    from fusewright.driver.executable import CacheInfo
     from fusewright.explain.report import Report
     from fusewright.frontends.onnx.io.loading import Source
     from fusewright.frontends.onnx.session.program import Runner
@@ -112,7 +112,7 @@ class InferenceSession:
             state = defaults | {"_engine": state, "_device": state[2]}
         vars(self).update(state)
         arguments: Any = state["_engine"]
-        self._engine = call_limited_to(self._threads, Engine, *arguments)
+        self._engine = call_limited_to(self._threads, Engine.restore, *arguments)
 
     def run(self, output_names: Names, input_feed: Feeds, run_options: RunOptions | None = None) -> list[Any]:
         """The outputs that are named, or all of them."""

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fusewright.errors import InputError
+from fusewright.errors import Inaccurate, InputError
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.ops.broadcasting import aligned_shape, common_shape
@@ -166,10 +166,6 @@ def empty(dtype: DType, shape: Sequence[Dim]) -> Tensor:
 
 Judge: TypeAlias = Callable[[Array], bool]
 """Says from the evidence whether the method was accurate. It is hashed and pickled with the plan."""
-
-
-class Inaccurate(Exception):
-    """A speculation failed, so the run has to be repeated without any."""
 
 
 @dataclass(frozen=True)

@@ -154,6 +154,8 @@ class Plan:
     constants: tuple[Array, ...]
     outputs: tuple[Output, ...]
     refusals: list[Refusal]
+    varying: Mapping[str, int]
+    """The symbols that change with loops, each with the number of those."""
 
     @property
     def stages(self) -> list[Stage]:

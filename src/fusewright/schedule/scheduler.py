@@ -55,6 +55,8 @@ class Capabilities(NamedTuple):
     """Whether to tile transposes, turn AoS into SoA and stream large results. If not, locality is the target's job."""
     has_slow_threads: bool
     """Whether to parallelize scatters and scans, and to split reductions of few, long rows, at the cost of passes."""
+    takes_empty_loops: bool = False
+    """Whether a piece of a split loop may have no iterations, so that one plan of a model serves its smallest sizes."""
 
 
 def new_arrays(graph: Graph) -> list[Node]:
@@ -82,7 +84,8 @@ def schedule(
     steps = tuple(scheduler.steps(graph, given, made))
     memrefs = (*(memref for memref, _ in given), *scheduler.constants.values(), *(memref for memref, _ in made))
     constants = tuple(np.ascontiguousarray(node.op.evaluate()) for node in scheduler.constants)
-    return Plan(steps, tuple(memref.buffer for memref in memrefs), constants, tuple(outputs), scheduler.refusals)
+    arrays = tuple(memref.buffer for memref in memrefs)
+    return Plan(steps, arrays, constants, tuple(outputs), scheduler.refusals, dims.varying_in(sizes.values))
 
 
 def _lines(graph: Graph, groups: Sequence[Group]) -> dict[Node, SourceLine | None]:

@@ -37,6 +37,10 @@ _BLOCK = 1 << 14
 _OPEN_FLAGS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)  # a pipe in an entry's place must not hang
 
 
+class NotCached(Exception):
+    """The disk cache cannot keep something, or does not have it."""
+
+
 class CacheFile(NamedTuple):
     last_used: int
     size: int

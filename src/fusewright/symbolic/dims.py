@@ -287,6 +287,11 @@ def largest(dim: Dim, sizes: Values) -> int:
     return value if type(value) is int else int(value.max())
 
 
+def varying_in(sizes: Values) -> dict[str, int]:
+    """The symbols that change with loops, each with the number of those."""
+    return {name: value.ndim for name, value in sizes.items() if isinstance(value, np.ndarray)}
+
+
 def evaluate_all(dims: Iterable[Dim], sizes: Values) -> tuple[int, ...]:
     return tuple([dim if type(dim) is int else evaluate(dim, sizes) for dim in dims])
 

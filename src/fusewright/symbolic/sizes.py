@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -63,8 +63,9 @@ def all_hold(guards: Iterable[Guard | PredicateGuard], sizes: Values) -> bool:
 class Sizes:
     """The values of the symbols in one call, and the guards under which every answer given so far still holds."""
 
-    def __init__(self, values: Values) -> None:
-        self.values = dict(values)
+    def __init__(self, values: Values, probes: Sequence[Values] = ()) -> None:
+        """With `probes`, which are other sizes, the aim is one answer for all calls, even if it is slower for some."""
+        self.values, self._probes = dict(values), probes
         self.guards: dict[Guard | PredicateGuard, None] = {}
         self.solved: dict[str, Dim] = {}
         """Symbols that the guards give in terms of the others."""
@@ -134,10 +135,27 @@ class Sizes:
     def guard_robustly(self, size: Dim) -> bool:
         """As `guard_nonnegative`, but not where a division happens to come out even: the next size would not fit."""
         nearby = {name: self.values[name] + 1 for name in dims.symbols(size)} if dims.compounds(size) else None
-        return (nearby is None or Guard(size, is_zero=False).holds(nearby)) and self.guard_nonnegative(size)
+        return (nearby is None or Guard(size, is_zero=False).holds(nearby)) and self.guard_widely(size)
+
+    def guard_widely(self, size: Dim, is_zero: bool = False) -> bool:
+        """Whether it is at least zero, or `is_zero`, at the probes as well."""
+        guard = Guard(size, is_zero)
+        is_wide = isinstance(size, int) or guard in self.guards or all(map(guard.holds, self._probes))
+        return is_wide and (self._assume(guard) if is_zero else self.guard_nonnegative(size))
+
+    def guard_trip_count(self, size: Dim) -> bool:
+        """Whether it is positive. With probes it may be zero in some calls, so that the same loops serve them."""
+        if not self._probes:
+            return self.guard_nonnegative(size - 1)
+        return any(map(Guard(size - 1, is_zero=False).holds, (self.values, *self._probes))) and self.guard_widely(size)
 
     def guard_sign(self, size: Dim) -> bool:
-        """As `guard_nonnegative`, but a no is guarded too, so that a later yes gets its own plan."""
+        """Whether it is at least zero, for a choice on which only speed depends.
+
+        A no is guarded too, so that a later yes gets its own plan. With probes, neither is.
+        """
+        if self._probes:
+            return Guard(size, is_zero=False).holds(self.values)
         answer = self.guard_nonnegative(size)
         if not answer:
             self.guard_nonnegative(-size - 1)
@@ -147,7 +165,7 @@ class Sizes:
         return self._assume(Guard(a - b, is_zero=True))
 
     def guard_divides(self, divisor: Dim, size: Dim) -> bool:
-        return self.guard_nonnegative(divisor - 1) and self.guard_equal(dims.remainder(size, divisor), 0)
+        return self.guard_widely(divisor - 1) and self.guard_widely(dims.remainder(size, divisor), is_zero=True)
 
     def guard_that(self, test: Callable[..., bool], *operands: HasSymbols) -> bool:
         return self._assume(PredicateGuard(test, operands))

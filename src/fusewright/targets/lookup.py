@@ -1,15 +1,24 @@
-"""The one place that chooses a back end. Any but the CPU's is imported on first use."""
+"""The one place that chooses a back end. Each is imported on first use, since a cached model needs none."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from fusewright.errors import UnsupportedError
 from fusewright.support.locks import IMPORTING
-from fusewright.targets.cpu.target import CpuTarget
-from fusewright.targets.target import Target
+from fusewright.targets.cpu.codegen import machine, processors
 
-TargetFactory: TypeAlias = Callable[[], Target]
+if TYPE_CHECKING:
+    from fusewright.targets.target import Target
+
+TargetFactory: TypeAlias = "Callable[[], Target]"
+
+
+def _cpu() -> Target:
+    with IMPORTING:
+        from fusewright.targets.cpu.target import CpuTarget
+    return CpuTarget()
 
 
 def _cuda_on_cupy_arrays() -> Target:
@@ -32,13 +41,25 @@ class Device(NamedTuple):
     """What messages call it."""
     provider: str
     """What ONNX Runtime calls it."""
+    cache_key: Callable[[], str] | None = None
+    """Names the processor and the code generator, if its programs can be pickled for the disk cache.
+
+    Unpickling one may raise `NotCached`. With None, each process compiles its models afresh.
+    """
 
 
 DEVICES = {
-    "cpu": Device(CpuTarget, "CPU", "CPUExecutionProvider"),
+    "cpu": Device(_cpu, "CPU", "CPUExecutionProvider", lambda: machine.identity(processors.host())),
     "cuda": Device(_cuda_on_numpy_arrays, "GPU", "CUDAExecutionProvider"),
 }
 """By the names that `load` takes."""
+
+
+def device_named(name: str) -> Device:
+    if name not in DEVICES:
+        known = " and ".join(map(repr, DEVICES))
+        raise UnsupportedError(f"there is no back end for the device {name!r}; there are for {known}")
+    return DEVICES[name]
 
 
 def target_for_arrays(device: int | None) -> TargetFactory:

@@ -71,13 +71,6 @@ class Target(Protocol):
     def compiles(self) -> int:
         """How often it has run its code generator, for `cache_info`."""
 
-    @property
-    def cache_key(self) -> str | None:
-        """Names the processor and the code generator, if its programs can be pickled for the disk cache.
-
-        Unpickling one may raise `NotCached`. With None, each process compiles its models afresh.
-        """
-
     def compile(self, plan: Plan, host_scalars: Collection[int]) -> Program:
         """`host_scalars` are the places of the inputs that have no axes and are always NumPy's, as a float is."""
 
@@ -107,7 +100,8 @@ TimedLaunch: TypeAlias = Callable[[Sequence[Array]], tuple[list[Array], list[tup
 class ProfilingLaunch(Protocol):
     """Optional: a launch that `fusewright bench` can time step by step."""
 
-    def timed(self, plan: Plan, sizes: Values) -> TimedLaunch: ...
+    def timed(self, lengths: Sequence[int]) -> TimedLaunch:
+        """`lengths` has the number of rows of each step in `binding.unrolled`."""
 
 
 class NestOutcome(NamedTuple):
@@ -134,10 +128,6 @@ class CompilesNests(Protocol):
     """Optional: a target that runs loop nests with control flow of their own (`kernel/statements.py`)."""
 
     def compile_nest(self, nest: Nest) -> NestProgram: ...
-
-
-class NotCached(Exception):
-    """The disk cache cannot keep something, or does not have it."""
 
 
 def show_code(language: str, text: str) -> None:

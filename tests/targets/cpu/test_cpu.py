@@ -14,13 +14,12 @@ from oracle import against_a_guard_page, agrees, assert_same, check, normal
 from processes import run_python
 
 import fusewright as fw
-from fusewright.kernel.expr import Axis
 from fusewright.support.locks import COMPILING
 from fusewright.support.threads import thread_count
 from fusewright.targets.cpu.codegen import machine, processors
 from fusewright.targets.cpu.codegen.llvm import Module
 from fusewright.targets.cpu.codegen.stage import write_stage
-from fusewright.targets.cpu.runtime import program
+from fusewright.targets.cpu.runtime import binder
 from fusewright.targets.cpu.runtime.allocator import KEPT_BYTES, MOST_KEPT_BYTES
 from fusewright.targets.cpu.runtime.entry import runtime, runtime_text
 
@@ -273,9 +272,8 @@ def test_pickling():
 @pytest.mark.parametrize("threads", [2, 3, 4])
 @pytest.mark.parametrize("extents", [(5, 33), (33, 6), (1, 17, 40), (3, 3, 44)])
 def test_threads_get_equal_shares_of_an_awkward_grid(extents, threads):
-    axes = [Axis.named(str(n), extent) for n, extent in enumerate(extents)]
-    pieces, tasks = program._pieces(dict.fromkeys(axes, 1), {}, 8 * threads, threads)
-    lengths = [np.diff(np.arange(pieces[axis] + 1) * axis.extent // pieces[axis]) for axis in axes]
+    pieces, tasks = binder.cut(extents, 8 * threads, threads)
+    lengths = [np.diff(np.arange(count + 1) * extent // count) for count, extent in zip(pieces, extents, strict=True)]
     boxes = functools.reduce(np.multiply.outer, lengths).ravel()
     assert len(boxes) == tasks and boxes.min() > 0
     assert max(share.sum() for share in np.array_split(boxes, threads)) <= 1.1 * boxes.sum() / threads

@@ -11,10 +11,11 @@ from fusewright.explain.page.steps import PlanStep, by_plan, chip, keys_of
 from fusewright.explain.runs import ModelNode, PlanRun, places_text
 from fusewright.explain.summary import bytes_text
 from fusewright.schedule import plan
-from fusewright.schedule.memory import arena
+from fusewright.schedule.memory.liveness import lifetimes
 from fusewright.schedule.plan import Kernel
 from fusewright.support.text import counted
 from fusewright.symbolic import dims
+from fusewright.targets.common import binding
 
 
 def kernel_table(steps: Sequence[PlanStep]) -> Markup:
@@ -88,8 +89,8 @@ class _ArenaChart(NamedTuple):
 
 
 def _arena_of(run: PlanRun, steps: Sequence[PlanStep]) -> _ArenaChart:
-    spans = arena.lifetimes(run.planned.plan.steps)
-    offsets, size = arena.place(spans, run.sizes)
+    spans = lifetimes(run.planned.plan.steps)
+    offsets, size = binding.place(spans, run.sizes)
     running = list(_running(run.planned.plan.steps, {id(step.planned): step for step in steps}))
     shown = [0, *itertools.accumulate(step is not None for step in running)]
     writers = {buffer: [step] for step in reversed(steps) for buffer in step.writes}

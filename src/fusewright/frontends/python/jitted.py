@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
-from fusewright.driver.compiler import CacheInfo
+from fusewright.driver.executable import CacheInfo
 from fusewright.driver.pipeline import Options
 from fusewright.frontends.python.entry import Dispatcher, call_uncompiled
 from fusewright.frontends.python.methods import BoundFunction

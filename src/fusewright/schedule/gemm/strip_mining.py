@@ -23,9 +23,9 @@ from fusewright.schedule.fusion.groups import Group, Index, Occurrence, lower
 from fusewright.schedule.gemm.products import Strips, tiled_stage
 from fusewright.schedule.loops.code_motion import build_loop_nest
 from fusewright.schedule.loops.unrolling import nest_reductions
-from fusewright.schedule.memory.arena import ALIGNMENT
 from fusewright.schedule.memory.timeline import memory_operands
 from fusewright.schedule.plan import MemRef, MemRefs
+from fusewright.support.alignment import ALIGNMENT
 from fusewright.symbolic import dims
 from fusewright.symbolic.sizes import Sizes
 

@@ -133,10 +133,10 @@ class _Splitter:
         if (line := self._as_linear(axis, dividend)) is None or abs(line[0]) != 1:
             return None
         head = self._remainder(-line[1] if line[0] == 1 else line[1] + 1, period)
-        if not self._sizes.guard_equal(head, 0):
+        if not self._sizes.guard_widely(head, is_zero=True):
             return self._at(axis, head) if may_peel else None
         tail = self._remainder(axis.extent, period)
-        if not self._sizes.guard_equal(tail, 0):
+        if not self._sizes.guard_widely(tail, is_zero=True):
             return self._at(axis, axis.extent - tail) if may_peel else None
         if axis.extent == period:  # it would be split into itself, again and again
             return None
@@ -146,12 +146,12 @@ class _Splitter:
     def _remainder(self, size: Dim, period: Dim) -> Dim:
         """Without a division, if it is within one period of the size."""
         for guess in (size, size + period, size - period):
-            if self._sizes.guard_nonnegative(guess) and self._sizes.guard_nonnegative(period - 1 - guess):
+            if self._sizes.guard_widely(guess) and self._sizes.guard_widely(period - 1 - guess):
                 return guess
         return dims.remainder(size, period)
 
     def _at(self, axis: Axis, point: Dim) -> list[_Subrange] | None:
-        if not (self._sizes.guard_nonnegative(point - 1) and self._sizes.guard_nonnegative(axis.extent - point - 1)):
+        if not (self._sizes.guard_trip_count(point) and self._sizes.guard_trip_count(axis.extent - point)):
             return None
         low, high = self._axis(axis, 0, point), self._axis(axis, point, axis.extent - point)
         return [_Subrange((low,), low.index), _Subrange((high,), high.index + point)]

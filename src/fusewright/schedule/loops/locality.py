@@ -32,7 +32,8 @@ def tile_transposes(stores: list[Store], sizes: Sizes) -> list[Store]:
         return stores
     # In place, no element may be done twice.
     is_light = sum(each.own_cost for each in exprs) <= _LIGHT and not overwrites_loads([*stores, *all_loads])
-    is_light = is_light and sizes.guard_sign(across.extent - _SQUARE)  # a model's dynamic extent may be short
+    spare = across.extent - _SQUARE  # a model's dynamic extent may be short
+    is_light = is_light and sizes.guard_sign(spare) and sizes.guard_widely(spare)
     tiles, within = [], []
     square, lines = (_SQUARE, _LINES_READ_IN_SQUARES) if is_light else (1, _LINES_READ)
     for axis, length, step in ((across, _RUN_READ, square), (large[-1], lines, 1)):

@@ -64,7 +64,9 @@ class _Chunks:
         self.axis = next(axis for axis in axes if not axis.is_small)
         self._outer = outer
         others = dims.product(axis.extent for axis in (*outer, *axes) if axis != self.axis)
-        length = dims.maximum(dims.ceil_divide(_ELEMENTS_PER_CHUNK, others), _FEWEST_ROWS if outer else 1)
+        length = dims.maximum(
+            dims.ceil_divide(_ELEMENTS_PER_CHUNK, dims.maximum(others, 1)), _FEWEST_ROWS if outer else 1
+        )
         self._chunk = Axis(self.axis.name + "c", dims.ceil_divide(self.axis.extent, length))
         start = self._chunk.index * length
         self._within = Axis(self.axis.name + "w", dims.minimum(length, self.axis.extent - start))

@@ -15,6 +15,8 @@ from fusewright.symbolic.dims import Values
 from fusewright.targets.common.aliasing import check_writes
 from fusewright.targets.cpu.codegen import machine, processors
 from fusewright.targets.cpu.codegen.code import CpuCodeCache, source_of
+from fusewright.targets.cpu.codegen.microkernel import tile_for
+from fusewright.targets.cpu.runtime.binder import cpu_program
 from fusewright.targets.cpu.runtime.entry import runtime
 from fusewright.targets.cpu.runtime.program import CpuProgram
 from fusewright.targets.target import NestProgram, WriteCheck
@@ -24,7 +26,9 @@ _MOST_NESTS = 256
 
 class CpuTarget:
     passes = ()
-    capabilities = Capabilities(has_vector_registers=True, has_caches=True, has_slow_threads=False)
+    capabilities = Capabilities(
+        has_vector_registers=True, has_caches=True, has_slow_threads=False, takes_empty_loops=True
+    )
 
     def __init__(self) -> None:
         runtime()  # a system that cannot run generated code says so now, while the caller can still fall back
@@ -33,18 +37,14 @@ class CpuTarget:
 
     @property
     def tile(self) -> TileShape:
-        return processors.host().tile
+        return tile_for(processors.host())
 
     @property
     def compiles(self) -> int:
         return self._code.compiles
 
-    @property
-    def cache_key(self) -> str:
-        return machine.identity(processors.host())
-
     def compile(self, plan: Plan, host_scalars: Collection[int]) -> CpuProgram:
-        return CpuProgram(plan, self._code.code_for(plan.stages, processors.host()))
+        return cpu_program(plan, self._code.code_for(plan.stages, processors.host()))
 
     def compile_nest(self, nest: Nest) -> NestProgram:
         from fusewright.targets.cpu.runtime.nest_program import CpuNest  # a model's cold start can do without it

@@ -46,7 +46,6 @@ class CudaTarget:
     passes: Sequence[Pass] = (("following CuPy", follow_cupy),)
     tile = WHOLE  # for cuBLAS
     capabilities = Capabilities(has_vector_registers=False, has_caches=False, has_slow_threads=True)
-    cache_key = None
 
     def __init__(self) -> None:
         self._code, self._constants = CudaCodeCache(), Constants()

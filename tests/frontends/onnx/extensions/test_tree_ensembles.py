@@ -97,7 +97,7 @@ def test_sums_have_the_bits_of_a_plain_loop_at_any_size(classes, bytes_in_block,
     for count in 1, 2, 5, 16, 35, 3000:
         feeds = feeds_of([rows(count)])
         np.testing.assert_array_equal(loaded.run(None, feeds), run(model, feeds))
-    assert loaded.cache_info().traces == 2
+    assert loaded.cache_info().traces == 1
     assert loaded.run(None, feeds_of([rows(0)]))[0].shape == (0, classes)
 
 

@@ -21,7 +21,7 @@ from fusewright.support import disk_cache
 pytestmark = pytest.mark.usefixtures("cache_folder")
 
 LAYER = parse("g (float[N,64] x) => (float[N,64] y) { m = MatMul(x, w)  y = Add(m, b) }", w=(64, 64), b=(64,))
-FEEDS, ONE_ROW = feeds_for(LAYER), feeds_for(LAYER, N=1)
+FEEDS, NO_ROWS = feeds_for(LAYER), feeds_for(LAYER, N=0)
 (OVERRIDABLE := copy.deepcopy(LAYER)).graph.input.append(onnx.helper.make_tensor_value_info("b", 1, [64]))
 OVERRIDING = FEEDS | {"b": normal(64, seed=1)}
 SELECTING = parse(
@@ -55,7 +55,7 @@ def with_last_weight_changed(model):
 @pytest.fixture(params=["memory", "a file", "no room"])
 def each_place_for_copies(request, tmp_path, monkeypatch):
     if request.param != "memory":
-        monkeypatch.setattr("fusewright.frontends.onnx.io.model._NOT_WORTH_A_FILE", 0)
+        monkeypatch.setattr("fusewright.frontends.onnx.io.blobs._NOT_WORTH_A_FILE", 0)
     if request.param == "no room":
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
 
@@ -64,38 +64,39 @@ def entries(kind):
     return [each.path for each in disk_cache.entries(disk_cache.folder()) if each.kind == kind]
 
 
-def test_another_process_gives_the_same_bits_without_the_optimizer(tmp_path):
+def test_another_process_gives_the_same_bits_without_onnx_or_the_compiler(tmp_path):
     onnx.save(LAYER, path := tmp_path / "model.onnx")
     source = f"""
 import sys
 model = fw.load({str(path)!r})
 print(model.run(None, {{"x": np.ones((3, 64), "f")}})[0].tobytes().hex(),
-      "fusewright.frontends.onnx.passes.pipeline" in sys.modules)
+      any(map(sys.modules.get, ["onnx", "google.protobuf", "fusewright.passes", "fusewright.schedule"])))
 """
     (result,) = fw.load(path).run(None, {"x": np.ones((3, 64), "f")})
     assert run_python(source, FUSEWRIGHT_NUM_THREADS="3").split() == [result.tobytes().hex(), "False"]
 
 
 def test_an_entry_serves_other_sizes_and_grows_by_those_that_it_does_not():
-    assert not was_cached(LAYER)
+    model = parse("g (float[N,64] x, float[M,64] b) => (float[N,64] y) { m = MatMul(x, w)  y = Add(m, b) }", w=(64, 64))
+    assert not was_cached(model, feeds_for(model, N=3, M=3), model)
     weights = entries("weights")
-    all_feeds = feeds_for(LAYER, N=4), ONE_ROW, ONE_ROW, FEEDS
-    assert [was_cached(LAYER, each) for each in all_feeds] == [True, False, True, True]
+    all_feeds = [feeds_for(model, N=n, M=m) for n, m in ((1, 1), (4, 1), (5, 1), (40, 40))]
+    assert [was_cached(model, each, model) for each in all_feeds] == [True, False, True, True]
     assert sorted(entries("weights")) == sorted(weights)
 
 
 def test_an_entry_serves_shapes_that_depend_on_values():
-    counts = 20, 20, 23, 1, 0, 1, 0, 22  # with one row or none, a run misses the cache half way
+    counts = 20, 20, 23, 1, 0, 1, 0, 22  # with no row, a run misses the cache half way
     cached = [was_cached(SELECTING, selecting(count), SELECTING) for count in counts]
-    assert cached == [False, True, True, False, False, True, True, True]
+    assert cached == [False, True, True, True, False, True, True, True]
 
 
 def test_executables_of_a_graph_that_was_optimized_otherwise_are_not_mixed_in(monkeypatch):
     was_cached(SELECTING, selecting(20), SELECTING)
     with monkeypatch.context() as patch:
         patch.setattr(building, "scale_results", lambda graph: replace(graph, origins={}))
-        was_cached(SELECTING, selecting(1), SELECTING)
-    assert [was_cached(SELECTING, selecting(count), SELECTING) for count in (1, 20)] == [True, False]
+        was_cached(SELECTING, selecting(0), SELECTING)
+    assert [was_cached(SELECTING, selecting(count), SELECTING) for count in (0, 20)] == [True, False]
 
 
 def test_branches_and_loops_are_cached_as_they_are_taken():
@@ -149,12 +150,12 @@ def test_a_changed_node_is_seen():
 
 def test_the_source_may_change_after_the_load(each_place_for_copies, tmp_path):
     onnx.save(proto := copy.deepcopy(LAYER), path := tmp_path / "model.onnx")
-    assert not was_cached(path) and entries("model")
+    assert not was_cached(path) and not was_cached(proto) and entries("model")
     from_file, from_proto = fw.load(path), fw.load(proto)
     proto.graph.initializer[0].raw_data = bytes(64 * 64 * 4)
     onnx.save(proto, path)
     for loaded in from_file, from_proto:
-        assert_close(loaded.run(None, ONE_ROW), run(LAYER, ONE_ROW))
+        assert_close(loaded.run(None, NO_ROWS), run(LAYER, NO_ROWS))
         assert loaded.cache_info().traces
         disk_cache.clear(disk_cache.folder())
 
@@ -170,14 +171,35 @@ def test_a_file_that_changes_behind_its_time_is_not_cached_as_the_old_one(tmp_pa
     assert not was_cached(OVERRIDABLE, OVERRIDING, OVERRIDABLE)
 
 
-def test_a_message_has_the_entry_of_its_file(tmp_path):
+def test_bytes_have_the_entry_of_their_file(tmp_path):
     onnx.save(LAYER, path := tmp_path / "model.onnx")
-    assert not was_cached(path) and was_cached(LAYER)
+    assert not was_cached(path) and was_cached(path.read_bytes())
+
+
+def test_files_that_differ_only_in_the_middle_have_entries_of_their_own(tmp_path):
+    weights = normal(300, 300)
+    for _ in range(2):
+        model = parse("g (float[N,300] x) => (float[N,300] y) { y = MatMul(x, w) }", w=weights)
+        onnx.save(model, path := tmp_path / "model.onnx")
+        assert [was_cached(path, feeds_for(model), model) for _ in range(2)] == [False, True]
+        weights[150, 150] += 100
+
+
+def test_external_data_may_go_after_a_warm_load(tmp_path):
+    onnx.save(copy.deepcopy(LAYER), path := tmp_path / "m.onnx", save_as_external_data=True, location="data")
+    was_cached(path)
+    loaded = fw.load(path)
+    (tmp_path / "data").unlink()
+    with pytest.raises(fw.ModelError, match="'data' is missing"):
+        fw.load(path)
+    path.unlink()
+    for each in loaded, pickle.loads(pickle.dumps(loaded)):
+        assert_close(each.run(None, NO_ROWS) + each.run(None, FEEDS), run(LAYER, NO_ROWS) + run(LAYER, FEEDS))
 
 
 def test_a_small_model_holds_no_file_open(tmp_path, monkeypatch):
     onnx.save(LAYER, path := tmp_path / "model.onnx")
-    was_cached(path)
+    was_cached(path), was_cached(LAYER)
     monkeypatch.delattr(tempfile, "TemporaryFile")
     assert was_cached(path) and was_cached(LAYER)
 
@@ -260,7 +282,7 @@ def test_a_cached_model_explains_pickles_and_is_built_once(monkeypatch):
     assert_close(pickle.loads(pickle.dumps(fw.load(LAYER))).run(None, FEEDS), run(LAYER, FEEDS))
     built, build, loaded = [], building.build, fw.load(LAYER)
     monkeypatch.setattr(building, "build", lambda *arguments: built.append(1) or build(*arguments))
-    all_feeds = [FEEDS, ONE_ROW] * 4
+    all_feeds = [FEEDS, NO_ROWS] * 4
     with ThreadPoolExecutor(8) as pool:
         for feeds, results in zip(all_feeds, pool.map(loaded.run, [None] * 8, all_feeds), strict=True):
             assert_close(results, run(LAYER, feeds))

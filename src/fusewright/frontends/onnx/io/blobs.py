@@ -7,8 +7,8 @@ import io
 import itertools
 import os
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
 import numpy as np
@@ -16,9 +16,11 @@ import numpy as np
 from fusewright.errors import ModelError
 from fusewright.ir.types import Array
 from fusewright.support.locks import BOOKKEEPING
+from fusewright.support.threads import map_on_threads
 
 _PIECE = 1 << 22
 _BEGINNING = 4096
+_NOT_WORTH_A_FILE = 1 << 22  # bytes; a process may have many small models, and only so many open files
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +39,9 @@ class Blob:
             whole[at : at + len(piece)] = np.frombuffer(piece, np.uint8)
             at += len(piece)
         return whole
+
+    def part(self, offset: int, size: int) -> Blob:
+        return in_memory(self.tobytes()[offset : offset + size])
 
     def tobytes(self) -> bytes:
         return b"".join(self.pieces())
@@ -74,6 +79,10 @@ class InFile(Blob):
             raise ModelError(f"{self.path} became shorter while it was being read")
         return whole
 
+    def part(self, offset: int, size: int) -> Blob:
+        self._require_unchanged()
+        return replace(self, size=size, offset=self.offset + offset)
+
     def _require_unchanged(self) -> None:
         if _stamp_of(self.path) != self.stamp:
             raise ModelError(
@@ -98,6 +107,9 @@ class InScratch(Blob):
     def pieces(self, most: int = _PIECE) -> Iterator[bytes]:
         return _pieces_of(self.file, self.offset, self.size, most, "a temporary file")
 
+    def part(self, offset: int, size: int) -> Blob:
+        return replace(self, size=size, offset=self.offset + offset)
+
 
 @dataclass(frozen=True, eq=False)
 class Computed(Blob):
@@ -115,8 +127,34 @@ class Computed(Blob):
         return (whole[at : at + most] for at in range(0, len(whole), most))
 
 
+@dataclass(frozen=True, eq=False)
+class InMemory(Blob):
+    data: memoryview
+
+    def pieces(self, most: int = _PIECE) -> Iterator[memoryview]:
+        return (self.data[at : at + most] for at in range(0, self.size, most))
+
+    def part(self, offset: int, size: int) -> Blob:
+        return InMemory(size, self.data[offset : offset + size])
+
+
 def in_memory(data: bytes) -> Blob:
-    return Computed(len(data), lambda: data)
+    return InMemory(len(data), memoryview(data))
+
+
+def hash_of(blobs: Sequence[Blob], threads: int) -> str:
+    digests = map_on_threads(lambda blob: blob.digest(whole=True), blobs, threads)
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def copied_aside(blobs: Sequence[Blob]) -> list[Blob] | None:
+    """Copies that outlast their sources. None if there is no room."""
+    if sum(each.size for each in blobs) <= _NOT_WORTH_A_FILE:
+        return [in_memory(each.tobytes()) for each in blobs]
+    try:
+        return list(map(Scratch().keep, blobs))
+    except OSError:
+        return None
 
 
 class Scratch:

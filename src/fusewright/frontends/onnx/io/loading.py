@@ -6,6 +6,7 @@ import functools
 import io
 import math
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
@@ -15,8 +16,9 @@ from onnx import ModelProto, TensorProto, helper
 
 from fusewright.errors import ModelError
 from fusewright.frontends.onnx.io import wire
-from fusewright.frontends.onnx.io.blobs import Computed, InFile, read_at
+from fusewright.frontends.onnx.io.blobs import Blob, Computed, InFile, read_at
 from fusewright.frontends.onnx.io.encoding import BITS
+from fusewright.frontends.onnx.io.files import ModelFiles, data_file
 from fusewright.frontends.onnx.io.model import LARGEST_INLINE, Blobs, Model, sparse_parts_in, tensors_in, without_data
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
@@ -34,24 +36,31 @@ _OTHER_FILES = {
 }
 
 
-def load(source: Source) -> Model:
+def load(source: Source | ModelFiles) -> Model:
     """A ModelProto is left as it is."""
     if isinstance(source, ModelProto):
         return _validated(_from_proto(source), "the model", None)
     if isinstance(source, bytes):
         return _validated(_from_stream(io.BytesIO(source), "the model", None), "the model", None)
+    if isinstance(source, ModelFiles):
+        model = _from_stream(io.BytesIO(source.message.tobytes()), "the model", source.message.part)
+        return _validated(model, "the model", source.data_files.__getitem__)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
     try:
         with open(source, "rb") as file:
-            stream, path = (file, os.path.realpath(source)) if file.seekable() else (io.BytesIO(file.read()), None)
-            model = _from_stream(stream, str(source), path)
+            if file.seekable():
+                path = os.path.realpath(source)
+                model = _from_stream(file, str(source), lambda offset, size: InFile(size, path, offset))
+            else:
+                model = _from_stream(io.BytesIO(file.read()), str(source), None)
     except OSError as error:
         raise ModelError(f"cannot read {source}: {error.strerror}") from None
-    return _validated(model, str(source), Path(source))
+    return _validated(model, str(source), functools.partial(data_file, Path(source)))
 
 
-def _from_stream(stream: BinaryIO, name: str, path: str | None) -> Model:
+def _from_stream(stream: BinaryIO, name: str, part: Callable[[int, int], Blob] | None) -> Model:
+    """`part` gives so many bytes from an offset on, if they are to be had without the stream."""
     blobs, start, size = Blobs(), stream.read(64), stream.seek(0, os.SEEK_END)
     for signature, what in _OTHER_FILES.items():
         if start.lstrip().lower().startswith(signature.lower()):
@@ -67,7 +76,7 @@ def _from_stream(stream: BinaryIO, name: str, path: str | None) -> Model:
             return wire.between(stream, field.start, field.end)
         length = field.end - field.payload
         read = functools.partial(read_at, stream, field.payload, length)
-        blob = InFile(length, path, field.payload) if path else Computed(length, read)
+        blob = part(field.payload, length) if part else Computed(length, read)
         return bytes(blobs.reference(blob).SerializeToString())
 
     def with_reference(tensor: wire.Field) -> list[wire.Piece]:
@@ -92,7 +101,7 @@ def _from_proto(proto: ModelProto) -> Model:
     return model.copy()  # a message keeps the memory of the fields that were cleared
 
 
-def _validated(model: Model, name: str, path: Path | None) -> Model:
+def _validated(model: Model, name: str, find_file: Callable[[str], Blob] | None) -> Model:
     if not model.proto.HasField("graph") or not model.proto.graph.output:
         raise ModelError(f"{name} has no graph with outputs: it is truncated, or is not an ONNX model")
     if not model.proto.opset_import:
@@ -100,15 +109,14 @@ def _validated(model: Model, name: str, path: Path | None) -> Model:
     scopes, depths = zip(*model.scopes(), strict=True)
     if max(depths) > MOST_NESTED:
         raise ModelError(f"{name} has subgraphs nested more than {MOST_NESTED} deep")
-    data_files = set()
+    data_files: dict[str, Blob] = {}
     nodes = (node for scope in scopes for node in scope.node[:])
     if bytes in {type(x) for node in nodes for x in (node.name, node.op_type, *node.input[:], *node.output[:])}:
         raise ModelError(f"{name} has names that are not UTF-8")
     for tensor, may_refer in (*((x, True) for x in tensors_in(scopes)), *((x, False) for x in sparse_parts_in(scopes))):
         size = _size_of(tensor)
         if tensor.data_location == TensorProto.EXTERNAL and not model.blobs.of(tensor):
-            blob = _external(tensor, size or 0, path)
-            data_files.add(blob.path)
+            blob = _external(tensor, size or 0, find_file, data_files)
             if may_refer and blob.size > LARGEST_INLINE:
                 model.blobs.refer(tensor, blob)
             else:
@@ -117,7 +125,7 @@ def _validated(model: Model, name: str, path: Path | None) -> Model:
         held = found.size if found else len(tensor.raw_data)
         if held != size if held else not _lists_its_elements(tensor):
             raise ModelError(f"the data of the tensor {tensor.name!r} does not fit its type and shape")
-    return replace(model, data_files=frozenset(data_files))
+    return replace(model, data_files=data_files)
 
 
 def _lists_its_elements(tensor: TensorProto) -> bool:
@@ -136,23 +144,15 @@ def _size_of(tensor: TensorProto) -> int | None:
     return None if code == TensorProto.STRING else -(-math.prod(shape) * BITS[code] // 8)
 
 
-def _external(tensor: TensorProto, size: int, model_path: Path | None) -> InFile:
+def _external(tensor: TensorProto, size: int, find_file: Callable[[str], Blob] | None, found: dict[str, Blob]) -> Blob:
+    """`found` collects the files."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location, offset, length = entries.get("location", ""), entries.get("offset") or "0", entries.get("length") or "0"
-    if model_path is None:
+    if find_file is None:
         raise ModelError(f"the data of {tensor.name!r} is in the file {location!r}: pass the model's path instead")
     if not location or "\0" in location or not (offset.isdecimal() and length.isdecimal()):
         raise ModelError(f"the tensor {tensor.name!r} has no valid location, offset and length for its external data")
-    relative = location.replace("\\", "/")  # as written on Windows
-    # An absolute one is not even resolved: on Windows it may name another machine, which would then be contacted.
-    path = None if Path(relative).anchor else Path(os.path.realpath(model_path.parent / relative))
-    # A download cache links the model and its data to files in one other folder.
-    folders = os.path.realpath(model_path.parent), os.path.dirname(os.path.realpath(model_path))
-    if path is None or not any(map(path.is_relative_to, folders)):
-        raise ModelError(f"the external data of {tensor.name!r} is outside the model's folder: {location!r}")
-    if not path.is_file():
-        raise ModelError(f"the data file {location!r} is missing from {model_path.parent.absolute()}")
-    actual, needed = path.stat().st_size, int(offset) + size
-    if actual < needed:
-        raise ModelError(f"the data file {location!r} is short: {actual:,} bytes, where {needed:,} are needed")
-    return InFile(int(length) or size, str(path), int(offset))
+    file = found[location] = found.get(location) or find_file(location)
+    if file.size < (needed := int(offset) + size):
+        raise ModelError(f"the data file {location!r} is short: {file.size:,} bytes, where {needed:,} are needed")
+    return file.part(int(offset), int(length) or size)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -12,17 +12,14 @@ import onnx
 from google.protobuf.message import EncodeError
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from fusewright.frontends.onnx.io.blobs import Blob, Scratch, in_memory
+from fusewright.frontends.onnx.io.blobs import Blob, InFile, Scratch, copied_aside, hash_of, in_memory
 from fusewright.ir.node import LARGEST_CONSTANT_COMPARED
 from fusewright.pickling import stable
-from fusewright.support.threads import map_on_threads
 
 ProtoScope: TypeAlias = GraphProto | FunctionProto
 
 LARGEST_INLINE = LARGEST_CONSTANT_COMPARED
 STANDARD_DOMAINS = ("", "ai.onnx")
-
-_NOT_WORTH_A_FILE = 1 << 22  # bytes; a process may have many small models, and only so many open files
 
 
 class Blobs:
@@ -51,20 +48,13 @@ class Blobs:
         return sum(each.size for each in self._by_location.values())
 
     def hash(self, threads: int) -> str:
-        digests = map_on_threads(lambda blob: blob.digest(whole=True), list(self._by_location.values()), threads)
-        return hashlib.sha256(b"".join(digests)).hexdigest()
+        return hash_of(list(self._by_location.values()), threads)
 
     def copy_aside(self) -> bool:
         """Copy the blobs, so that they outlast their source. False if there is no room."""
-        if self.size <= _NOT_WORTH_A_FILE:
-            self.copy_to_memory()
-            return True
-        try:
-            self._by_location = {where: self.scratch.keep(blob) for where, blob in self._by_location.items()}
-        except OSError:
-            self.scratch = Scratch()
-            return False
-        return True
+        if (copies := copied_aside(list(self._by_location.values()))) is not None:
+            self._by_location = dict(zip(self._by_location, copies, strict=True))
+        return copies is not None
 
     def copy_to_memory(self) -> None:
         self._by_location = {where: in_memory(blob.tobytes()) for where, blob in self._by_location.items()}
@@ -74,8 +64,12 @@ class Blobs:
 class Model:
     proto: ModelProto
     blobs: Blobs = field(default_factory=Blobs)
-    data_files: frozenset[str] = frozenset()
-    """The real paths of the external data that it was read with."""
+    data_files: Mapping[str, Blob] = field(default_factory=dict)
+    """The files of external data that it was read with, by the locations that name them."""
+
+    @property
+    def data_paths(self) -> set[str]:
+        return {each.path for each in self.data_files.values() if isinstance(each, InFile)}
 
     def __reduce__(self) -> tuple[object, ...]:
         """With its weights, since their files may be out of the reader's reach. They stay out of the message, which

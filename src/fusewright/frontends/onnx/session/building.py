@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from onnx import ValueInfoProto, helper
 
-from fusewright.driver.executable import Planner
+from fusewright.driver.compiler import Planner
 from fusewright.driver.pipeline import Planned
+from fusewright.driver.specialization import dense_key
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.frontends.onnx import facts, library
 from fusewright.frontends.onnx.facts import UNKNOWN_DTYPE, proto_from
@@ -24,17 +25,20 @@ from fusewright.frontends.onnx.operator import Extension, Foreign, Operator, op_
 from fusewright.frontends.onnx.ops.quantization import Dequantize
 from fusewright.frontends.onnx.passes.pipeline import Settings, optimize
 from fusewright.frontends.onnx.session import program
+from fusewright.frontends.onnx.session.executable import Environment, ModelExecutable, ModelTrace, TraceBinding
 from fusewright.frontends.onnx.session.host import CustomOps, unsupported
 from fusewright.frontends.onnx.session.paging import paged
-from fusewright.frontends.onnx.session.program import BodyPath, Environment, ModelTrace, TraceBinding
-from fusewright.frontends.onnx.session.tracing import trace
+from fusewright.frontends.onnx.session.program import BodyPath
+from fusewright.frontends.onnx.session.tracing import TraceAttempt, traces
 from fusewright.frontends.onnx.session.weights import LoadedGraph, Weights
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.support.interpreter import no_full_collections
+from fusewright.symbolic.dims import Values
 
 _SETTINGS = Settings(budget=1 << 24, patience=50)
 _MOST_UNSAVED = 4096
+_MOST_PLANS = 32  # of one trace
 _DOMAIN = "expansion"
 
 
@@ -61,10 +65,7 @@ def build(
         raise UnsupportedError(f"the model has ops that cannot be run: {listed}; see load's custom_ops")
     names = {node: node.op.label for node in graph.inputs}  # type: ignore[attr-defined]
     context = BuildContext(planner, weights, custom_ops, counts, deque(maxlen=_MOST_UNSAVED if is_cached else 0))
-    built = CompilingProgram(LoadedGraph(paged(graph), weights, names), context)
-    if weights.are_speculative:
-        model.blobs.copy_aside()  # the file may be gone when a run needs the program without such methods
-    return built
+    return CompilingProgram(LoadedGraph(paged(graph), weights, names), context)
 
 
 class CompilingProgram(program.ModelProgram):
@@ -88,8 +89,16 @@ class CompilingProgram(program.ModelProgram):
         for body in self._own_bodies.values():
             yield from body.with_bodies()
 
-    def _bind(self, start: int, values: Environment) -> TraceBinding:
-        bound = super()._bind(start, values)
+    def without(self, unwanted: Container[int]) -> CompilingProgram:
+        """A program on the same weights, which leaves out the outputs at these places and all that only they need."""
+        graph, context = self.loaded.graph, self.context
+        outputs = tuple(ABSENT if place in unwanted else each for place, each in enumerate(graph.outputs))
+        names = dict(zip(graph.inputs, self.loaded.names, strict=True))
+        loaded = LoadedGraph(replace(graph, outputs=outputs), context.weights, names)
+        return CompilingProgram(loaded, context._replace(unsaved=deque(maxlen=context.unsaved.maxlen)))
+
+    def _binding(self, start: int, values: Environment) -> TraceBinding:
+        bound = super()._binding(start, values)
         seen = self._plans_seen.setdefault(bound.trace, set())
         if bound.planned not in seen:
             seen.add(bound.planned)
@@ -97,13 +106,32 @@ class CompilingProgram(program.ModelProgram):
         return bound
 
     def _trace(self, start: int, values: Environment) -> TraceBinding:
-        traced = trace(self.loaded, start, values)
         self.context.counts.traces += 1
-        executable = program.ModelExecutable(traced, self.context.planner, has_kernels=bool(traced.graph.outputs))
-        self._use(start, executable)
-        bound = executable.bind(values, is_traced_on=True)
-        assert bound
-        return bound
+        for attempt in traces(self.loaded, start, values):
+            plans = _plans_for(attempt, self.context.planner) if attempt.trace.graph.outputs else None
+            executable = ModelExecutable(attempt.trace, plans)
+            if bound := executable.bind(values, is_traced_on=attempt.supposed is None):
+                self._use(start, executable)
+                return bound
+        raise AssertionError("a trace does not serve the values that it was made on")
+
+
+def _plans_for(attempt: TraceAttempt, planner: Planner) -> Callable[[Values], Planned]:
+    """A graph that was traced on supposed sizes is planned on them first, for the same reason."""
+    (trace, supposed, probes), plans = attempt, list[Planned]()
+    key = dense_key(trace.graph)
+
+    def plan_for(sizes: Values) -> Planned:
+        if supposed and not plans:
+            plans.append(planner(key, supposed, probes))
+        for planned in plans:
+            if planned.guards.hold(sizes):
+                return planned
+        planned = planner(key, sizes, probes)
+        plans[:] = planned, *plans[: _MOST_PLANS - 1]
+        return planned
+
+    return plan_for
 
 
 def expanded(graph: Graph) -> Graph:

@@ -1,4 +1,7 @@
-"""A model that is ready to run, and when each of its programs is built or deserialized."""
+"""A model that is ready to run, and whether a run is served from the disk cache or by the compiler.
+
+One that the cache serves imports neither onnx nor the compiler.
+"""
 
 from __future__ import annotations
 
@@ -6,73 +9,64 @@ import functools
 import operator
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import ModelProto
 
-from fusewright.driver.compiler import CacheInfo, Compiler
-from fusewright.driver.pipeline import Options
-from fusewright.errors import InputError, UnsupportedError
-from fusewright.frontends.onnx.io.edits import inlined, with_opset
-from fusewright.frontends.onnx.io.loading import Source, load
-from fusewright.frontends.onnx.io.model import Model
-from fusewright.frontends.onnx.library import OLDEST_OPSET
-from fusewright.frontends.onnx.session.cache import ModelCache, ModelKey, knows_structure, structure_of
-from fusewright.frontends.onnx.session.host import CustomOps
-from fusewright.frontends.onnx.session.program import Counts, ModelProgram, Runner
-from fusewright.frontends.onnx.session.signature import Metadata, ProgramKey, Signature, ValueInfo, hint
-from fusewright.frontends.onnx.session.weights import Weights
+from fusewright.driver.executable import CacheInfo
+from fusewright.errors import Inaccurate, InputError
+from fusewright.frontends.onnx.session.cache import ModelCache, ModelKey
+from fusewright.frontends.onnx.session.program import Counts, ModelProgram, Runner, Shortcut
+from fusewright.frontends.onnx.session.signature import ModelInterface, ProgramKey, hint
+from fusewright.frontends.onnx.session.sources import ModelSource, ParsedModel, source_for
 from fusewright.ir.types import Array
-from fusewright.ops.lowering import Inaccurate
 from fusewright.support import disk_cache
 from fusewright.support.bounded import BoundedDict
 from fusewright.support.debug import Debug
+from fusewright.support.disk_cache import NotCached
 from fusewright.support.locks import IMPORTING
 from fusewright.support.threads import allowed_here, map_on_threads
-from fusewright.targets.lookup import DEVICES, Device
-from fusewright.targets.target import NotCached
+from fusewright.targets.lookup import Device, device_named
 
 if TYPE_CHECKING:
     from fusewright.explain.report import Report
-    from fusewright.frontends.onnx.session.building import CompilingProgram
+    from fusewright.frontends.onnx.io.loading import Source
+    from fusewright.frontends.onnx.io.model import Model
+    from fusewright.frontends.onnx.session.host import CustomOps
+    from fusewright.frontends.onnx.session.variants import Variants
 
-_MOST_PROGRAMS = 4
+_MOST_DESERIALIZED = 32
+_MOST_SHORTCUTS = 256
+
+_GEOMETRY = operator.attrgetter("__class__", "dtype", "shape", "strides")
 
 
 class Engine:
-    """A loaded model, behind the public `Session`. Several threads may run it at once."""
+    """A loaded model, behind the public `InferenceSession`. Several threads may run it at once."""
 
-    def __init__(self, model: Model, custom_ops: CustomOps, device: str) -> None:
-        self._as_loaded, self._custom_ops, self.device = model, custom_ops, device
-        graph = model.proto.graph
-        weights = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
-        inputs = [each for each in graph.input if each.name not in weights or model.proto.ir_version >= 4]
-        overridable = frozenset(each.name for each in inputs if each.name in weights)
-        self.inputs = [ValueInfo.of(each) for each in inputs if each.name not in overridable]
-        self.overridable = [ValueInfo.of(each) for each in inputs if each.name in overridable]
-        self.outputs, self.metadata = list(map(ValueInfo.of, graph.output)), Metadata.of(model.proto)
-        self._signature = Signature(inputs, overridable)
-        self._places = {each.name: place for place, each in enumerate(graph.output)}
-        self._programs = _Programs(model, overridable, custom_ops, DEVICES[device])
+    def __init__(self, source: ModelSource, custom_ops: CustomOps, device: str) -> None:
+        """Whatever is wrong with the model or the device is raised here, and not by the first run."""
+        self._source, self._custom_ops, self.device = source, custom_ops, device
+        self._programs = _Programs(source, custom_ops, device_named(device))
+        self.inputs, self.overridable, self.outputs, self.metadata, self._signature = self._programs.interface
+        self._places = {each.name: place for place, each in enumerate(self.outputs)}
         self._counts = self._programs.counts
+        self._shortcuts: BoundedDict[Hashable, Shortcut | bool] = BoundedDict(_MOST_SHORTCUTS)
+        """The dispatch fast path, by the names and geometry of a run's feeds. True if they have come just once."""
 
     @classmethod
     def load(cls, source: Source, custom_ops: CustomOps, device: str) -> Engine:
-        if device not in DEVICES:
-            known = " and ".join(map(repr, DEVICES))
-            raise UnsupportedError(f"there is no back end for the device {device!r}; there are for {known}")
-        model = inlined(load(source))
-        # Weights may be read again later, and an edit to a message, unlike one to a file, could not be noticed.
-        if isinstance(source, ModelProto) and not model.blobs.copy_aside():
-            model.blobs.copy_to_memory()
-        return cls(model, dict(custom_ops), device)
+        return cls(source_for(source), dict(custom_ops), device)
+
+    @classmethod
+    def restore(cls, model: Model, custom_ops: CustomOps, device: str) -> Engine:
+        return cls(ParsedModel(model), custom_ops, device)
 
     def arguments(self) -> tuple[Model, CustomOps, str]:
-        """What makes the same engine in another process. Plans and code stay behind, since they fit only this one."""
-        return self._as_loaded, self._custom_ops, self.device
+        """For `restore` in another process. Plans and code stay behind, since they fit only this one."""
+        return self._source.model(), self._custom_ops, self.device
 
     def explain(self, input_feed: Mapping[str, Any]) -> Report:
         """Runs the model, and reports the kernels of that run and the ops that ran in NumPy."""
@@ -84,30 +78,62 @@ class Engine:
         return explainer.report(self.metadata.graph_name or "the model")
 
     def cache_info(self) -> CacheInfo:
-        return CacheInfo(self._counts.hits, self._counts.traces, self._programs.compiler.compiles)
+        return CacheInfo(self._counts.hits, self._counts.traces, self._programs.compiles)
 
     def run(
         self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], runner: Runner | None = None
     ) -> list[Any]:
         """The outputs that are named, or all of them. A runner observes each step."""
+        try:
+            geometry: Any = type(output_names), *(output_names or ()), None, *feeds, *map(_GEOMETRY, feeds.values())
+            shortcut = None if runner else self._shortcuts.get(geometry)
+        except (AttributeError, TypeError):  # a feed is no array, or the arguments are wrong
+            return self._run(output_names, feeds, runner, None)
+        if not callable(shortcut):
+            return self._run(output_names, feeds, runner, None if runner or shortcut is False else geometry)
+        try:
+            results = shortcut(feeds)
+        except Inaccurate:
+            return self._run(output_names, feeds, None, None, has_failed_speculation=True)
+        if results is None:
+            return self._run(output_names, feeds, None, None)
+        self._counts.hits += 1
+        return results
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        given: Mapping[str, Any],
+        runner: Runner | None,
+        geometry: Hashable,
+        has_failed_speculation: bool = False,
+    ) -> list[Any]:
+        """The second run with some `geometry` leaves a shortcut for it, if it can."""
+        places, feeds, traces = self._places_of(output_names), self._signature.checked(given), self._counts.traces
+        key, subset = self._signature.program_key(feeds), tuple(sorted(set(places)))
+        if has_failed_speculation or len(subset) < len(self.outputs):
+            outputs = subset * (len(subset) < len(self.outputs))
+            key = key._replace(has_failed_speculation=has_failed_speculation, outputs=outputs)
+        try:
+            program, results = self._programs.run(feeds, key, runner)
+        except Inaccurate:
+            return self._run(output_names, given, runner, None, has_failed_speculation=True)
+        self._counts.hits += traces == self._counts.traces
+        if geometry in self._shortcuts:
+            is_as_given = all(feeds.get(name) is value for name, value in given.items())
+            self._shortcuts.put(geometry, (is_as_given and program.shortcut(feeds, places)) or False)
+        elif geometry:
+            self._shortcuts.put(geometry, True)
+        taken = {id(item) for each in feeds.values() for item in (each if isinstance(each, list) else [each])}
+        return [_unshared(results[place], taken) for place in places]
+
+    def _places_of(self, output_names: Sequence[str] | None) -> Sequence[int]:
         if output_names is not None and isinstance(output_names, str | Mapping):
             raise TypeError("the first argument is a list of output names, or None for all")
         for name in output_names or ():
             if name not in self._places:
                 raise InputError(f"the model has no output {name!r}; {hint(name, list(self._places))}")
-        feeds = self._signature.checked(feeds)
-        traces = self._counts.traces
-        key = self._signature.program_key(feeds)
-        try:
-            results = self._programs.run(feeds, key, runner)
-        except Inaccurate:
-            results = self._programs.run(feeds, key._replace(has_failed_speculation=True), runner)
-        self._counts.hits += traces == self._counts.traces
-        wanted = (
-            [results[self._places[name]] for name in output_names] if output_names else results[: len(self.outputs)]
-        )
-        taken = {id(item) for each in feeds.values() for item in (each if isinstance(each, list) else [each])}
-        return [_unshared(each, taken) for each in wanted]
+        return [self._places[name] for name in output_names] if output_names else range(len(self.outputs))
 
 
 def _unshared(value: Any, taken: set[int]) -> Any:
@@ -122,69 +148,71 @@ def _unshared(value: Any, taken: set[int]) -> Any:
 
 
 class _Programs:
-    """A model's programs, one for each `ProgramKey`, each built when a run first needs it.
+    """A deserialized program serves until a run fails all its guards. What is compiled from then on is saved."""
 
-    With the disk cache, a deserialized program serves until a run fails all its guards. What is compiled from then on
-    is saved.
-    """
+    interface: ModelInterface
 
-    def __init__(self, model: Model, overridable: frozenset[str], custom_ops: CustomOps, device: Device) -> None:
-        """Whatever is wrong with the model or the device is raised here, and not by the first run."""
-        self._as_loaded, self._overridable, self._custom_ops = model, overridable, custom_ops
-        self._model = with_opset(model, OLDEST_OPSET) if (model.opset or OLDEST_OPSET) < OLDEST_OPSET else model
-        self.compiler, self.counts = Compiler(Options()), Counts()
-        self._target, self._planner = self.compiler.target(device.target), self.compiler.planner(device.target)
-        self._built: BoundedDict[ProgramKey, CompilingProgram] = BoundedDict(_MOST_PROGRAMS)
-        self._deserialized: BoundedDict[ProgramKey, ModelProgram | None] = BoundedDict(_MOST_PROGRAMS)
+    def __init__(self, source: ModelSource, custom_ops: CustomOps, device: Device) -> None:
+        self._source, self._custom_ops, self._device, self.counts = source, custom_ops, device, Counts()
+        self._variants: Variants | None = None
+        self._deserialized: BoundedDict[ProgramKey, ModelProgram | None] = BoundedDict(_MOST_DESERIALIZED)
         self._read_ahead: list[Array | None] = []
         self._locks: dict[int, threading.RLock] = {}
 
-        may_cache = not custom_ops and disk_cache.has_room_for(model.blobs.size) and not Debug.from_environment().prints
-        structure = structure_of(model, self._target) if may_cache else None
-        self._is_cached, self._cache = structure is not None, None
-        build = functools.partial(self._build, ProgramKey())
-        if structure is None:
+        outline = self._outline()
+        self._is_cached, self._cache = outline is not None, None
+        if outline and (key := ModelKey.if_outline_is_known(source, outline)):
+            self._cache = ModelCache(key)
+            if self._can_put_off_building(self._cache):
+                return
+        self._cache, variants = None, self._compiling()
+        self.interface, build = variants.interface, functools.partial(variants.build, ProgramKey(), None)
+        if outline and disk_cache.has_room_for(source.size):
+            self._cache = ModelCache(ModelKey.found_during(build, source, outline))
+        else:
             build()
-        elif not knows_structure(structure):  # then it has no entries, whatever its weights
-            self._cache = ModelCache(ModelKey.found_during(build, model, structure))
-        else:
-            self._cache = ModelCache(ModelKey.of(model, structure))
-            if not self._can_put_off_building(self._cache):
-                build()
 
-    def run(self, feeds: Mapping[str, Any], key: ProgramKey, runner: Runner | None) -> list[Any]:
-        program, cache = self._built.get(key), self._cache
+    @property
+    def compiles(self) -> int:
+        return self._variants.compiler.compiles if self._variants else 0
+
+    def run(self, feeds: Mapping[str, Any], key: ProgramKey, runner: Runner | None) -> tuple[ModelProgram, list[Any]]:
+        """With the program that has served."""
+        program, cache = self._variants and self._variants.programs.get(key), self._cache
         if not program:
-            if cache and not runner and (results := self._run_deserialized(cache, key, feeds)):
-                return results
+            if cache and not runner and (served := self._run_deserialized(cache, key, feeds)):
+                return served
             with self._lock():
-                program = self._built.get(key) or self._build(key)
-        if cache and not self.counts.traces:
-            with cache.writing_ahead(program.context.weights.held):
-                results = program.run_on(feeds, runner)
-        else:
+                variants = self._compiling()
+                program = variants.programs.get(key) or variants.build(key, cache)
+        is_first = cache and not self.counts.traces
+        with cache.writing_ahead(program.context.weights.held) if cache and is_first else nullcontext():
             results = program.run_on(feeds, runner)
         if cache and program.context.unsaved:
             with self._lock():
-                cache.save(key, program)
-        return results
+                self._compiling().save(key, program, cache)
+        return program, results
+
+    def _outline(self) -> str | None:
+        """None if the model is not to be cached."""
+        if self._custom_ops or not self._device.cache_key or Debug.from_environment().prints:
+            return None
+        outline = self._source.outline() if disk_cache.has_room_for(self._source.size) else None
+        return outline and f"{outline} {self._device.cache_key()}"
 
     def _lock(self) -> threading.RLock:
         """So that threads do not each load the weights. A forked child must not wait for its parent's threads."""
         return self._locks.setdefault(os.getpid(), threading.RLock())
 
-    def _build(self, key: ProgramKey) -> CompilingProgram:
-        with IMPORTING:
-            from fusewright.frontends.onnx.session.building import build
+    def _compiling(self) -> Variants:
+        if not self._variants:
+            with IMPORTING:
+                from fusewright.frontends.onnx.session.variants import Variants
 
-        self._read_ahead = []  # or the weights would be held twice
-        self._deserialized.clear()
-        model = _as_fed(self._model, self._overridable, key)
-        weights = Weights(self._target.tile, may_speculate=not key.has_failed_speculation)
-        program = build(model, self._planner, weights, self._custom_ops, self.counts, self._is_cached)
-        if self._cache and self._built:  # or other weights would be saved under this model's hash
-            self._cache.key.require_unchanged(self._as_loaded)
-        return self._built.put(key, program)
+            self._read_ahead = []  # or the weights would be held twice
+            self._deserialized.clear()
+            self._variants = Variants(self._source, self._custom_ops, self._device, self.counts, self._is_cached)
+        return self._variants
 
     def _can_put_off_building(self, cache: ModelCache) -> bool:
         """A model that has cache entries has been built before, so building reports no fault.
@@ -192,30 +220,22 @@ class _Programs:
         The weights of its latest executables are read now, so that forked children share them. Its own are copied,
         since the user may change or remove the model meanwhile.
         """
-        if (reads := cache.reads_of_weights()) is None:
+        if (record := cache.record()) is None:
             return False
-        jobs: list[Callable[[], Any]] = [self._as_loaded.blobs.copy_aside, *reads]
+        self.interface = record.interface
+        jobs: list[Callable[[], Any]] = [self._source.copy_aside]
+        jobs += [functools.partial(cache.store.read, each) for each in record.blobs]
         is_copied, *self._read_ahead = map_on_threads(operator.call, jobs, allowed_here())
         return is_copied and all(each is not None for each in self._read_ahead)
 
-    def _run_deserialized(self, cache: ModelCache, key: ProgramKey, feeds: Mapping[str, Any]) -> list[Any] | None:
+    def _run_deserialized(
+        self, cache: ModelCache, key: ProgramKey, feeds: Mapping[str, Any]
+    ) -> tuple[ModelProgram, list[Any]] | None:
         if key not in self._deserialized:
             with self._lock():
-                if key not in self._deserialized and key not in self._built:
+                if key not in self._deserialized and not (self._variants and key.outputs):
                     self._deserialized.put(key, cache.load(key))
         with suppress(NotCached):
             if program := self._deserialized.get(key):
-                return program.run_on(feeds)
+                return program, program.run_on(feeds)
         return None
-
-
-def _as_fed(model: Model, overridable: frozenset[str], key: ProgramKey) -> Model:
-    """With the inputs that the feeds have. An initializer that is not fed is a constant, to be packed and folded."""
-    model, unfed, ranks = model.copy(), overridable.difference(key.overridden), dict(key.ranks)
-    inputs = [each for each in model.proto.graph.input if each.name not in unfed]
-    for each in inputs:
-        for _ in range(ranks.get(each.name, 0)):
-            each.type.tensor_type.shape.dim.add()
-    model.proto.graph.ClearField("input")
-    model.proto.graph.input.extend(inputs)
-    return model

@@ -36,6 +36,9 @@ class HostStep(NamedTuple):
     parts: Mapping[Node, int]
     """Of its result, with their places in it."""
 
+    def run(self, operands: Sequence[Any], custom_ops: CustomOps, **options: Any) -> Any:
+        return _run_on_host(self, operands, custom_ops, **options)
+
 
 def full_name(op: Operator) -> str:
     return model.full_name(op.source.domain if op.source else "", op.op_type)
@@ -56,7 +59,7 @@ def unsupported(graph: Graph, custom_ops: CustomOps) -> Iterator[str]:
             yield from unsupported(body.graph, custom_ops)
 
 
-def run_on_host(step: HostStep, operands: Sequence[Any], custom_ops: CustomOps, **options: Any) -> Any:
+def _run_on_host(step: HostStep, operands: Sequence[Any], custom_ops: CustomOps, **options: Any) -> Any:
     op, packed = step.op, step.packed
     if isinstance(op, Foreign):
         return _run_custom(op, custom_ops[full_name(op)], operands)

@@ -6,154 +6,31 @@ The executables are traced as runs reach them (`building.py`), or deserialized f
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fusewright.driver.executable import Binding, Executable, Planner
-from fusewright.driver.pipeline import Planned
-from fusewright.driver.specialization import dense_key
-from fusewright.frontends.onnx.facts import SizeTensor
-from fusewright.frontends.onnx.session.host import CustomOps, HostStep, run_on_host
-from fusewright.frontends.onnx.session.weights import LoadedGraph
-from fusewright.ir.graph import Graph
-from fusewright.ir.node import Node
-from fusewright.ir.types import Array, TensorType
+from fusewright.frontends.onnx.session.executable import Environment, ModelExecutable, TraceBinding
+from fusewright.ir.types import Array
 from fusewright.support.cancellation import raise_if_cancelled
-from fusewright.symbolic import dims
-from fusewright.symbolic.dims import Dim, Shape, Values
-from fusewright.symbolic.sizes import Guard, PredicateGuard, all_hold
-from fusewright.targets.target import Launch, NotCached
+from fusewright.support.disk_cache import NotCached
+
+if TYPE_CHECKING:
+    from fusewright.frontends.onnx.session.host import CustomOps, HostStep
+    from fusewright.frontends.onnx.session.weights import LoadedGraph
+    from fusewright.ir.graph import Graph
+    from fusewright.ir.node import Node
 
 _MOST_TRACES = 64  # from one step
-_MOST_ELEMENTS = 1 << 44  # no machine has the memory, and offsets in bytes stay far from overflow
-
-Environment: TypeAlias = Mapping[Node, Any]
-"""The values that a run has so far. The nodes only name them, so a deserialized program has numbers in their place."""
 
 BodyPath: TypeAlias = tuple[int, ...]
 """Leads to a subgraph: the place of its step and its number there, for each level. The main graph's is empty."""
 
-
-@dataclass(frozen=True, eq=False)
-class ModelTrace:
-    """A stretch of steps, lowered to a graph of primitives, and the values for which that holds."""
-
-    start: int
-    end: int
-    """The step at which the next trace starts."""
-    measured: tuple[Node, ...]
-    """The values whose shapes it depends on."""
-    inspected: tuple[Node, ...]
-    """Those whose elements it depends on."""
-    forms: Hashable
-    """Their ranks and dtypes, which must agree before the guards can be evaluated."""
-    guards: tuple[Guard | PredicateGuard, ...]
-    graph: Graph
-    arguments: tuple[Node, ...]
-    results: tuple[Node, ...]
-    """What the graph's inputs and outputs stand for."""
-    shapes: Collection[Shape]
-    """Of the graph's nodes."""
-    trip_counts: Mapping[str, Dim]
-    """Of the graph's loops, by their induction variables."""
-    known: Mapping[Node, TensorType]
-    """Results that need no kernel: sizes, and tensors that are empty."""
-    on_host: HostStep | None
-    """Its last step, if that is left to its reference."""
-    dying: Sequence[Node]
-    """The values that nothing reads afterwards."""
-
-
-@dataclass(frozen=True, eq=False)
-class TraceBinding:
-    trace: ModelTrace
-    sizes: Values
-    known: Mapping[Node, Array]
-    launch: Launch | None = None
-    """None if the trace has nothing for kernels to do."""
-    planned: Planned | None = None
-    """None also if it was deserialized."""
-
-
-class ModelExecutable(Executable[Environment, TraceBinding]):
-    most_bindings = 256
-
-    def __init__(self, trace: ModelTrace, planner: Planner, has_kernels: bool) -> None:
-        # Induction variables are given values only once the other guards have bounded their trip counts.
-        self._iteration_guards = dict.fromkeys(x for x in trace.guards if _symbols_in(x) & trace.trip_counts.keys())
-        super().__init__([each for each in trace.guards if each not in self._iteration_guards], planner)
-        self._trace, self._has_kernels = trace, has_kernels
-
-    def signature(self, inputs: Environment) -> Hashable:
-        shapes = [(x.shape, x.dtype) if type(x := inputs[n]) is np.ndarray else None for n in self._trace.measured]
-        contents = [x.tobytes() if type(x := inputs[n]) is np.ndarray else None for n in self._trace.inspected]
-        return *shapes, *contents
-
-    def measure(self, inputs: Environment) -> Values | None:
-        trace, sizes = self._trace, dict[str, int]()
-        if trace.forms != forms_of(trace.measured, trace.inspected, inputs):
-            return None
-        for number, node in enumerate(trace.measured):
-            sizes.update(named_extents(number, inputs[node]))
-        for number, node in enumerate(trace.inspected):
-            sizes.update(named_elements(number, inputs[node]))
-        return sizes
-
-    def specialize(self, inputs: Environment, sizes: Values) -> TraceBinding | None:
-        trace = self._trace
-        for shape in trace.shapes:
-            extents = dims.evaluate_all(shape, sizes)
-            if math.prod(map(int, extents)) > _MOST_ELEMENTS:
-                raise MemoryError(f"the model would make a tensor of the shape {list(extents)}")
-        counters = {name: np.arange(dims.evaluate(count, sizes)) for name, count in trace.trip_counts.items()}
-        sizes = {**sizes, **counters}
-        if not all_hold(self._iteration_guards, sizes):
-            return None
-        known = {node: _known_array(of, sizes) for node, of in trace.known.items()}
-        if not self._has_kernels:
-            return TraceBinding(trace, sizes, known)
-        if (planned := self._planner(dense_key(trace.graph), sizes)) is None:
-            return None
-        launch = Binding(planned, sizes).link()
-        return TraceBinding(trace, sizes, known, launch, planned if isinstance(planned, Planned) else None)
-
-
-def _symbols_in(guard: Guard | PredicateGuard) -> frozenset[str]:
-    if isinstance(guard, Guard):
-        return dims.symbols(guard.size)
-    return frozenset().union(*(each.symbols for each in guard.operands))
-
-
-def forms_of(measured: Sequence[Node], inspected: Sequence[Node], values: Environment) -> Hashable:
-    ranks = [(x.ndim, x.dtype) if type(x) is np.ndarray else None for x in map(values.__getitem__, measured)]
-    return *ranks, *(getattr(values[node], "shape", None) for node in inspected)
-
-
-def named_extents(number: int, value: object) -> Iterator[tuple[str, int]]:
-    return ((f"n{number}_{axis}", extent) for axis, extent in enumerate(getattr(value, "shape", ())))
-
-
-def named_elements(number: int, value: Array) -> Iterator[tuple[str, int]]:
-    """A float counts by its bits."""
-    integers = value.view(f"i{value.itemsize}") if value.dtype.kind == "f" else value
-    return ((f"e{number}_{place}", int(each)) for place, each in enumerate(integers.flat))
-
-
-def as_array(known: SizeTensor, sizes: Values) -> Array:
-    elements = [dims.evaluate(each, sizes) for each in known.contents]  # type: ignore[arg-type]
-    return np.array(elements, np.int64).astype(known.dtype).reshape(dims.evaluate_all(known.shape, {}))
-
-
-def _known_array(of: TensorType, sizes: Values) -> Array:
-    shape = dims.evaluate_all(of.shape, sizes)
-    array = as_array(of, sizes) if isinstance(of, SizeTensor) else np.empty(shape, of.dtype)
-    array.flags.writeable = False
-    return array
+Shortcut: TypeAlias = Callable[[Mapping[str, Any]], list[Array] | None]
+"""A whole run, for feeds with the geometry of those that it was made for. None if it does not serve their values."""
 
 
 class Frame(NamedTuple):
@@ -199,9 +76,8 @@ class ModelProgram:
     def __init__(self, frame: Frame, custom_ops: CustomOps) -> None:
         self.frame, self._custom_ops = frame, custom_ops
         self.bodies: dict[BodyPath, ModelProgram] = {}
-        self.deserialized: dict[int, list[ModelExecutable]] = {}
-        self._used: dict[int, tuple[ModelExecutable, ...]] = {}
-        """Both go by the step at which their executables start."""
+        self.executables: dict[int, Sequence[ModelExecutable]] = {}
+        """By the step at which they start. The last to be used comes first."""
 
     def run_on(self, feeds: Mapping[str, Any], runner: Runner | None = None) -> list[Any]:
         return self.run([feeds.get(name) for name in self.frame.names], runner)
@@ -225,6 +101,27 @@ class ModelProgram:
                 values.pop(node, None)
         return [values[node] for node in frame.outputs]
 
+    def shortcut(self, feeds: Mapping[str, Any], outputs: Sequence[int]) -> Shortcut | None:
+        """For feeds like these, which it has just run on. None unless one launch gives the outputs at these places."""
+        frame = self.frame
+        fed = {node: name for node, name in zip(frame.inputs, frame.names, strict=True) if name in feeds}
+        if not frame.steps or len(fed) < len(frame.inputs) or any(_dense(x) is not x for x in feeds.values()):
+            return None
+        bound = self._binding(0, frame.constants | {node: feeds[name] for node, name in fed.items()})
+        trace, launch, wanted = bound.trace, bound.launch, [frame.outputs[place] for place in outputs]
+        if not launch or trace.on_host or trace.end < frame.steps or len(set(wanted) & {*trace.results}) < len(wanted):
+            return None
+        names, places = [fed[node] for node in trace.arguments], list(map(trace.results.index, wanted))
+        inspected = [(fed[node], feeds[fed[node]].tobytes()) for node in trace.inspected]
+
+        def run(feeds: Mapping[str, Any]) -> list[Array] | None:
+            for name, contents in inspected:
+                if feeds[name].tobytes() != contents:
+                    return None
+            return [*map(launch([*map(feeds.__getitem__, names)]).__getitem__, places)]
+
+        return run
+
     def _run_on_host(self, step: HostStep, values: dict[Node, Any], runner: Runner | None) -> None:
         def run_body(graph: Graph, given: Sequence[Any]) -> list[Any]:
             raise_if_cancelled()
@@ -233,19 +130,13 @@ class ModelProgram:
 
         raise_if_cancelled()
         operands, options = [values.get(x) for x in step.operands], {"run_body": run_body} if step.op.bodies else {}
-        compute = functools.partial(run_on_host, step, operands, self._custom_ops, **options)
+        compute = functools.partial(step.run, operands, self._custom_ops, **options)
         made = values[step.result] = _dense(runner.on_host(self.loaded, step.result, compute) if runner else compute())
         for node, place in step.parts.items():
             values[node] = _dense(made[place])
 
     def _binding(self, start: int, values: Environment) -> TraceBinding:
-        for executable in self._used.get(start, ()):
-            if bound := executable.cached(values):
-                return bound
-        return self._bind(start, values)
-
-    def _bind(self, start: int, values: Environment) -> TraceBinding:
-        for executable in self.deserialized.get(start) or self._used.get(start, ()):
+        for executable in self.executables.get(start, ()):
             with suppress(ZeroDivisionError):  # in a guard, at sizes that are far from its trace's
                 if bound := executable.bind(values):
                     self._use(start, executable)
@@ -256,9 +147,10 @@ class ModelProgram:
         raise NotCached
 
     def _use(self, start: int, executable: ModelExecutable) -> None:
-        used = self._used.get(start, ())
-        if executable not in used:
-            self._used[start] = (executable, *used)[:_MOST_TRACES]
+        known = self.executables.get(start, ())
+        if not known or known[0] is not executable:
+            others = [each for each in known if each is not executable]
+            self.executables[start] = executable, *others[: max(len(known) - 1, _MOST_TRACES - 1)]
 
 
 def _dense(value: Any) -> Any:

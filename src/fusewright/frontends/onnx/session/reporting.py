@@ -17,8 +17,9 @@ from fusewright.explain.runs import HostRun, Locate, ModelGraph, ModelNode, Mode
 from fusewright.explain.summary import CallReport, call_bytes, kernel_report
 from fusewright.frontends.onnx.nodes import Part, Placeholder
 from fusewright.frontends.onnx.operator import op_of
+from fusewright.frontends.onnx.session.executable import TraceBinding
 from fusewright.frontends.onnx.session.host import full_name
-from fusewright.frontends.onnx.session.program import Runner, TraceBinding
+from fusewright.frontends.onnx.session.program import Runner
 from fusewright.frontends.onnx.session.weights import LoadedGraph
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
@@ -169,7 +170,8 @@ class Profiler(Runner):
         assert isinstance(bound.launch, ProfilingLaunch) and bound.planned
         started = time.perf_counter()
         if bound not in self._timed:
-            self._timed[bound] = loaded, bound.launch.timed(bound.planned.plan, bound.sizes)
+            steps = unrolled(bound.planned.plan.steps, bound.sizes)
+            self._timed[bound] = loaded, bound.launch.timed([len(x.stages) if type(x) is Kernel else 1 for x in steps])
         made, seconds = self._timed[bound][1](arguments)
         self._steps += [((bound, place), each) for place, each in seconds]
         self._accounted += time.perf_counter() - started

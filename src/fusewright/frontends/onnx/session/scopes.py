@@ -19,14 +19,15 @@ from fusewright.frontends.onnx.facts import BOOL, INT32, INT64, UNKNOWN_DTYPE, N
 from fusewright.frontends.onnx.nodes import ABSENT, Part
 from fusewright.frontends.onnx.operator import Operator, op_of
 from fusewright.frontends.onnx.ops.creation import ShapeOf
-from fusewright.frontends.onnx.session import program
 from fusewright.frontends.onnx.session.carrying import Carrier, NeedsValue
 from fusewright.frontends.onnx.session.weights import LoadedGraph, kernels_hold, widened
 from fusewright.ir.graph import Origin
 from fusewright.ir.node import Constant, Input, Node
 from fusewright.ir.types import Array, DType
+from fusewright.ops.elementwise import Cast
 from fusewright.ops.joining import concatenate
 from fusewright.ops.lowering import LoweringContext, NotLowered, empty
+from fusewright.ops.products import Product
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import Mapped
 from fusewright.support.dag import postorder
@@ -37,6 +38,10 @@ from fusewright.symbolic.sizes import Sizes
 
 _MOST_ELEMENTS_IN_LOOP = 1 << 26  # beside the work on that many, steering from Python costs nothing
 _COMPARISONS = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Cast")  # a cast to bool compares with 0
+
+
+class MustSpecialize(Exception):
+    """Its argument has the symbols that are to be traced as the 1 that they are."""
 
 
 class TraceState:
@@ -52,6 +57,15 @@ class TraceState:
         self.views_inside: dict[tuple[IndexMap, Shape], bool] = {}
         self.numbers = itertools.count(1)
         """For steps and loops. A model's steps serve as its lines, which the passes hand on to each kernel."""
+        self.supposed: set[str] = set()
+        """The symbols that are 1 in this run, and are traced as if they were larger."""
+
+    def review(self, node: Node) -> None:
+        """One query against other keys, as in a decoder's step, gets code of its own, which does not pack the keys."""
+        if self.supposed and isinstance(op := node.op, Product) and op.depth == 1:
+            rows, others = dims.symbols(op.leading[-1]), dims.symbols(op.columns, op.index_map.shape[-1])
+            if rows & self.supposed and rows != others and _is_packed_here(node.inputs[1]):
+                raise MustSpecialize(rows & self.supposed)
 
 
 class GraphScope(ABC):
@@ -147,7 +161,7 @@ class GraphScope(ABC):
         if not isinstance(x, SizeTensor):
             return x
         if not dims.symbols(*x.contents):  # type: ignore[arg-type]
-            return as_tensor(program.as_array(x, {}))
+            return as_tensor(np.array(x.contents, np.int64).astype(x.dtype).reshape(dims.evaluate_all(x.shape, {})))
         joined = concatenate(*(as_tensor(each)[None] for each in x.contents))  # type: ignore[arg-type]
         return as_tensor(LoweringContext(self.sizes, self.loaded.weights.tile).reshape(joined, x.shape).astype(x.dtype))
 
@@ -226,6 +240,7 @@ class GraphScope(ABC):
             if self.sizes.is_empty(made.shape) or not self._stays_inside(made):
                 raise NotLowered
             self.shared.origins[made] = origin
+            self.shared.review(made)
         return result
 
     def _suits_a_loop(self, shape: Shape) -> bool:
@@ -273,6 +288,13 @@ class _BodyScope(GraphScope):
 
     def _is_size_outside(self, node: Node, may_inspect: bool) -> bool:
         return node in self._captured and self._outer.is_size(self._captured[node], may_inspect)
+
+
+def _is_packed_here(panels: Node) -> bool:
+    """Whether each run packs them, unlike weights."""
+    while isinstance(panels.op, Mapped | Cast):
+        panels = panels.inputs[0]
+    return not panels.is_constant
 
 
 def are_few_integers(value: Array) -> bool:

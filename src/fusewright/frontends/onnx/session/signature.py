@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, TensorProto, TypeProto, ValueInfoProto
 
 from fusewright.errors import InputError
-from fusewright.frontends.onnx import facts
-from fusewright.frontends.onnx.facts import dtype_for
+from fusewright.ir.types import NO_ARRAY, DType
 from fusewright.pickling import stable
 
 
@@ -24,10 +21,6 @@ class ValueInfo:
     name: str
     type: str
     shape: list[int | str | None]
-
-    @classmethod
-    def of(cls, value: ValueInfoProto) -> ValueInfo:
-        return cls(value.name, _type_text(value.type), _extents(value.type))
 
 
 @stable
@@ -43,35 +36,9 @@ class Metadata:
     version: int
     custom_metadata_map: dict[str, str] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, model: ModelProto) -> Metadata:
-        graph, entries = model.graph, {each.key: each.value for each in model.metadata_props}
-        descriptions = model.doc_string, graph.doc_string
-        return cls(model.producer_name, graph.name, model.domain, *descriptions, model.model_version, entries)
-
-
-def _type_text(of: TypeProto) -> str:
-    match of.WhichOneof("value"):
-        case "sequence_type":
-            return f"seq({_type_text(of.sequence_type.elem_type)})"
-        case "optional_type":
-            return f"optional({_type_text(of.optional_type.elem_type)})"
-        case "map_type":
-            return f"map({_element_text(of.map_type.key_type)},{_type_text(of.map_type.value_type)})"
-    return f"tensor({_element_text(of.tensor_type.elem_type)})"
-
-
-def _element_text(code: int) -> str:
-    return str(TensorProto.DataType.Name(code)).lower() if code in TensorProto.DataType.values() else "undefined"
-
-
-def _extents(of: TypeProto) -> list[int | str | None]:
-    found = of.tensor_type.shape.dim
-    return [x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or None for x in found]
-
 
 class ProgramKey(NamedTuple):
-    """The ways in which a run's feeds undo what the optimizer would assume. Each key has a program of its own."""
+    """The ways in which a run undoes what the optimizer would assume. Each key has a program of its own."""
 
     overridden: tuple[str, ...] = ()
     """The initializers that are fed, and so are no constants."""
@@ -79,6 +46,8 @@ class ProgramKey(NamedTuple):
     """Of the inputs that are declared as scalars and fed with axes, which ONNX Runtime allows."""
     has_failed_speculation: bool = False
     """Whether they hold values for which a speculative method, such as Winograd's, has proved inaccurate."""
+    outputs: tuple[int, ...] = ()
+    """The places of those that are wanted, unless all are."""
 
 
 _USUAL_KEY = ProgramKey()
@@ -87,16 +56,16 @@ _USUAL_KEY = ProgramKey()
 class Signature:
     """Checks feeds against the declared inputs, as leniently as ONNX Runtime does."""
 
-    def __init__(self, inputs: Sequence[ValueInfoProto], with_default: frozenset[str]) -> None:
-        self._inputs = {each.name: _DeclaredInput(each.name, each.type) for each in inputs}
-        self._required = [x.name for x in inputs if x.name not in with_default and not x.type.HasField("optional_type")]
+    def __init__(self, inputs: Sequence[DeclaredInput], with_default: Collection[str]) -> None:
+        self._inputs = {each.name: each for each in inputs}
+        self._required = [x.name for x in inputs if x.name not in with_default and x.kind != "optional_type"]
         self._with_default = sorted(with_default)
         self._scalars = [name for name, each in self._inputs.items() if each.is_scalar]
 
     def checked(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         if type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise TypeError(f"the feeds are a dict from input names to arrays, not {type(feeds).__name__}")
-        for name in feeds.keys() - self._inputs.keys():
+        for name in (each for each in feeds.keys() - self._inputs.keys() if feeds[each] is not None):
             raise InputError(f"the model has no input {name!r}; {hint(name, self._required)}")
         for name in self._required:
             if name not in feeds:
@@ -110,32 +79,43 @@ class Signature:
         return ProgramKey(tuple(overridden), tuple(ranks)) if overridden or ranks else _USUAL_KEY
 
 
+class ModelInterface(NamedTuple):
+    """All that is known of a model without a look at its nodes."""
+
+    inputs: list[ValueInfo]
+    overridable: list[ValueInfo]
+    """The initializers that may be fed."""
+    outputs: list[ValueInfo]
+    metadata: Metadata
+    signature: Signature
+
+
 def hint(name: object, names: Sequence[str]) -> str:
     """The end of a message about a name that is not among them."""
+    import difflib
+
     close = difflib.get_close_matches(str(name), names, 1)
     return f"did you mean {close[0]!r}?" if close else f"it has {', '.join(map(repr, names[:20])) or 'none'}"
 
 
-class _DeclaredInput:
-    def __init__(self, name: str, of: TypeProto) -> None:
-        self._name, self._kind, self._text = name, of.WhichOneof("value"), _type_text(of)
-        self._dtype = dtype_for(of.tensor_type.elem_type)
-        self._shape = _extents(of) if of.tensor_type.HasField("shape") else None
+class DeclaredInput:
+    def __init__(self, info: ValueInfo, kind: str, dtype: DType, has_shape: bool, inner: DeclaredInput | None) -> None:
+        """`kind` is the field of its TypeProto. `inner` is for what a sequence or an optional holds."""
+        self.name, self.kind, self._text, self._dtype, self._inner = info.name, kind, info.type, dtype, inner
+        self._shape = info.shape if has_shape else None
         fixed = {axis: extent for axis, extent in enumerate(self._shape or ()) if isinstance(extent, int)}
         self._fixed_axes, self._fixed = list(fixed), list(fixed.values())
         self.is_scalar = self._shape == []
-        is_wrapper = self._kind in ("sequence_type", "optional_type")
-        self._inner = _DeclaredInput(name, getattr(of, self._kind).elem_type) if is_wrapper else None
 
     def __str__(self) -> str:
         shown = ", ".join("?" if each is None else str(each) for each in self._shape or ())
-        what = str(self._dtype) if self._kind == "tensor_type" else self._text
+        what = str(self._dtype) if self.kind == "tensor_type" else self._text
         return what if self._shape is None else f"{what} of the shape [{shown}]"
 
     def checked(self, value: Any) -> Any:
         if self._inner is None:
-            return self._tensor(value) if self._kind == "tensor_type" else value
-        if self._kind == "optional_type":
+            return self._tensor(value) if self.kind == "tensor_type" else value
+        if self.kind == "optional_type":
             return None if value is None else self._inner.checked(value)
         if not isinstance(value, list | tuple):
             raise self._mismatch(f"is {type(value).__name__}")
@@ -158,7 +138,7 @@ class _DeclaredInput:
             array = np.asarray(value)
         except (ValueError, TypeError) as error:
             raise self._mismatch(f"is not an array ({error})") from None
-        if array.dtype == self._dtype or self._dtype == facts.UNKNOWN_DTYPE:
+        if array.dtype == self._dtype or self._dtype == NO_ARRAY.dtype:
             return array
         if self._dtype.kind == "O" and array.dtype.kind in "UT":
             return array.astype(object)
@@ -171,4 +151,4 @@ class _DeclaredInput:
         raise self._mismatch(f"is {array.dtype if array.dtype != object or is_typed else type(value).__name__}")
 
     def _mismatch(self, what: str) -> InputError:
-        return InputError(f"the input {self._name!r} {what}, but the model takes {self}")
+        return InputError(f"the input {self.name!r} {what}, but the model takes {self}")

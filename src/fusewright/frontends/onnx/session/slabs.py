@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fusewright.ir.types import Array
-from fusewright.schedule.memory.arena import ALIGNMENT, aligned_array
+from fusewright.support.alignment import ALIGNMENT, aligned_array
 from fusewright.support.locks import BOOKKEEPING
 
 _SMALLEST_CUT = 1 << 14  # models share small constants, and one of those must not keep a slab alive

@@ -2,26 +2,29 @@
 
 It stops before an op that has no kernel, or one that needs the value of something that kernels have yet to compute.
 Each dynamic extent of those values is a symbol, and so is each integer that decides a shape.
+
+An extent of 1 would let everything around it specialize, and the next size would need new code. So it is first traced
+as if it were larger. If the guards of that trace hold for 1 too, it serves all sizes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Container, Hashable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fusewright.errors import InputError
 from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.facts import SizeTensor
 from fusewright.frontends.onnx.nodes import Part
 from fusewright.frontends.onnx.operator import op_of
 from fusewright.frontends.onnx.ops.slicing import FAR
-from fusewright.frontends.onnx.session import program
 from fusewright.frontends.onnx.session.carrying import NeedsValue
 from fusewright.frontends.onnx.session.control_flow import LOWERINGS
+from fusewright.frontends.onnx.session.executable import Environment, KnownForm, ModelTrace, elements_of, forms_of
 from fusewright.frontends.onnx.session.host import HostStep
-from fusewright.frontends.onnx.session.program import Environment, ModelTrace
-from fusewright.frontends.onnx.session.scopes import GraphScope, TraceState, are_few_integers
+from fusewright.frontends.onnx.session.scopes import GraphScope, MustSpecialize, TraceState, are_few_integers
 from fusewright.frontends.onnx.session.weights import LoadedGraph, kernels_hold
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Input, Node
@@ -32,18 +35,55 @@ from fusewright.ops.memory import Empty
 from fusewright.ops.tensor import Tensor
 from fusewright.support.interpreter import no_full_collections
 from fusewright.symbolic import dims
-from fusewright.symbolic.dims import Dim, Shape
+from fusewright.symbolic.dims import Dim, Shape, Values
+from fusewright.symbolic.sizes import Guard, PredicateGuard
+from fusewright.targets.sizing.guards import GuardSet
+from fusewright.targets.sizing.writer import SizeWriter
+
+_SUPPOSED_EXTENT = 11  # no usual constant of a model, with which it might be found equal
+_PROBED_EXTENTS = 1, 2, 7, 32, 33, 96
+_MOST_ELEMENTS = 1 << 44  # no machine has the memory, and offsets in bytes stay far from overflow
 
 
-@no_full_collections()
-def trace(loaded: LoadedGraph, start: int, values: Environment) -> ModelTrace:
-    return _ModelTracer(loaded, values).run(start)
+class TraceAttempt(NamedTuple):
+    trace: ModelTrace
+    supposed: Values | None
+    """The sizes that it was traced on, unless they are the run's own."""
+    probes: list[Values]
+    """Other sizes that it serves, and that its plan should."""
+
+
+def traces(loaded: LoadedGraph, start: int, values: Environment) -> Iterator[TraceAttempt]:
+    """The most general first. The last has supposed nothing."""
+    specialized: set[str] = set()
+    while True:
+        tracer = _ModelTracer(loaded, values, specialized)
+        supposed = tracer.shared.supposed
+        try:
+            with no_full_collections():
+                traced = tracer.run(start)
+        except MustSpecialize as verdict:
+            specialized |= tracer.named_like(verdict.args[0])
+            continue
+        except (InputError, MemoryError):
+            if not supposed:
+                raise
+        else:
+            if not (supposed and traced.on_host and traced.on_host.op.has_kernel):  # which it may have at 1
+                yield TraceAttempt(traced, tracer.sizes.values if supposed else None, list(tracer.probes(traced)))
+            if not supposed:
+                return
+        specialized |= tracer.named_like({x for x in supposed if not x.endswith("_0")} or supposed)  # a batch goes last
 
 
 class _ModelTracer(GraphScope):
-    def __init__(self, loaded: LoadedGraph, values: Environment) -> None:
+    def __init__(self, loaded: LoadedGraph, values: Environment, specialized: Container[str]) -> None:
+        """The extents that are `specialized` stay 1 if they are."""
         super().__init__(loaded, TraceState(LOWERINGS), checks=[], carrier=None)
-        self._values = values
+        self._values, self._specialized = values, specialized
+        self._sizes_by_name: dict[str, Dim] = {}
+        self._extents: list[str] = []
+        self._elements: list[str] = []
         self._measured: dict[Node, Tensor | None] = {}
         self._inspected: dict[Node, Any] = {}
         self._symbols: dict[Hashable, Dim] = {}
@@ -68,22 +108,50 @@ class _ModelTracer(GraphScope):
         measured, inspected = tuple(self._measured), tuple(self._inspected)
         on_host = self._host_step(end) if ends_on_host else None
         end += 1 + len(on_host.parts) if on_host else 0
+        self._guard_memory(graph)
+        trip_counts = self.shared.trip_counts | {each.counter: each.trip_count for each in unrolled_loops(graph)}
+        in_loops = dict.fromkeys(each for each in self.sizes.guards if not _symbols_in(each).isdisjoint(trip_counts))
+        numbers = SizeWriter({})
+        numbers.emit(map(numbers.size, trip_counts.values()))
+        numbers.emit(numbers.size(size) for of in known.values() for size in (*of.shape, *getattr(of, "contents", ())))
         return ModelTrace(
             start=start,
             end=end,
             measured=measured,
             inspected=inspected,
-            forms=program.forms_of(measured, inspected, self._values),
-            guards=tuple(self.sizes.guards),
+            forms=forms_of(measured, inspected, self._values),
+            symbols=(*self._extents, *self._elements),
+            guards=GuardSet([each for each in self.sizes.guards if each not in in_loops], {}),
+            counters=tuple(trip_counts),
+            iteration_guards=GuardSet(in_loops, dict.fromkeys(trip_counts, 1)),
+            known={node: KnownForm(x.dtype, x.rank, len(getattr(x, "contents", ()))) for node, x in known.items()},
+            numbers=numbers.finished(),
             graph=graph,
             arguments=tuple(arguments),
             results=tuple(results),
-            shapes=tuple(dict.fromkeys(node.shape for node in graph.nodes)),
-            trip_counts=self.shared.trip_counts | {each.counter: each.trip_count for each in unrolled_loops(graph)},
-            known=known,
             on_host=on_host,
             dying=self.loaded.dying_between(start, end),
         )
+
+    def probes(self, traced: ModelTrace) -> Iterator[Values]:
+        """Those that it was traced on, and some in which all the symbols are equal, where the trace serves them."""
+        free = dims.symbols(*self._sizes_by_name.values())
+        yield self.sizes.values
+        for extent in _PROBED_EXTENTS if free else ():
+            values = dict.fromkeys(free, extent)
+            sizes = {name: dims.evaluate(size, values) for name, size in self._sizes_by_name.items()}
+            if traced.guards.hold(sizes):
+                counts = traced.numbers.words(sizes).tolist()
+                yield sizes | {name: np.arange(count) for name, count in zip(traced.counters, counts, strict=False)}
+
+    def named_like(self, symbols: Container[str]) -> set[str]:
+        """The extents that these symbols stand for."""
+        return {name for name, size in self._sizes_by_name.items() if dims.symbol_name(size) in symbols}
+
+    def _guard_memory(self, graph: Graph) -> None:
+        for shape in dict.fromkeys(node.shape for node in graph.nodes):
+            if not self.sizes.guard_nonnegative(_MOST_ELEMENTS - dims.product(shape)):
+                raise MemoryError(f"the model would make a tensor of the shape {list(self.sizes.peek_shape(shape))}")
 
     def _host_step(self, place: int) -> HostStep:
         node, parts = self.loaded.steps[place], dict[Node, int]()
@@ -102,9 +170,11 @@ class _ModelTracer(GraphScope):
         if node not in self._values:
             raise NotLowered
         value = self._values[node]
-        is_held = isinstance(value, np.ndarray) and kernels_hold(value.dtype)
+        is_held = type(value) is np.ndarray and kernels_hold(value.dtype)
         if node not in self._measured:
-            self._measured[node] = self._argument(node, value) if is_held else None
+            names = [f"n{len(self._measured)}_{axis}" for axis in range(value.ndim if type(value) is np.ndarray else 0)]
+            self._extents += names
+            self._measured[node] = self._argument(node, value, names) if is_held else None
         if not is_held:
             raise NotLowered
         return self._by_value(node, value) if by_value else self._measured[node]
@@ -115,13 +185,19 @@ class _ModelTracer(GraphScope):
         self.operand(node)  # the answer depends on its dtype and shape
         return are_few_integers(self._values[node])
 
-    def _argument(self, node: Node, value: Array) -> Tensor:
-        """Equal extents that are named alike share a symbol. Code is specialized on fixed ones, and on 0 and 1."""
+    def _argument(self, node: Node, value: Array, names: list[str]) -> Tensor:
+        """Equal extents that are named alike share a symbol. Code is specialized on fixed ones, and on 0."""
         declared: Shape = facts.shape_if_known(node.type) or ()
         shape = []
-        for axis, (name, extent) in enumerate(program.named_extents(len(self._measured), value)):
+        for axis, (name, extent) in enumerate(zip(names, value.shape, strict=True)):
             meaning = facts.by_names(declared[axis]) if len(declared) == value.ndim else dims.symbol(name)
-            shape.append(self._size(name, extent, extent == meaning, (meaning, extent)))
+            is_supposed = extent == 1 and not isinstance(meaning, int) and name not in self._specialized
+            extent = _SUPPOSED_EXTENT if is_supposed else extent
+            shape.append(size := self._size(name, extent, extent == meaning, (meaning, extent, is_supposed)))
+            if is_supposed:
+                self.shared.supposed |= dims.symbols(size)
+            elif size == dims.symbol(name):
+                self._symbols.setdefault(extent, size)
         return Tensor.of(Input(f"value{len(self._measured)}", TensorType(value.dtype, tuple(shape))))
 
     def _by_value(self, node: Node, value: Array) -> Any:
@@ -130,21 +206,29 @@ class _ModelTracer(GraphScope):
                 raise NotLowered
             argument = self._measured[node]
             assert argument is not None
+            if supposed := dims.symbols(*argument.shape) & self.shared.supposed:
+                raise MustSpecialize(supposed)
             shape, is_float = tuple(map(self.sizes.pin, argument.shape)), value.dtype.kind == "f"
-            elements = program.named_elements(len(self._inspected), value)
-            contents = tuple(self._size(name, x, is_float or x >= FAR, x) for name, x in elements)
+            elements = {f"e{len(self._inspected)}_{place}": x for place, x in enumerate(elements_of(value))}
+            self._elements += elements
+            contents = tuple(self._size(name, x, is_float or x >= FAR, x) for name, x in elements.items())
             self._inspected[node] = value.copy() if is_float else SizeTensor(value.dtype, shape, contents)
         return self._inspected[node]
 
     def _size(self, name: str, value: int, is_fixed: bool, key: Hashable) -> Dim:
         self.sizes.values[name], own = value, dims.symbol(name)
-        size = value if is_fixed or value < 2 else self._symbols.setdefault(key, own)
+        size = self._sizes_by_name[name] = value if is_fixed or value < 2 else self._symbols.setdefault(key, own)
         if size == own:
-            self._symbols.setdefault(value, own)
-            self.sizes.guard_nonnegative(own - 2)
+            self.sizes.guard_nonnegative(own - 1)
         else:
             self.sizes.guard_equal(own, size)
         return size
+
+
+def _symbols_in(guard: Guard | PredicateGuard) -> frozenset[str]:
+    if isinstance(guard, Guard):
+        return dims.symbols(guard.size)
+    return frozenset().union(*(each.symbols for each in guard.operands))
 
 
 def _is_data(x: Tensor | SizeTensor) -> bool:

@@ -24,6 +24,7 @@ from fusewright.support.threads import MOST_THREADS, limited_to, runs_dask_tasks
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Values
 from fusewright.targets.lookup import target_for_arrays
+from fusewright.targets.sizing.guards import GuardSet
 from fusewright.targets.target import Launch
 
 _MOST_OPTIONS, _MOST_KERNELS = 8, 256
@@ -61,7 +62,8 @@ class _ChunkExecutable(Executable[Sequence[Array], Launch]):
 
     def __init__(self, graph: bytes, options: bytes) -> None:
         compiler = _compilers.get(options) or _compilers.put(options, Compiler(pickle.loads(options)))
-        super().__init__((), compiler.planner(target_for_arrays(None)))
+        super().__init__(GuardSet((), {}))
+        self._planner = compiler.planner(target_for_arrays(None))
         self._graph = _unpacked(graph)
 
     def signature(self, inputs: Sequence[Array]) -> Hashable:
@@ -79,8 +81,7 @@ class _ChunkExecutable(Executable[Sequence[Array], Launch]):
 
     def specialize(self, inputs: Sequence[Array], sizes: Values) -> Launch | None:
         key, sizes = classify(self._graph, inputs, (tuple(range(self._graph.outputs[0].type.rank)),), sizes)
-        planned = self._planner(key, sizes)
-        return Binding(planned, sizes).link() if planned else None
+        return Binding(self._planner(key, sizes), sizes).link()
 
 
 def combine(op: Reduce, partials: Array, **settings: object) -> object:

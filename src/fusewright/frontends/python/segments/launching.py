@@ -21,6 +21,7 @@ from fusewright.support.bounded import Candidates
 from fusewright.support.devices import host_alias
 from fusewright.support.guard_program import GuardProgram, Slot
 from fusewright.support.interpreter import is_from_a_signal
+from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Values
 from fusewright.targets.common.aliasing import (
     NeedsAnotherTrace,
@@ -30,6 +31,7 @@ from fusewright.targets.common.aliasing import (
     write_checks,
 )
 from fusewright.targets.lookup import target_for_arrays
+from fusewright.targets.sizing.guards import GuardSet
 from fusewright.targets.target import InlineLaunch
 
 _MOST_TAPES = 256
@@ -75,7 +77,8 @@ class TapeExecutable(Executable[Sequence[Array], "TapeBinding"]):
     """A translation. Its inputs are the tape's arrays, and then its tables."""
 
     def __init__(self, compiler: Compiler, translation: Translation) -> None:
-        super().__init__(translation.guards, compiler.planner(target_for_arrays(translation.device)))
+        super().__init__(GuardSet(translation.guards, dims.varying_in(translation.values)))
+        self._planner = compiler.planner(target_for_arrays(translation.device))
         self.translation, graph = translation, translation.graph
         self._array_count = len(graph.inputs) - len(translation.tables)
         nodes = set(graph.nodes) if graph.written else set()
@@ -98,7 +101,6 @@ class TapeExecutable(Executable[Sequence[Array], "TapeBinding"]):
         scalars = tuple(place for place in range(self._array_count, len(inputs)) if not inputs[place].shape)
         key, sizes = classify(graph, inputs, orders, sizes, scalars)
         planned = self._planner(key, sizes)
-        assert isinstance(planned, Planned)  # a function's plans are not kept on disk
         return (TapeBinding if translation.flag is None else _WatchedBinding)(self, planned, sizes, inputs)
 
 

@@ -17,7 +17,8 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, Protocol
 
-from fusewright.driver.compiler import CacheInfo, Compiler
+from fusewright.driver.compiler import Compiler
+from fusewright.driver.executable import CacheInfo
 from fusewright.driver.pipeline import Options
 from fusewright.errors import FallbackWarning, RetraceWarning, SourceLine, UnsupportedError
 from fusewright.frontends.numpy.handlers import GraphBreak, unsupported

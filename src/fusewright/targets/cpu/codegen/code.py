@@ -1,21 +1,14 @@
-"""Machine code for stages. A stage's text names no size, so it identifies the code, and each is compiled once.
-
-Stages are compiled several to a module, but looked up one by one, since another process may meet them in another
-order. So the disk holds each module's object code, and for each stage the name of a module that has it.
-"""
+"""Machine code for stages. A stage's text names no size, so it identifies the code, and each is compiled once."""
 
 from __future__ import annotations
 
 import hashlib
 import re
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from fusewright.kernel.expr import Buffer, at_first_iteration
 from fusewright.kernel.loops import Stage, structural_key, work
-from fusewright.support import disk_cache
 from fusewright.support.bounded import BoundedDict
 from fusewright.support.dag import postorder
 from fusewright.support.interpreter import no_full_collections
@@ -24,6 +17,7 @@ from fusewright.support.threads import MOST_HELPERS, allowed_here
 from fusewright.symbolic.dims import Dim
 from fusewright.targets.common.parameters import ArrayOf, OffsetOf
 from fusewright.targets.cpu.codegen import machine
+from fusewright.targets.cpu.codegen.linking import EntryPoint, from_disk, linked, to_disk
 from fusewright.targets.cpu.codegen.llvm import Module
 from fusewright.targets.cpu.codegen.processors import Processor
 from fusewright.targets.cpu.codegen.stage import Interface, write_stage
@@ -33,12 +27,6 @@ _MOST_STAGES = 4096
 _TEXT_PER_THREAD = 30_000  # tens of milliseconds, against one or two to set a thread up
 _NAME = "stage"
 _REFERENCE = re.compile(r"@([-\w.$]+)")
-
-
-class EntryPoint(NamedTuple):
-    symbol: str
-    address: int
-    library: machine.Library  # which must be kept for as long as the address is
 
 
 @dataclass(frozen=True)
@@ -126,27 +114,6 @@ def _compiled(routines: Module, stages: dict[str, str]) -> dict[str, EntryPoint]
     codes = machine.object_codes([_module_text(routines, part) for part in parts], routines.target)
     entries: dict[str, EntryPoint] = {}
     for part, code in zip(parts, codes, strict=True):
-        entries |= _linked(code, part)
-        name = hashlib.sha256(code).hexdigest()
-        disk_cache.put("module", name, code)
-        for symbol in part:
-            disk_cache.put("stage", symbol, name.encode())
-    return entries
-
-
-def _linked(code: bytes, symbols: Collection[str]) -> dict[str, EntryPoint]:
-    library = machine.Library(code, symbols)
-    return {symbol: EntryPoint(symbol, library.address(symbol), library) for symbol in symbols}
-
-
-def from_disk(symbols: Collection[str]) -> dict[str, EntryPoint]:
-    """Link those of the stages that the disk cache has."""
-    by_module: dict[str, list[str]] = defaultdict(list)
-    for symbol in symbols:
-        if name := disk_cache.get("stage", symbol):
-            by_module[name.decode()].append(symbol)
-    entries: dict[str, EntryPoint] = {}
-    for module, exports in by_module.items():
-        if code := disk_cache.get("module", module):
-            entries |= _linked(code, exports)
+        entries |= linked(code, part)
+        to_disk(code, part)
     return entries

@@ -15,10 +15,11 @@ from fusewright.ir.types import DType
 from fusewright.kernel.builder import BYTE, INT, POINTER, State, Value, lesser
 from fusewright.kernel.expr import Load, Store, axes_in, nonlinear_axes
 from fusewright.kernel.loops import Microkernel
-from fusewright.ops.products import multiply_add
+from fusewright.ops.products import TileShape, multiply_add
 from fusewright.symbolic import dims
 from fusewright.targets.common.parameters import Parameters
 from fusewright.targets.cpu.codegen.llvm import Function, Module
+from fusewright.targets.cpu.codegen.processors import Processor
 from fusewright.targets.cpu.codegen.vector_memory import CACHE_LINE, prefetch
 
 _UNROLLED = 4
@@ -39,6 +40,12 @@ class _MicrokernelKey(NamedTuple):
     prefetches: bool
     is_deep: bool
     """If so, the sums go to memory after each block of the innermost loop."""
+
+
+def tile_for(target: Processor) -> TileShape:
+    """Three quarters of the registers hold sums. The rest hold a row of the panel and a broadcast factor."""
+    vectors = 4 if target.vector_registers >= 32 else 2
+    return TileShape(6 if target.has_fma else 4, vectors * target.vector_bits // 8, target.vector_bits // 8)
 
 
 def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axes: Mapping[str, Value]) -> None:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import llvmlite.binding as llvm
 
 from fusewright.errors import UnsupportedError
-from fusewright.ops.products import TileShape
 
 
 @dataclass(frozen=True)
@@ -45,12 +44,6 @@ class Processor:
     def rounds_to_int64(self) -> bool:
         """Whether it converts vectors of floats to int64. If not, floats that fit go by way of int32."""
         return not self.is_x86 or self.name == "AVX-512"
-
-    @property
-    def tile(self) -> TileShape:
-        """Three quarters of the registers hold sums. The rest hold a row of the panel and a broadcast factor."""
-        vectors = 4 if self.vector_registers >= 32 else 2
-        return TileShape(6 if self.has_fma else 4, vectors * self.vector_bits // 8, self.vector_bits // 8)
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"

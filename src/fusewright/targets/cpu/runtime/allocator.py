@@ -25,7 +25,7 @@ import numpy as np
 
 from fusewright.ir.types import Array
 from fusewright.kernel.builder import BOOL, BYTE, INT, POINTER, State, Value, lesser
-from fusewright.schedule.memory.arena import ALIGNMENT
+from fusewright.support.alignment import ALIGNMENT
 from fusewright.targets.cpu.codegen.llvm import Function, Module
 from fusewright.targets.cpu.codegen.machine import Library
 from fusewright.targets.cpu.runtime import python_api

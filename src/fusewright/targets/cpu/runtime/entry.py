@@ -21,12 +21,19 @@ from fusewright.support.cancellation import raise_if_cancelled
 from fusewright.support.guard_program import GuardProgram, Slot
 from fusewright.support.locks import BOOKKEEPING, COMPILING
 from fusewright.support.threads import allowed_here, pool_size
-from fusewright.targets.common.binding import HEADER_WORDS, JUMP
+from fusewright.targets.common.table import CALL, CALL_IF, HEADER_WORDS, JUMP
 from fusewright.targets.cpu.codegen import machine
 from fusewright.targets.cpu.codegen.llvm import Function, Module
 from fusewright.targets.cpu.codegen.processors import Processor, host
 from fusewright.targets.cpu.runtime import allocator, nest_support, pool
-from fusewright.targets.cpu.runtime.python_api import builtin_function, keep_forever, python_function, python_symbols
+from fusewright.targets.cpu.runtime.python_api import (
+    array_data,
+    builtin_function,
+    keep_forever,
+    python_function,
+    python_symbols,
+)
+from fusewright.targets.cpu.runtime.size_interpreter import write_size_interpreter
 
 Entry = Callable[..., int]
 
@@ -36,6 +43,7 @@ def runtime_text(target: Processor) -> str:
     pool.write_pool(module)
     allocator.write_allocator(module)
     nest_support.write_nest_support(module)
+    write_size_interpreter(module)
     module.define("entry", _entry, [POINTER, POINTER, INT], POINTER)
     return module.text()
 
@@ -43,39 +51,42 @@ def runtime_text(target: Processor) -> str:
 def _entry(f: Function, own: Value, arguments: Value, count: Value) -> None:
     """`entry(table, *arrays)`, all of them ndarrays, by CPython's fast calling convention.
 
-    `own` is an ndarray too, of the pool's address, the most threads to use, and the poll's watch. It stops at a row
-    whose code is 0, and returns that row's next word.
+    `own` is an ndarray too, of the pool's address, the most threads to use, and the poll's watch. It stops at the first
+    call that is to be made, and returns the word at which its row starts. At the end of the table it returns 0.
     """
-
-    def data(array: Value) -> Value:
-        return f.load(f.advance(array, object.__basicsize__, BYTE), POINTER)
-
-    table, arrays = data(f.load(arguments, POINTER)), f.emit(POINTER, 1, f"alloca ptr, i64 {count.text}")
+    table, arrays = array_data(f, f.load(arguments, POINTER)), f.emit(POINTER, 1, f"alloca ptr, i64 {count.text}")
     with f.each(count - 1) as place:
-        f.store(f.advance(arrays, place), data(f.load_word(arguments, place + 1, POINTER)))
-    shared = f.load(data(own), POINTER), f.load_word(data(own), 1)
+        f.store(f.advance(arrays, place), array_data(f, f.load_word(arguments, place + 1, POINTER)))
+    settings = array_data(f, own)
+    shared = f.load(settings, POINTER), f.load_word(settings, 1)
     poll = pool.start_polling(f, f.load(table))
-    pool.set_watch(f, poll, f.load_word(data(own), 2))
+    pool.set_watch(f, poll, f.load_word(settings, 2))
+
+    def flag_of(row: Value) -> State:
+        place, offset = (f.load_word(row, HEADER_WORDS + word) for word in range(2))
+        return (f.load(f.advance(f.load_word(arrays, place, POINTER), offset, BYTE), BYTE) != 0,)
+
+    def goes_on(state: State) -> Value:
+        code = f.load(state[0])
+        (is_call,) = f.branch(code == CALL_IF, lambda: flag_of(state[0]), (code == CALL,))
+        return ~is_call & ~pool.must_stop(f, poll)
 
     def run(state: State) -> State:
-        stage, tasks, length = (f.advance(state[0], word) for word in range(HEADER_WORDS))
-        parameters = f.advance(state[0], HEADER_WORDS)
-        is_jump = f.load(stage) == JUMP
-        with f.when(~is_jump):
-            f.call_void("run_stage", *shared, poll, f.load(stage, POINTER), arrays, parameters, f.load(tasks))
+        (row,) = state
+        code, tasks, length = (f.load_word(row, word) for word in range(HEADER_WORDS))
+        with f.when((code != JUMP) & (code != CALL_IF)):
+            f.call_void("run_stage", *shared, poll, code.bitcast(POINTER), arrays, f.advance(row, HEADER_WORDS), tasks)
 
         def jump() -> State:
-            place, offset, when = (f.load_word(parameters, word) for word in range(3))
-            flag = f.load(f.advance(f.load_word(arrays, place, POINTER), offset, BYTE), BYTE)
-            return (select((flag != 0) == (when != 0), f.load(tasks), f.load(length)),)
+            return (select(flag_of(row)[0] == (f.load_word(row, HEADER_WORDS + 2) != 0), tasks, length),)
 
-        (distance,) = f.branch(is_jump, jump, (f.load(length),))
-        return (f.advance(state[0], distance),)
+        return (f.advance(row, f.branch(code == JUMP, jump, (length,))[0]),)
 
-    (last,) = f.loop(lambda state: (f.load(state[0]) != 0) & ~pool.must_stop(f, poll), run, (f.advance(table, 1),))
+    (last,) = f.loop(goes_on, run, (f.advance(table, 1),))
     pool.end_polling(f, poll)
     f.leave_if(pool.must_stop(f, poll), f.constant(0, POINTER))
-    f.leave(f.call("PyLong_FromLongLong", POINTER, f.load_word(last, 1)))
+    word = (last.bitcast(INT) - table.bitcast(INT)) / INT.itemsize
+    f.leave(f.call("PyLong_FromLongLong", POINTER, select(f.load_word(last, 1) == 0, 0, word)))
 
 
 def cached_object_code(name: str, text_for: Callable[[Processor], str]) -> bytes:
@@ -95,13 +106,14 @@ class Runtime:
         self._words = np.zeros(pool.FIRST_THREAD + pool.WORDS_PER_THREAD * self.threads, np.int64)
         imports = python_symbols("PyLong_FromLongLong", *pool.PYTHON_SYMBOLS, *nest_support.PYTHON_SYMBOLS)
         code = cached_object_code("entry", runtime_text)
-        exports = "entry", "worker", *allocator.EXPORTS, *nest_support.EXPORTS
+        exports = "entry", "worker", "run_size_program", *allocator.EXPORTS, *nest_support.EXPORTS
         self._library = machine.Library(code, exports, imports | allocator.imports())
         self.for_nests = imports | {name: self._library.address(name) for name in nest_support.FOR_NESTS}
         """The symbols that a loop nest may import."""
         word = ctypes.c_int64
         self._run_nest = ctypes.PYFUNCTYPE(None, *[word] * 5, ctypes.py_object)(self._library.address("run_nest"))
         self.free_buffers = ctypes.PYFUNCTYPE(None, word, word)(self._library.address("free_buffers"))
+        self.run_size_program = builtin_function(b"run_size_program", self._library.address("run_size_program"), None)
         self._pool = self._words.ctypes.data
         self._entries: dict[int, Entry] = {}
         self.entry_alone = self._new_entry(1)

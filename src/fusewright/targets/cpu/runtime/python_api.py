@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from fusewright.ir.types import DType
+from fusewright.kernel.builder import BYTE, POINTER, Value
+from fusewright.targets.cpu.codegen.llvm import Function
 
 C_INT: DType = np.dtype(np.int32)
 
@@ -38,6 +40,11 @@ def numpy_api() -> Any:
     """NumPy's table of C functions. The places in it are part of its ABI."""
     table = capsule_pointer(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
     return ctypes.cast(table, ctypes.POINTER(ctypes.c_void_p))
+
+
+def array_data(f: Function, array: Value) -> Value:
+    """In native code, the address of an ndarray's first element."""
+    return f.load(f.advance(array, object.__basicsize__, BYTE), POINTER)
 
 
 def keep_forever(value: object) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusewright.errors import DeviceError
-from fusewright.targets.common.binding import BoundCall, Window
+from fusewright.targets.common.table import BoundCall, Window
 from fusewright.targets.cuda.codegen.nvrtc import INSTALL
 from fusewright.targets.cuda.runtime.driver import OUT_OF_MEMORY
 

@@ -21,7 +21,7 @@ from fusewright.support.bounded import BoundedDict
 from fusewright.support.devices import cupy
 from fusewright.support.locks import IMPORTING
 from fusewright.symbolic.dims import Values
-from fusewright.targets.common.binding import BoundCall
+from fusewright.targets.common.table import BoundCall
 from fusewright.targets.cuda.codegen import nvrtc
 from fusewright.targets.cuda.runtime import driver, memory
 from fusewright.targets.cuda.runtime.memory import Pointer

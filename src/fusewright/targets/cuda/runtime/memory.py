@@ -18,7 +18,7 @@ from numpy.lib.array_utils import byte_bounds
 from fusewright.ir.types import Array
 from fusewright.support.devices import cupy
 from fusewright.support.locks import COMPILING
-from fusewright.targets.common.binding import Window
+from fusewright.targets.common.table import Window
 from fusewright.targets.cuda.runtime import driver
 
 Pointer: TypeAlias = Any

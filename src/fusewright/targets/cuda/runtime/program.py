@@ -9,20 +9,20 @@ import numpy as np
 
 from fusewright.kernel.loops import Stage
 from fusewright.ops.products import Contract
-from fusewright.schedule.memory import arena
 from fusewright.schedule.plan import Plan
 from fusewright.support.bounded import BoundedDict
 from fusewright.support.locks import COMPILING
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Values
-from fusewright.targets.common import binding
-from fusewright.targets.common.binding import HEADER_WORDS, BoundCall, BoundJump, Word
+from fusewright.targets.common.binding import Binder, aligned, has_jumps
 from fusewright.targets.common.parameters import ArrayOf
+from fusewright.targets.common.table import HEADER_WORDS, BoundCall, BoundJump, rows
 from fusewright.targets.cuda.codegen import nvrtc
 from fusewright.targets.cuda.codegen.elements import BitsOf
 from fusewright.targets.cuda.codegen.kernel import NAME, KernelSource, write_kernel
 from fusewright.targets.cuda.codegen.mapping import ThreadMapping, map_threads
 from fusewright.targets.cuda.runtime import blas, driver
+from fusewright.targets.sizing.writer import Word, maximum
 from fusewright.targets.target import Launch, show_code
 
 MakeLaunch = Callable[["CudaProgram", Values, int | None], Launch]
@@ -71,12 +71,11 @@ class _KernelLaunch(NamedTuple):
     row: int
 
 
-class CudaProgram(binding.Bindable):
+class CudaProgram:
     """A plan for a GPU. Its kernels are written as it is bound, since the sizes decide how threads share a stage."""
 
     def __init__(self, plan: Plan, code: CudaCodeCache, host_scalars: Collection[int], make_launch: MakeLaunch) -> None:
-        super().__init__(plan)
-        self.code, self.numbers = code, {plan.arrays[place]: place for place in host_scalars}
+        self.plan, self.code, self.numbers = plan, code, {plan.arrays[place]: place for place in host_scalars}
         self._make_launch = make_launch
         self._written = BoundedDict[tuple[Stage, ThreadMapping], KernelSource](_MAPPINGS_PER_STAGE * len(plan.stages))
 
@@ -94,9 +93,10 @@ class Queue:
 
     def __init__(self, program: CudaProgram, sizes: Values, device: int) -> None:
         binder, self._device = _CudaBinder(program, sizes), device
-        self._table = np.append(binder.table(), 0)  # a kernel that has no parameters is still given a word
-        self.arena_bytes = binder.arena_bytes + binder.row_bytes
-        self.has_jumps = binder.has_jumps
+        binder.write_rows(program.plan.steps)
+        binder.writer.emit([binder.arena_bytes + binder.row_bytes])  # also the word for a kernel with no parameters
+        self._table = binder.writer.finished().words(sizes)
+        self.arena_bytes, self.has_jumps = int(self._table[-1]), has_jumps(program.plan.steps)
         self.numbers = binder.numbers
         """The bits of these follow the arrays' addresses."""
         entries = program.code.code_for((written for written, _ in binder.kernels), device)
@@ -104,7 +104,7 @@ class Queue:
         self._step_at: dict[int, int] = {}  # by the first word of its row
         starts: list[int] = []
         open_words: list[int] = []
-        for span, call in binder.rows(self._table[:-1]):
+        for span, call in rows(self._table[:-1].tolist(), binder.calls):
             self._step_at |= {span.start: len(self.steps), span.stop: len(self.steps) + 1}
             if isinstance(call, BoundJump):
                 self.steps.append(call)
@@ -156,28 +156,29 @@ def _is_true(address: int, stream: int) -> bool:
     return bool(flag[0])
 
 
-class _CudaBinder(binding.Binder):
+class _CudaBinder(Binder):
     def __init__(self, program: CudaProgram, sizes: Values) -> None:
-        super().__init__(program, sizes)
-        self._program, self.row_bytes = program, 0
+        super().__init__(program.plan)
+        self._program, self.sizes = program, sizes
+        self.row_bytes: Word = 0
         self.kernels: list[tuple[KernelSource, ThreadMapping]] = []
         self.numbers: dict[tuple[int, int], int] = {}
         """By the place of an input and the byte at which a part of it starts, the number of its word."""
 
-    def stage_row(self, stage: Stage, times: int) -> tuple[int, Word, list[Word]]:
+    def stage_row(self, stage: Stage) -> tuple[Word, Word, list[Word]]:
         written, threads = self._program.kernel_for(stage, self.sizes)
         self.kernels.append((written, threads))
-        rows = {row: arena.aligned(dims.largest(size, self.sizes)) for row, size in written.rows.items()}
+        rows = {row: aligned(dims.largest(size, self.sizes)) for row, size in written.rows.items()}
         blocks = -(-dims.largest(written.points, self.sizes) // threads.groups_per_block)
         blocks, taken = max(1, min(blocks, _MOST_BLOCKS, _MOST_ROW_BYTES // max(sum(rows.values()), 1))), 0
         for row, size in rows.items():
             self.offsets[row] = self.arena_bytes + taken
             taken += size * blocks
-        self.row_bytes = max(self.row_bytes, taken)
+        self.row_bytes = maximum(self.row_bytes, taken)
         return len(self.kernels), blocks, list(map(self.value, written.parameters))
 
     def value(self, parameter: Hashable) -> Word:
         if not isinstance(parameter, BitsOf):
             return super().value(parameter)
         part = self.place(parameter.buffer), dims.evaluate(parameter.byte, {})
-        return self.numbers.setdefault(part, len(self._program.places) + 1 + len(self.numbers))
+        return self.numbers.setdefault(part, len(self.plan.arrays) + 1 + len(self.numbers))

@@ -1,0 +1,82 @@
+"""A model that has given one result needs no new code for another size, and computes only what is asked for."""
+
+import numpy as np
+import pytest
+from onnx_oracle import assert_close, feeds_for, normal, parse, run
+
+import fusewright as fw
+
+ATTENTION = parse(
+    """g (float[B,T,32] x) => (float[B,T,32] y) {
+        q = MatMul(x, a)  k = MatMul(x, b)  keys = Transpose<perm=[0,2,1]>(k)  scores = MatMul(q, keys)
+        p = Softmax(scores)  mixed = MatMul(p, x)  y = LayerNormalization(mixed, gain) }""",
+    a=normal(32, 32) / 8,
+    b=normal(32, 32, seed=1) / 8,
+    gain=(32,),
+)
+IMAGES = parse(
+    """g (float[B,3,T,W] x) => (float[B,8,H,V] y) {
+        c = Conv<pads=[1,1,1,1]>(x, a)  r = Relu(c)  d = Conv<pads=[1,1,1,1], group=8>(r, b)
+        u = Resize<mode="nearest">(d, "", scales)  y = Pad<mode="edge">(u, pads) }""",
+    a=(8, 3, 3, 3),
+    b=(8, 1, 3, 3),
+    scales=np.float32([1, 1, 2, 2]),
+    pads=[0, 0, 1, 2, 0, 0, 2, 1],
+)
+SIZES = [(1, 1), (1, 5), (3, 16), (2, 17), (1, 70), (5, 2), (2, 64)]
+
+
+@pytest.mark.parametrize("model", [ATTENTION, IMAGES], ids=["attention", "images"])
+@pytest.mark.parametrize("first", SIZES[:5], ids=str)
+def test_the_first_run_compiles_for_all_sizes(model, first):
+    loaded = fw.load(model)
+    for batch, length in first, *SIZES:
+        feeds = feeds_for(model, B=batch, T=length, W=length + batch - 1)
+        assert_close(loaded.run(None, feeds), run(model, feeds))
+    assert loaded.cache_info().traces == 1 and loaded.cache_info().compiles <= 1
+
+
+def test_an_extent_of_one_that_broadcasts_is_not_taken_for_any_other():
+    model = parse("g (float[N,4] a, float[M,4] b) => (float[K,4] y) { y = Add(a, b) }")
+    loaded = fw.load(model)
+    for n, m in (1, 1), (1, 11), (11, 1), (11, 11), (1, 3):
+        feeds = feeds_for(model, N=n, M=m)
+        assert_close(loaded.run(None, feeds), run(model, feeds))
+
+
+def test_a_squeeze_sees_the_extents_that_are_really_one():
+    model = parse("g (float[N,M] x) => (float[] y) { y = Squeeze(x) }")
+    loaded = fw.load(model)
+    assert [loaded.run(None, {"x": normal(*each)})[0].shape for each in ((1, 1), (1, 3), (2, 3))] == [(), (3,), (2, 3)]
+
+
+TWO_HEADS = parse(
+    "g (float[N,4] x, int64[N] at) => (float[N,4] a, float[N,4] b) { a = MatMul(x, w)  b = Gather(w, at) }", w=(4, 4)
+)
+
+
+def test_outputs_that_are_not_asked_for_are_not_computed(cache_folder):
+    feeds = {"x": normal(2, 4), "at": np.array([0, 3])}
+    for _ in range(2):  # compiled, and then from the cache
+        loaded = fw.load(TWO_HEADS)
+        for _ in range(3):
+            assert_close(loaded.run(["a"], feeds | {"at": np.array([0, 9])}), run(TWO_HEADS, feeds)[:1])
+            assert_close(loaded.run(["b", "a"], feeds), run(TWO_HEADS, feeds)[::-1])
+            assert_close(loaded.run(["b"], feeds), run(TWO_HEADS, feeds)[1:])
+            with pytest.raises(fw.InputError, match="index 9"):
+                loaded.run(["b"], feeds | {"at": np.array([0, 9])})
+    assert not loaded.cache_info().traces
+
+
+def test_repeated_runs_still_check_their_feeds_and_share_no_memory():
+    model = parse("g (float[6] x, int64[2] n) => (float[A,B] y) { r = Reshape(x, n)  y = Softmax(r) }")
+    loaded, x = fw.load(model), normal(12)
+    for each, n in [(x[:6], [2, 3])] * 4 + [(x[:6], [3, 2]), *[(x[::2], [2, 3])] * 4, (x[6:], [2, 3])]:
+        feeds = {"x": each, "n": np.array(n)}
+        first, second = loaded.run(["y", "y"], feeds)
+        assert not np.shares_memory(first, second)
+        assert_close(loaded.run(None, feeds), run(model, feeds))
+    with pytest.raises(fw.InputError, match="is float64"):
+        loaded.run(None, feeds | {"x": np.ones(6)})
+    with pytest.raises(TypeError, match="list of output names"):
+        loaded.run("y", feeds)
