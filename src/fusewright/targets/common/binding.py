@@ -22,9 +22,9 @@ from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Values
 from fusewright.targets.common.parameters import ArrayOf, OffsetOf, SizeOf
 from fusewright.targets.common.table import CALL, CALL_IF, HEADER_WORDS, JUMP, JUMP_WORDS, CallForm
-from fusewright.targets.sizing.writer import Register, SizeWriter, Word, maximum
+from fusewright.targets.sizing.writer import SizeRegister, SizeWriter, Word, maximum
 
-W = TypeVar("W", int, Register | int)
+W = TypeVar("W", int, SizeRegister | int)
 
 
 def aligned(byte_count: W) -> W:

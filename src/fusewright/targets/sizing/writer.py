@@ -16,7 +16,7 @@ from fusewright.symbolic.dims import Dim, Factor
 from fusewright.targets.sizing.instructions import CAPACITY, END, INSTRUCTION_LENGTH, ZERO, Opcode
 from fusewright.targets.sizing.program import SizeProgram
 
-Word: TypeAlias = "int | Register"
+Word: TypeAlias = "int | SizeRegister"
 
 _LEAST, _MOST = -(1 << 63), (1 << 63) - 1
 
@@ -33,7 +33,7 @@ _ON_NUMBERS: dict[Opcode, Callable[[int, int], int]] = {
 _COMPOUNDS = {"floordiv": Opcode.DIVIDE, "min": Opcode.MINIMUM, "max": Opcode.MAXIMUM}
 
 
-class Register:
+class SizeRegister:
     """An integer that is known only when the program runs. `depth` counts the loops that it changes with."""
 
     __slots__ = ("depth", "number", "writer")
@@ -69,9 +69,9 @@ class Register:
 
 
 def apply(opcode: Opcode, a: Word, b: Word) -> Word:
-    if isinstance(a, Register):
+    if isinstance(a, SizeRegister):
         return a.writer.apply(opcode, a, b)
-    return b.writer.apply(opcode, a, b) if isinstance(b, Register) else _ON_NUMBERS[opcode](a, b)
+    return b.writer.apply(opcode, a, b) if isinstance(b, SizeRegister) else _ON_NUMBERS[opcode](a, b)
 
 
 minimum, maximum, less, gcd = (
@@ -102,7 +102,7 @@ class SizeWriter:
     def __init__(self, varying: Mapping[str, int]) -> None:
         self._varying, self._depth = varying, max(varying.values(), default=0)
         self._registers, self._constants = [0, 0], {0: ZERO}
-        self._symbols: dict[str, Register] = {}
+        self._symbols: dict[str, SizeRegister] = {}
         self._tables: dict[str, int] = {}
         self._levels = [_Level()]
         self._live_blocks = self._allocate(0)
@@ -119,7 +119,7 @@ class SizeWriter:
         if name in self._varying:
             return self._element_of(name)
         if name not in self._symbols:
-            self._symbols[name] = Register(self, self._allocate(0))
+            self._symbols[name] = SizeRegister(self, self._allocate(0))
         return self._symbols[name]
 
     def size(self, size: Dim) -> Word:
@@ -138,7 +138,7 @@ class SizeWriter:
             return self.size(size)
         inner, self._levels = self._levels, self._levels[:1]
         if (word := inner[0].known.get(("largest", size))) is None:
-            word = inner[0].known["largest", size] = Register(self, self._allocate(_LEAST))
+            word = inner[0].known["largest", size] = SizeRegister(self, self._allocate(_LEAST))
             self._maximize(word, size, names)
         self._levels = inner
         return word
@@ -146,11 +146,11 @@ class SizeWriter:
     def smallest(self, size: Dim) -> Word:
         return self.size(size) if dims.symbols(size).isdisjoint(self._varying) else -self.largest(-size)
 
-    def apply(self, opcode: Opcode, a: Word, b: Word) -> Register:
+    def apply(self, opcode: Opcode, a: Word, b: Word) -> SizeRegister:
         depth = max(getattr(a, "depth", 0), getattr(b, "depth", 0))
         level, key = self._levels[depth], (opcode, self._number(a), self._number(b))
         if (result := level.known.get(key)) is None:
-            result = level.known[key] = Register(self, self._allocate(0), depth)
+            result = level.known[key] = SizeRegister(self, self._allocate(0), depth)
             level.code += opcode, result.number, key[1], key[2]
         return result  # type: ignore[return-value]
 
@@ -158,12 +158,12 @@ class SizeWriter:
         """The start and the end of a block, in the first gap that it fits. Blocks come in the order of their births."""
         block = self._allocate(0, 0, 0, span.start, span.stop)
         self._levels[0].code += Opcode.FIT, block, self._number(size), self._live_blocks
-        return Register(self, block), Register(self, block + END)
+        return SizeRegister(self, block), SizeRegister(self, block + END)
 
     # Effects
 
     def require(self, nonnegative: Word) -> None:
-        if isinstance(nonnegative, Register) or nonnegative < 0:
+        if isinstance(nonnegative, SizeRegister) or nonnegative < 0:
             self._levels[-1].code.extend([Opcode.REQUIRE, ZERO, self._number(nonnegative), ZERO])
 
     def emit(self, words: Iterable[Word]) -> None:
@@ -179,7 +179,7 @@ class SizeWriter:
     @contextmanager
     def loop(self, trip_count: Word) -> Iterator[None]:
         counter = self._allocate(0)
-        self._levels.append(_Level(Register(self, counter, len(self._levels))))
+        self._levels.append(_Level(SizeRegister(self, counter, len(self._levels))))
         yield
         body = self._levels.pop().code
         length = len(body) + 2 * INSTRUCTION_LENGTH
@@ -191,12 +191,12 @@ class SizeWriter:
             *(Opcode.JUMP_UNLESS_LESS, -length - INSTRUCTION_LENGTH, ZERO, ZERO),
         )
 
-    def _maximize(self, result: Register, size: Dim, names: list[str]) -> None:
+    def _maximize(self, result: SizeRegister, size: Dim, names: list[str]) -> None:
         if (depth := len(self._levels) - 1) == self._depth:
             value = self._number(self.size(size))
             self._levels[-1].code += Opcode.MAXIMUM, result.number, result.number, value
             return
-        counts = [Register(self, self._table_of(name) + 1 + 2 * depth) for name in names]
+        counts = [SizeRegister(self, self._table_of(name) + 1 + 2 * depth) for name in names]
         with self.loop(functools.reduce(maximum, counts)):  # type: ignore[arg-type]
             self._maximize(result, size, names)
 
@@ -207,8 +207,8 @@ class SizeWriter:
 
     def _element_of(self, name: str) -> Word:
         table, loops = self._table_of(name), self._levels[1 : 1 + self._depth]
-        steps = (each.counter * Register(self, table + 2 + 2 * depth) for depth, each in enumerate(loops))
-        return self.apply(Opcode.LOAD, sum(steps, Register(self, table)), 0)
+        steps = (each.counter * SizeRegister(self, table + 2 + 2 * depth) for depth, each in enumerate(loops))
+        return self.apply(Opcode.LOAD, sum(steps, SizeRegister(self, table)), 0)
 
     def _table_of(self, name: str) -> int:
         if name not in self._tables:
@@ -223,7 +223,7 @@ class SizeWriter:
         return 0
 
     def _number(self, word: Word) -> int:
-        if isinstance(word, Register):
+        if isinstance(word, SizeRegister):
             return word.number
         if (number := self._constants.get(word)) is None:
             number = self._constants[word] = self._allocate(self._fitted(word))  # type: ignore[arg-type]
