@@ -308,7 +308,7 @@ def test_a_bad_argument(capsys, arguments, message, status):
 
 
 def test_a_mismatch_writes_nothing(capsys, monkeypatch):
-    rule = OnnxRule("faulty_rule", op.Sin(var.x), lambda at, x: at.make.Cos(x), False, ("x",))
+    rule = OnnxRule("faulty_rule", op.Sin(var.x), lambda at, x: at.make.Cos(x), False, frozenset({"x"}))
     monkeypatch.setattr(pipeline, "RULES", [rule])
     assert_refused(capsys, "first at 'b'", status=3)
 

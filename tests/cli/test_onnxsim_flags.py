@@ -120,7 +120,7 @@ def test_a_target_opset(opset, number):
 
 @pytest.mark.parametrize(("flags", "status"), [("--check-atol 0.1", 3), ("--check-atol 2", 0), ("--check-rtol 9", 0)])
 def test_tolerances(monkeypatch, flags, status):
-    rule = OnnxRule("faulty_rule", op.Sin(var.x), lambda at, x: at.make.Cos(x), False, ("x",))
+    rule = OnnxRule("faulty_rule", op.Sin(var.x), lambda at, x: at.make.Cos(x), False, frozenset({"x"}))
     monkeypatch.setattr(pipeline, "RULES", [rule])
     assert optimize(flags) == status
 

@@ -10,7 +10,7 @@ import numpy as np
 from fusewright.errors import VerificationError
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
-from fusewright.ir.types import NO_ARRAY, Array
+from fusewright.ir.types import Array
 from fusewright.symbolic import dims
 
 T = TypeVar("T")
@@ -42,11 +42,9 @@ def walk(graph: Graph, given: Iterable[T], compute: Callable[[Node, list[T]], T]
 
 def evaluate(node: Node, arrays: Sequence[Array], sizes: Mapping[str, int]) -> Array:
     """One node's value, from its inputs' values. Like kernels, it gives no floating-point warnings."""
+    op, expected = (node.op.substitute(sizes), node.type.substitute(sizes)) if sizes else (node.op, node.type)
     with np.errstate(all="ignore"):
-        result: Array = node.op.substitute(sizes).evaluate(*arrays)
-    if node.op.bases and node.type == NO_ARRAY:  # a loop, which gives a list
-        return result
-    result, expected = np.asarray(result), node.type.substitute(sizes)
+        result = np.asarray(op.evaluate(*arrays))
     if result.dtype != expected.dtype or not dims.may_equal(expected.shape, result.shape):
         raise VerificationError(f"the reference of {node!r} gave {result.dtype}{list(result.shape)}")
     return result

@@ -104,8 +104,10 @@ def rank_if_known(of: TensorType) -> int | None:
 
 
 def symbols_of(*types: TensorType) -> frozenset[str]:
-    parts = [part for each in types for part in parts_of(each)]
-    sizes = [size for x in parts for size in (*(shape_if_known(x) or ()), *getattr(x, "contents", ()))]
+    sizes: list[Dim] = []
+    for each in types:
+        for part in parts_of(each):
+            sizes += (*(shape_if_known(part) or ()), *getattr(part, "contents", ()))
     return dims.symbols(*sizes)
 
 
@@ -204,6 +206,8 @@ class _Joined(str):
 
 def broadcast(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
+    if len(distinct := set(shapes) - {()}) == 1:
+        return distinct.pop()
     return tuple(map(_joined, zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)))
 
 

@@ -172,7 +172,7 @@ class Operator(Op):
         key = self.identity, *map(_what_is_known, inputs)
         if (of := self.dialect.inferred.get(key)) is None:
             of = self._inferred(*inputs)
-            if facts.symbols_of(of) <= facts.symbols_of(*[each.type for each in inputs]):  # a new one is this node's
+            if not _has_new_symbol(of, inputs):  # which would be this node's own
                 self.dialect.inferred.put(key, of)
         return of
 
@@ -367,6 +367,14 @@ def op_of(node: Node) -> Operator:
     if not isinstance(node.op, Operator):
         raise NotKnown("an operand is not computed by a standard op")
     return node.op
+
+
+def _has_new_symbol(of: TensorType, inputs: Sequence[Node]) -> bool:
+    symbols = facts.symbols_of(of)
+    for each in inputs:
+        if symbols and not each.is_constant:
+            symbols -= facts.symbols_of(each.type)
+    return bool(symbols)
 
 
 def _what_is_known(operand: Node) -> Hashable:

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fusewright.ops.elementwise import Elementwise
 from fusewright.ops.registry import Definition, op
 from fusewright.ops.tensor import NumpySyntax, Tensor
 from fusewright.pickling import stable
+from fusewright.support.records import immutable
 
 
 class Pattern(NumpySyntax):
@@ -105,7 +106,8 @@ def _as_pattern(operand: object) -> Pattern:
     raise DefinitionError(f"a pattern is made of variables, ops and Python numbers, not {type(operand).__name__}")
 
 
-class Match(NamedTuple):
+@immutable
+class Match:
     bindings: Mapping[str, Any]
     """Each variable's node or attribute."""
     covered: tuple[Node, ...]
@@ -183,6 +185,8 @@ def _match_all(
         partial, found = found, []
         for each in partial:
             found += _match(pattern, node, each, use_counts)
+        if not found:
+            break
     return found
 
 

@@ -28,7 +28,7 @@ def runner(request, monkeypatch):
 @pytest.fixture
 def break_sin(monkeypatch):
     def install(replace):
-        rule = OnnxRule("faulty_rule", op.Sin(var.x), replace, False, ("x",))
+        rule = OnnxRule("faulty_rule", op.Sin(var.x), replace, False, frozenset({"x"}))
         monkeypatch.setattr(pipeline, "RULES", [*pipeline.RULES, rule])
 
     return install

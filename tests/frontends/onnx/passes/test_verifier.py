@@ -27,7 +27,7 @@ BRANCHING = parse(
 
 
 def break_sin(monkeypatch, replacement):
-    monkeypatch.setattr(pipeline, "RULES", [OnnxRule("faulty", op.Sin(var.x), replacement, False, frozenset("x"))])
+    monkeypatch.setattr(pipeline, "RULES", [OnnxRule("faulty", op.Sin(var.x), replacement, False, frozenset({"x"}))])
 
 
 @pytest.mark.parametrize("model", [PLAIN, BRANCHING], ids=["main graph", "subgraph"])

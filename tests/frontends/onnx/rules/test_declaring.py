@@ -30,7 +30,25 @@ def test_a_new_rule_fires(only_new_rules):
     assert ops_in(fw.optimize(MODEL, check=False)) == {"Cos": 1}
 
 
+@pytest.mark.parametrize(
+    ("narrowed", "fires"),
+    [
+        ({"reads": "Abs Neg"}, True),
+        ({"reads": "Cos"}, False),
+        ({"needs": "Cos"}, True),
+        ({"needs": "Abs"}, False),
+        ({"makes": "Sin"}, True),
+        ({"makes": "Gelu"}, False),
+    ],
+)
+def test_a_rule_may_be_narrowed(only_new_rules, narrowed, fires):
+    rule(op.Cos(var.x), **narrowed)(lambda at, x: at.make.Sin(x))
+    assert ("Sin" in ops_in(fw.optimize(MODEL, check=False))) == fires
+
+
 def test_a_misspelt_op():
+    with pytest.raises(DefinitionError, match="ERF, which is not a standard ONNX op"):
+        rule(op.Cos(var.x), needs="ERF")
     with pytest.raises(DefinitionError, match="ReLU, which is not a standard ONNX op"):
         op.ReLU(var.x)
 

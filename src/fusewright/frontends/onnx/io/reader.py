@@ -151,11 +151,14 @@ class _ReadScope:
         return self.captured[outer]
 
     def _take(self, source: SourceNode) -> None:
+        if source.is_plain_constant and not self._is_foreign:  # up to half of an exporter's nodes
+            self._define_constant(source.outputs[0])
+            return
         values, is_standard = list(source.outputs), self._is_standard(source)
         extension = None if is_standard or self._is_foreign else self._extension_for(source)
         while values and not values[-1].name and (extension or not source.domain):
             values.pop()
-        if is_standard and source.op_type == "Constant" and (tensor := _tensor_of_constant(source)):
+        if is_standard and source.op_type == "Constant" and (tensor := _listed_constant(source)):
             values[0].tensor = tensor
             self._define_constant(values[0])
             return
@@ -236,10 +239,11 @@ def _formal_types(source: SourceNode, body: SourceGraph, operands: Sequence[Node
     return types
 
 
-def _tensor_of_constant(source: SourceNode) -> TensorProto | None:
+def _listed_constant(source: SourceNode) -> TensorProto | None:
+    """The value of a Constant that gives it as a number, or a list of them."""
     if len(source.attributes) != 1:
         return None
     ((name, attribute),) = source.attributes.items()
     if name in _CONSTANT_DTYPES:
         return numpy_helper.from_array(np.array(attribute.value, _CONSTANT_DTYPES[name]))
-    return source.outputs[0].tensor
+    return None

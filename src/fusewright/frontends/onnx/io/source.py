@@ -49,6 +49,11 @@ class SourceNode:
         return self.proto.name
 
     @property
+    def is_plain_constant(self) -> bool:
+        """Whether it is a Constant that has its value as a tensor. Its output then has that."""
+        return bool(self.outputs) and self.outputs[0].tensor is not None
+
+    @property
     def is_unread(self) -> bool:
         return not any(each.is_read for each in self.outputs)
 
@@ -119,12 +124,15 @@ def _node(proto: NodeProto, outputs: list[SourceValue], scope: ChainMap[str, Sou
     domain = "" if proto.domain in STANDARD_DOMAINS else proto.domain
     inputs = [_read(name, scope) if name else None for name in proto.input[:]]
     node, attributes = SourceNode(proto, domain, proto.op_type, inputs, outputs, {}, []), proto.attribute[:]
-    is_constant = node.op_type == "Constant" and not domain and len(attributes) == len(outputs) == 1
+    if node.op_type == "Constant" and not (domain or inputs) and len(attributes) == len(outputs) == 1:
+        (only,) = attributes
+        if only.name == "value" and only.type == AttributeProto.TENSOR and not only.ref_attr_name and outputs[0].name:
+            outputs[0].tensor = only.t  # it may be a weight, which stays in its file
+            node.attributes["value"] = Attribute(AttributeType.TENSOR, None, only)
+            return node
     for name, each in {each.name: each for each in attributes}.items():
         code = None if each.ref_attr_name else each.type
-        if code == AttributeProto.TENSOR and is_constant:  # it may be a weight, which stays in its file
-            outputs[0].tensor, node.attributes[name] = each.t, Attribute(AttributeType.TENSOR, None, each)
-        elif graphs := [each.g] if code == AttributeProto.GRAPH else code == AttributeProto.GRAPHS and each.graphs[:]:
+        if graphs := [each.g] if code == AttributeProto.GRAPH else code == AttributeProto.GRAPHS and each.graphs[:]:
             node.bodies += [(name, resolved(graph, blobs, scope)) for graph in graphs]
         else:
             node.attributes[name] = attribute_from(each, blobs)

@@ -129,10 +129,18 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 }
 _IN_NUMPY: dict[str, Callable[..., Any]] = {
     **{name: FORMULAS[name] for name in ("Add", "Sub", "Mul", "Neg", "Sqrt", "Equal", "Min", "Max")},
+    **{name: FORMULAS[name] for name in ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")},
+    "And": np.logical_and,
+    "Or": np.logical_or,
+    "Xor": np.logical_xor,
+    "Not": np.logical_not,
+    **{name: getattr(np, name.lower()) for name in ("Abs", "Floor", "Ceil", "Exp", "Log", "Sin", "Cos", "Tanh")},
+    "Reciprocal": np.reciprocal,
     "Where": np.where,
     "Mean": lambda *arrays: np.mean(np.broadcast_arrays(*arrays), 0, float).astype(arrays[0].dtype),
     "Erf": lambda x: np.vectorize(math.erf, [float])(x).astype(x.dtype),
 }
+"""Among them are those that models often fold, since onnx's references take a tenth of a second to import."""
 
 
 @defines(" ".join(FORMULAS))  # the subclasses below take over some of them
@@ -189,6 +197,10 @@ class Division(OnnxPointwise):
 @defines("Pow")
 class Pow(OnnxPointwise):
     dtype = Operator.dtype
+
+    def evaluate(self, base: Array, exponent: Array) -> Any:
+        is_plain = base.dtype in facts.FLOATS[1:] and exponent.dtype in facts.FLOATS[1:]
+        return np.power(base, exponent).astype(base.dtype) if is_plain else super().evaluate(base, exponent)
 
     def is_settled(self, operands: Sequence[Any], results: Sequence[Any]) -> bool:
         """Runtimes raise integers by way of float64."""

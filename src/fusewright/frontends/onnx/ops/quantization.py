@@ -63,6 +63,16 @@ class Quantize(Quantization):
 
 @defines("DequantizeLinear")
 class Dequantize(Quantization):
+    def evaluate(self, x: Array, scale: Array, zero: Array | None = None) -> Any:
+        """The usual form is done here, since a model may have hundreds of such weights."""
+        axis, is_plain = 1 if self["axis"] is None else self["axis"], not (self["block_size"] or self["output_dtype"])
+        fits = (scale.size == 1 or scale.shape == x.shape[axis:][:1]) and (zero is None or zero.shape == scale.shape)
+        if not (is_plain and fits and x.dtype.kind in "iu" and scale.dtype == np.float32):
+            return super().evaluate(x, scale, *[zero] * (zero is not None))
+        axis = x.ndim - 1 if scale.size == 1 else axis_in(axis, x.ndim)
+        steps = x if zero is None else x.astype(np.int32) - _on_axis(zero, x, axis)
+        return (steps.astype(np.float32) * _on_axis(scale, x, axis)).reshape(x.shape)
+
     def lower(self, s: LoweringContext, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
         result = dequantize(x, self.spread(s, scale, x), self.spread(s, zero, x))
         return result.astype(dtype_for(self["output_dtype"])) if self["output_dtype"] else result

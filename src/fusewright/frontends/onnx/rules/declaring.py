@@ -17,17 +17,18 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from types import EllipsisType
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import onnx
 
 from fusewright.errors import DefinitionError
 from fusewright.frontends.onnx import facts
-from fusewright.frontends.onnx.operator import DOES_NOT_FIT, Dialect, Operator, op_of
+from fusewright.frontends.onnx.operator import DOES_NOT_FIT, OPERATORS, Dialect, Operator, op_of
 from fusewright.ir.node import Node
 from fusewright.ops.registry import Definition
 from fusewright.passes.rewrite.patterns import Kind, Match, OpPattern, Pattern, Variable, once
 from fusewright.passes.rewrite.rules import Decline, Rule
+from fusewright.support.records import immutable
 
 Outcome: TypeAlias = Node | Decline
 _Function: TypeAlias = Callable[..., Outcome]
@@ -38,7 +39,8 @@ RULES: list[OnnxRule] = []
 _COMMUTATIVE = ("Add", "Mul", "And", "Or")
 
 
-class MatchSite(NamedTuple):
+@immutable
+class MatchSite:
     """Where a pattern has matched."""
 
     node: Node
@@ -107,6 +109,9 @@ def rule(
     that it `needs` must be in the model as it was read.
     """
 
+    for name in _op_types(f"{reads} {needs} {makes}") - OPERATORS.keys():
+        _require_standard(name)
+
     def declare(function: _Function) -> _Function:
         signature = inspect.getfullargspec(function)
         parameters = None if signature.varkw else frozenset(signature.args[1:])
@@ -126,6 +131,11 @@ def _op_types(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
+def _require_standard(op_type: str) -> None:
+    if not onnx.defs.has(op_type):  # or the rule would silently never match
+        raise DefinitionError(f"a rule names {op_type}, which is not a standard ONNX op")
+
+
 def _choices(pattern: T | list[T]) -> list[T]:
     return pattern if isinstance(pattern, list) else [pattern]
 
@@ -133,8 +143,8 @@ def _choices(pattern: T | list[T]) -> list[T]:
 class _Patterns:
     def __getattr__(self, op_type: str) -> Callable[..., OpPattern]:
         """A last operand of `...` stands for any number of further ones."""
-        if op_type != "Part" and not onnx.defs.has(op_type):  # or the rule would silently never match
-            raise DefinitionError(f"a pattern names {op_type}, which is not a standard ONNX op")
+        if op_type != "Part":
+            _require_standard(op_type)
         definition = Definition(op_type, NotImplemented, None, commutative=op_type in _COMMUTATIVE)
 
         def pattern(*operands: Pattern | EllipsisType) -> OpPattern:

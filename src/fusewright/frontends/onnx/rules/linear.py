@@ -205,7 +205,7 @@ def multiply_without_flattening(at: MatchSite, gemm: Node, x: Node, b: Node, c: 
     return at.make.Add(at.make.MatMul(x, b), c)
 
 
-@rule(op.Gemm(var.a, var.b, ...), op.MatMul(var.a, var.b), changes_rounding=True)
+@rule(op.Gemm(var.a, var.b, ...), op.MatMul(var.a, var.b), changes_rounding=True, reads="Transpose")
 def fold_transpose_into_gemm(at: MatchSite, a: Node, b: Node) -> Outcome:
     """Gemm transposes its own operands. A MatMul of matrices becomes a Gemm for that."""
     flips = [is_a(each, "Transpose") and order_of(each) == [1, 0] for each in (a, b)]

@@ -9,6 +9,7 @@ from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.facts import FLOATS, NotKnown
 from fusewright.frontends.onnx.nodes import stored_bytes
 from fusewright.frontends.onnx.operator import OPERATORS, Operator
+from fusewright.frontends.onnx.ops.elementwise import OnnxPointwise
 from fusewright.frontends.onnx.ops.reductions import OnnxReduction
 from fusewright.frontends.onnx.ops.slicing import Cut, Pad, Slice
 from fusewright.frontends.onnx.ops.views import Transpose
@@ -19,6 +20,7 @@ T = TypeVar("T", bound=Operator)
 
 HALF_OR_SINGLE = FLOATS[:2]
 REDUCTIONS = " ".join(name for name, kind in OPERATORS.items() if kind is OnnxReduction)
+POINTWISE = " ".join(name for name, kind in OPERATORS.items() if issubclass(kind, OnnxPointwise))
 RESHAPES = "Reshape Flatten Squeeze Unsqueeze"
 
 _LARGEST_INSPECTED = 1 << 16
@@ -81,7 +83,7 @@ def uniform_value(node: Node) -> Any:
 
 def scalar_value(node: Node) -> Any:
     """The number in a constant of one element, or None."""
-    is_scalar = node.is_constant and facts.static_size(node.type) == 1
+    is_scalar = node.is_constant and math.prod(node.type.shape) == 1
     return uniform_value(node) if is_scalar else None
 
 

@@ -13,7 +13,7 @@ from fusewright.frontends.onnx.ops.elementwise import OnnxPointwise
 from fusewright.frontends.onnx.rules import queries
 from fusewright.frontends.onnx.rules.builders import padded, reduced, sliced
 from fusewright.frontends.onnx.rules.declaring import MatchSite, Outcome, any_of, is_a, named, op, private, rule, var
-from fusewright.frontends.onnx.rules.queries import REDUCTIONS, axes_of, cuts_of, margins_of, order_of
+from fusewright.frontends.onnx.rules.queries import POINTWISE, REDUCTIONS, axes_of, cuts_of, margins_of, order_of
 from fusewright.ir.node import Node
 from fusewright.passes.rewrite.patterns import once
 from fusewright.passes.rewrite.rules import Decline
@@ -32,7 +32,7 @@ def merge_transposes(at: MatchSite, inner: Node, x: Node) -> Outcome:
     return x if order == sorted(order) else op_of(at.node).on(x, perm=order)
 
 
-@rule(op.Transpose(var.x))
+@rule(op.Transpose(var.x), reads=f"{POINTWISE} Concat Slice Pad Softmax LogSoftmax")
 def cancel_transposes(at: MatchSite, x: Node) -> Outcome:
     """A Transpose moves up through elementwise ops, Concat, Slice, Pad and Softmax, if that leaves fewer of them."""
     if at.is_shared(x) or not _lets_through(x):

@@ -14,7 +14,7 @@ from fusewright.frontends.onnx.operator import op_of
 from fusewright.frontends.onnx.ops.elementwise import OnnxPointwise
 from fusewright.frontends.onnx.rules.builders import fixed_target, integers, reshaped
 from fusewright.frontends.onnx.rules.declaring import MatchSite, Outcome, any_of, is_a, op, rule, var
-from fusewright.frontends.onnx.rules.queries import RESHAPES, is_dequantized, order_of
+from fusewright.frontends.onnx.rules.queries import POINTWISE, RESHAPES, is_dequantized, order_of
 from fusewright.ir.node import Node
 from fusewright.passes.rewrite.rules import Decline
 from fusewright.support.dag import postorder
@@ -151,7 +151,7 @@ def skip_reshape_before_reshape(at: MatchSite, x: Node, target: Node) -> Outcome
     return Decline("it copies an extent")
 
 
-@rule(any_of(RESHAPES, var.middle, ...))
+@rule(any_of(RESHAPES, var.middle, ...), reads=POINTWISE)
 def cancel_reshapes(at: MatchSite, middle: Node) -> Outcome:
     """A Reshape, elementwise ops on it and on scalars, and the Reshape back, need neither Reshape."""
     chain = [middle]
