@@ -52,8 +52,8 @@ def test_other_sizes_are_tried_after_a_crash(monkeypatch):
     exchange, runs = runners._exchange, []
 
     def exchange_after_a_kill(child, request):
-        if request[1] is not None:
-            runs.append(request[1]["x"].shape)
+        if request[2] is not None:
+            runs.append(request[2]["x"].shape)
             if len(runs) == 1:
                 for each in [*psutil.Process(child.pid).children(), child]:  # on Windows, a launcher stands between
                     each.kill()
