@@ -21,6 +21,7 @@ from typing import BinaryIO, NamedTuple
 import llvmlite
 import numpy as np
 import platformdirs
+from blake3 import blake3
 
 from fusewright.errors import SettingError
 from fusewright.support.text import printable
@@ -74,7 +75,7 @@ def get_by_hash(kind: str, name: str, into: memoryview) -> bool:
         if path := _path(kind, name):
             with _open(path, "rb") as file:
                 file.readinto(into)  # type: ignore[attr-defined]
-            if hashlib.sha256(into).hexdigest() == name:
+            if blake3(into).hexdigest() == name:
                 with suppress(OSError):
                     os.utime(path)
                 return True
@@ -85,7 +86,7 @@ def get_by_hash(kind: str, name: str, into: memoryview) -> bool:
 def put_by_hash(kind: str, data: memoryview) -> str | None:
     """For large data that several entries share. Its name is its checksum, and is None if it could not be kept."""
     with suppress(OSError):
-        name = hashlib.sha256(data).hexdigest()
+        name = blake3(data).hexdigest()
         if path := _path(kind, name):
             try:
                 _open(path, "rb").close()

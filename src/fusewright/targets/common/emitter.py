@@ -158,6 +158,7 @@ class StageEmitter(ABC, Generic[Active]):
         def iteration(index: Value, state: State) -> State:
             for scan, value in zip(scans, state[len(state) - len(scans) :], strict=True):
                 self._states[scan] = (value,)
+            self._counters.pop(loop.axis.name, None)  # so that it comes after those of the loops around it
             self._counters[loop.axis.name] = self._counter(loop, index, active)
             self._block(loop.body, active)
             following: State = ()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
@@ -73,14 +75,19 @@ class Parameters(ABC):
         return self.read(SizeOf(size), self.dtype)
 
     def index(self, index: Dim, axes: Mapping[str, Value]) -> Value:
-        """An index expression, given the induction variable of each loop."""
-        total = None
+        """An index expression, given the induction variable of each loop, from the outermost in."""
+        return functools.reduce(operator.add, self._by_loop(index, axes) or [self.size(0)])
+
+    def _by_loop(self, index: Dim, axes: Mapping[str, Value]) -> list[Value]:
+        """What each loop adds to it. Summed in this order, all that an inner loop leaves alone can be hoisted."""
+        depths, sums = {name: depth for depth, name in enumerate(axes)}, dict[int, Value]()
         for factors, scale in _by_axis_factors(index).items():
             term = self.size(scale, _LARGEST_BUILT_IN if factors else SMALL_EXTENT)
             for factor in factors:
                 term = term * self._factor(factor, axes)
-            total = term if total is None else total + term
-        return self.size(0) if total is None else total
+            depth = max((depths.get(name, -1) for each in factors for name in dims.factor_symbols(each)), default=-1)
+            sums[depth] = sums[depth] + term if depth in sums else term
+        return [sums[depth] for depth in sorted(sums)]
 
     def _factor(self, factor: Factor, axes: Mapping[str, Value]) -> Value:
         if not isinstance(factor, Compound):
@@ -100,8 +107,9 @@ class Parameters(ABC):
         fixed = _by_axis_factors(memory.index).get((), 0)
         nearby = constant - self._lowest[memory.buffer, memory.index - constant]
         nearby = nearby if nearby <= _LARGEST_BUILT_IN else 0
-        base = self._base(OffsetOf(memory.buffer, fixed - nearby))
-        moved = self._f.advance(base, self.index((memory.index - fixed) * scale, axes), BYTE)
+        moved = self._base(OffsetOf(memory.buffer, fixed - nearby))
+        for distance in self._by_loop((memory.index - fixed) * scale, axes):
+            moved = self._f.advance(moved, distance, BYTE)
         return self._f.advance(moved, nearby, BYTE) if nearby else moved
 
     def start_of(self, buffer: Buffer) -> Value:

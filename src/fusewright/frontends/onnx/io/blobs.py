@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import itertools
 import os
@@ -12,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import BinaryIO
 
 import numpy as np
+from blake3 import blake3
 
 from fusewright.errors import ModelError
 from fusewright.ir.types import Array
@@ -48,7 +48,7 @@ class Blob:
 
     def digest(self, whole: bool) -> bytes:
         """A hash of all of it, or only of its beginning, which tells most weights apart."""
-        digest = hashlib.sha256()
+        digest = blake3()
         for piece in self.pieces() if whole else itertools.islice(self.pieces(_BEGINNING), 1):
             digest.update(piece)
         return digest.digest()
@@ -144,7 +144,7 @@ def in_memory(data: bytes) -> Blob:
 
 def hash_of(blobs: Sequence[Blob], threads: int) -> str:
     digests = map_on_threads(lambda blob: blob.digest(whole=True), blobs, threads)
-    return hashlib.sha256(b"".join(digests)).hexdigest()
+    return blake3(b"".join(digests)).hexdigest()
 
 
 def copied_aside(blobs: Sequence[Blob]) -> list[Blob] | None:

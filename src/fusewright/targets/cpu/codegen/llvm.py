@@ -409,6 +409,8 @@ class Function(FunctionBuilder):
             return None
         if first.number is not None and last.number is not None and max(abs(first.number), abs(last.number)) < 2**31:
             return self.constant(_ON_INDICES[name](first.number, last.number), dtype)
+        if name == "multiply" and 0 in (first.number, last.number):
+            return self.constant(0)
         neutral = {"add": 0, "multiply": 1}.get(name)
         if neutral is not None and neutral in (first.number, last.number):
             return first if last.number == neutral else last
@@ -452,6 +454,8 @@ class Function(FunctionBuilder):
 
     def advance(self, address: Value, count: Value | int, dtype: DType = INT) -> Value:
         count = self.constant(count) if isinstance(count, int) else count
+        if count.number == 0:
+            return address
         return self._pure(POINTER, 1, f"getelementptr {type_text(dtype)}, {typed(address)}, {typed(count)}")
 
     def load(self, address: Value, dtype: DType = INT, lanes: int = 1, tag: str = "") -> Value:
