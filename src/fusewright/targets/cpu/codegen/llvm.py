@@ -525,6 +525,16 @@ class Function(FunctionBuilder):
                 function.leave(body(*function.parameters))
         return self._call_each_lane(name, operands)
 
+    def call_shared(self, body: Callable[..., None], *operands: Value) -> None:
+        """`body(function, *operands)`, from one copy of its code for each set of types. It gives nothing."""
+        name = ".".join([body.__name__, *(self.suffix(each) for each in operands)])
+        if name not in self.module.definitions:
+            with self.module.function(name, [each.dtype for each in operands]) as function:
+                for parameter, operand in zip(function.parameters, operands, strict=True):
+                    parameter.lanes = operand.lanes
+                body(function, *function.parameters)
+        self.call_void(name, *operands)
+
     def _call_each_lane(self, symbol: str, operands: Sequence[Value]) -> Value:
         dtype, lanes = operands[0].dtype, max(operand.lanes for operand in operands)
         if lanes == 1:

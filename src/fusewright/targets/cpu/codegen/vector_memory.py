@@ -168,10 +168,17 @@ def _store_contiguous(f: Function, address: Value, value: Value, lanes: Lanes) -
         mask = in_range(f, lanes, value.dtype.itemsize)
         f.call_void(f"llvm.masked.store.{f.suffix(value)}.p0", value, address, f.constant(1, np.int32), mask)
         return
-    # One plain store for each bit of the count, largest first.
+    if lanes.active.number is None:  # its branches would be a quarter of what LLVM has to compile
+        f.call_shared(_store_first, address, value, lanes.active)
+    else:
+        _store_first(f, address, value, lanes.active)
+
+
+def _store_first(f: Function, address: Value, value: Value, count: Value) -> None:
+    """One plain store for each bit of the count of lanes, largest first."""
     size = 1 << (value.lanes.bit_length() - 1)
     while size:
-        address, value = _store_piece(f, address, value, size, (lanes.active & size) != 0)
+        address, value = _store_piece(f, address, value, size, (count & size) != 0)
         size //= 2
 
 
