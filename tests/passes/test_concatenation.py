@@ -75,5 +75,5 @@ def test_clamps_are_nested_only_so_deep():
     verdicts = []
     for level in range(12):
         clamped = dims.minimum(clamped + at, dims.symbol(f"n{level}"))
-        verdicts.append(are_tangled([dims.maximum(at - 1, 0)], [clamped]))
+        verdicts.append(are_tangled((dims.maximum(at - 1, 0),), (clamped,)))
     assert verdicts == [False] * 7 + [True] * 5

@@ -3,10 +3,11 @@
 import dataclasses
 import itertools
 import math
+import pickle
 
 import pytest
 
-from fusewright.support.records import immutable
+from fusewright.support.records import immutable, interned
 
 
 def instances(declare):
@@ -45,3 +46,17 @@ def test_its_own_methods_stay(eq):
             return self.name
 
     assert repr(Named("a")) == "a" and (Named("a") == Named("a")) == eq
+
+
+@interned
+class Span:
+    start: int
+    stop: int = 0
+
+
+def test_equal_fields_give_one_interned_record():
+    kept = Span(1, 0)
+    others = [Span(start, 2) for start in range(20_000)]  # more than are memoized
+    assert len(set(others)) == len(others)
+    copies = Span(1), Span(stop=0, start=1), dataclasses.replace(others[1], stop=0), pickle.loads(pickle.dumps(kept))
+    assert all(each is kept for each in copies)

@@ -6,6 +6,7 @@ which is all the CSE that a kernel needs.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import field, replace
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeGuard
@@ -13,13 +14,15 @@ from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeGuard
 from fusewright.ir.types import Array, DType
 from fusewright.kernel.builder import State, Value
 from fusewright.support.dag import InternTable, postorder
-from fusewright.support.records import immutable
+from fusewright.support.records import immutable, interned, memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import SMALL_EXTENT, Dim
 
 REDUCTION_COST = 100  # costs are counted in additions on one element
 AXIS_MARK = "$"  # begins the name of an axis, which tells it from a size in an index expression
 NOWHERE = -(1 << 63)
+
+_OPERANDS = operator.attrgetter("operands")
 
 
 BufferKind: TypeAlias = Literal["input", "output", "constant", "temporary", "row"]
@@ -29,7 +32,7 @@ def is_small(extent: Dim) -> TypeGuard[int]:
     return isinstance(extent, int) and extent <= SMALL_EXTENT
 
 
-@immutable
+@interned
 class Axis:
     """A loop's induction variable, which runs from 0 to `extent`."""
 
@@ -49,11 +52,13 @@ class Axis:
         return is_small(self.extent)
 
 
+@memoized
 def axes_in(*expressions: Dim) -> frozenset[str]:
     """The names of the axes, as opposed to sizes, in index expressions."""
     return frozenset(name for name in dims.symbols(*expressions) if name.startswith(AXIS_MARK))
 
 
+@memoized
 def nonlinear_axes(*expressions: Dim) -> frozenset[str]:
     """The axes along which index expressions do not move by a fixed step."""
     return frozenset(name for name in dims.nonlinear_symbols(*expressions) if name.startswith(AXIS_MARK))
@@ -231,14 +236,7 @@ class Expr:
     """The longest chain of work that cannot be hoisted above it."""
 
     def __new__(cls, form: Form, dtype: DType, *operands: Expr) -> Expr:
-        def create() -> Expr:
-            expr = object.__new__(cls)
-            expr.form, expr.dtype, expr.operands = form, dtype, operands
-            expr.free = _free_axes(form, operands)
-            expr.cost = expr.own_cost + max((each.cost for each in operands if each.free == expr.free), default=0)
-            return expr
-
-        return cls._table.get((form, dtype, *map(id, operands)), create)
+        return cls._table.get((form, dtype, *map(id, operands)), _new_expr, form, dtype, operands)
 
     @property
     def own_cost(self) -> int:
@@ -253,11 +251,22 @@ class Expr:
                 return 1 + 4 * len(self.operands)
         return 0
 
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        return self if operands == self.operands else Expr(self.form, self.dtype, *operands)
+
     def parts(self) -> tuple[Expr, ...]:
         """The values of a reduction's state."""
         assert isinstance(self.form, ReductionExpr | Combine)
         item = self.operands[: len(self.form.reducer.identity)]
         return tuple(Expr(StateField(place), value.dtype, self) for place, value in enumerate(item))
+
+
+def _new_expr(form: Form, dtype: DType, operands: tuple[Expr, ...]) -> Expr:
+    expr = object.__new__(Expr)
+    expr.form, expr.dtype, expr.operands = form, dtype, operands
+    free = expr.free = _free_axes(form, operands)
+    expr.cost = expr.own_cost + max([0, *[each.cost for each in operands if each.free == free]])
+    return expr
 
 
 @immutable
@@ -305,14 +314,14 @@ def reduction(reducer: Reducer, axes: Sequence[Axis], item: Sequence[Expr]) -> E
 
 
 def walk(roots: Iterable[Expr]) -> list[Expr]:
-    return postorder(roots, lambda expr: expr.operands)
+    return postorder(roots, _OPERANDS)
 
 
 def transform(roots: Sequence[Expr], visit: Callable[[Expr], Expr]) -> list[Expr]:
     """Rebuild from the leaves up. `visit` sees each expression with its operands already replaced."""
     rebuilt: dict[Expr, Expr] = {}
     for expr in walk(roots):
-        rebuilt[expr] = visit(Expr(expr.form, expr.dtype, *(rebuilt[operand] for operand in expr.operands)))
+        rebuilt[expr] = visit(expr.with_operands(tuple(map(rebuilt.__getitem__, expr.operands))))
     return [rebuilt[root] for root in roots]
 
 
@@ -346,13 +355,13 @@ def substitute(roots: Sequence[Expr], axis: Axis, index: Dim) -> list[Expr]:
     rebuilt: dict[Expr, Expr] = {}
     for expr in postorder(roots, lambda expr: expr.operands if axis.name in expr.free else ()):
         if axis.name in expr.free:
-            operands = (rebuilt.get(operand, operand) for operand in expr.operands)
+            operands = map(rebuilt.get, expr.operands, expr.operands)
             rebuilt[expr] = Expr(reindex(expr.form, {axis.name: index}), expr.dtype, *operands)
     return [rebuilt.get(root, root) for root in roots]
 
 
 def _free_axes(form: Form, operands: tuple[Expr, ...]) -> frozenset[str]:
-    free: frozenset[str] = frozenset().union(*(operand.free for operand in operands))
+    free: frozenset[str] = frozenset().union(*[operand.free for operand in operands])
     if isinstance(form, Load | Position):
         return free | axes_in(form.index)
     if isinstance(form, ScanExpr):

@@ -13,19 +13,20 @@ from fusewright.kernel.expr import Buffer
 from fusewright.kernel.loops import Stage
 from fusewright.layouts.strides import Order, dense_strides
 from fusewright.ops.calls import Call
+from fusewright.support.records import immutable, memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Values
 from fusewright.symbolic.index_map import IndexMap
 
 
-@dataclass(frozen=True)
-class StridedLayout:
+class StridedLayout(NamedTuple):
     """Strides in bytes, and the axes from the slowest to the fastest."""
 
     strides: tuple[Dim, ...]
     order: Order
 
     @classmethod
+    @memoized
     def dense(cls, of: TensorType, order: Order | None = None) -> StridedLayout:
         order = tuple(range(of.rank)) if order is None else order
         return cls(dense_strides(of.shape, order, of.dtype.itemsize), order)
@@ -40,7 +41,7 @@ class Block(NamedTuple):
     """From one block to the next."""
 
 
-@dataclass(frozen=True)
+@immutable
 class MemRef:
     """An array in a buffer, with its strides and offset in bytes. A complex array is held as its real parts."""
 

@@ -3,16 +3,27 @@
 `dataclass(frozen=True)` compiles six methods for each class, which would be a quarter of the time that importing the
 compiler takes, and its `__init__` is slow. Here only a plain `__init__` is compiled, and it is the type checker that
 forbids assignment. Classes that users are given stay frozen dataclasses.
+
+`interned` is for records that are compared far more often than they are made, as the keys of `memoized` functions are.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, dataclass_transform, overload
+from typing import Any, TypeVar, cast, dataclass_transform, overload
+
+from fusewright.support.dag import InternTable
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def memoized(function: F) -> F:
+    """Keeps the latest results of a pure function, or method. A model's repeated layers ask the same again."""
+    return cast(F, functools.lru_cache(maxsize=8192, typed=True)(function))
 
 
 @overload
@@ -41,6 +52,25 @@ def immutable(kind: Any = None, /, *, eq: bool = True) -> Any:
     for method in (__repr__, __eq__, __hash__) if eq else (__repr__,):
         if vars(kind).get(method.__name__) is None:
             setattr(kind, method.__name__, method)
+    return kind
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+def interned(kind: type[T], /) -> type[T]:
+    """As `immutable`, but equal fields give one object, so equality is identity. It has two fields or more."""
+    record: Any = immutable(eq=False)(kind)
+    initialize, table = record.__init__, InternTable[T]()
+    fields_of = _getter([each.name for each in dataclasses.fields(record)])
+
+    @memoized
+    def __new__(cls: type[T], /, *fields: object, **named: object) -> T:
+        made = object.__new__(cls)
+        initialize(made, *fields, **named)
+        return table.get(fields_of(made), lambda: made)
+
+    del record.__init__
+    record.__new__ = staticmethod(__new__)
+    record.__reduce__ = lambda self: (kind, fields_of(self))
     return kind
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 
-from fusewright.support.records import immutable
+from fusewright.support.records import immutable, memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Compound, Dim, Factor, Term
 
@@ -25,13 +25,19 @@ def by_moving_factors(index: Dim, axes: Container[str]) -> Mapping[tuple[Factor,
     return _grouped(index, frozenset(filter(axes.__contains__, index.symbols)))
 
 
-@dims.memoized
+@memoized
 def _grouped(index: Dim, axes: frozenset[str]) -> Mapping[tuple[Factor, ...], Dim]:
     groups: dict[tuple[Factor, ...], list[Term]] = defaultdict(list)
     for factors, count in dims.terms(index):
-        moving = tuple(factor for factor in factors if any(name in axes for name in dims.factor_symbols(factor)))
-        groups[moving].append((tuple(factor for factor in factors if factor not in moving), count))
+        moving, fixed = _separated(factors, axes)
+        groups[moving].append((fixed, count))
     return {factors: scale for factors, terms in groups.items() if (scale := dims.from_terms(terms)) != 0}
+
+
+@memoized
+def _separated(factors: tuple[Factor, ...], axes: frozenset[str]) -> tuple[tuple[Factor, ...], tuple[Factor, ...]]:
+    moving = tuple(factor for factor in factors if not axes.isdisjoint(dims.factor_symbols(factor)))
+    return moving, tuple(factor for factor in factors if factor not in moving)
 
 
 @immutable
@@ -44,6 +50,8 @@ class Domain:
 
     def bounds(self, index: Dim) -> tuple[Dim, Dim] | None:
         """A lowest and a highest value, which an affine index does reach."""
+        if dims.symbols(index).isdisjoint(self.extents):
+            return index, index
         lowest: Dim = 0
         highest: Dim = 0
         for factors, scale in by_moving_factors(index, self.extents).items():

@@ -1,19 +1,21 @@
 """Sizes and indices that are not known until a call: integer polynomials over symbols that are never negative.
 
-A `Dim` is a plain `int` wherever it can be, and equal polynomials compare equal. The algebra is small on purpose: a
+A `Dim` is a plain `int` wherever it can be, and equal polynomials are one object. The algebra is small on purpose: a
 general algebra system would take most of the compile time.
 """
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+
+from fusewright.support.dag import InternTable
+from fusewright.support.records import memoized
 
 Dim: TypeAlias = "int | Polynomial"
 Shape: TypeAlias = "tuple[Dim, ...]"
@@ -22,8 +24,6 @@ Values: TypeAlias = Mapping[str, Any]
 
 SMALL_EXTENT = 16
 """Code is specialized on extents up to this one; larger ones are arguments."""
-
-memoized = functools.lru_cache(maxsize=4096, typed=True)  # repeated layers do the same arithmetic
 
 _NO_SYMBOLS: frozenset[str] = frozenset()
 
@@ -35,6 +35,7 @@ class Compound(NamedTuple):
     left: Dim
     right: Dim
 
+    @memoized
     def __str__(self) -> str:
         if self.kind == "floordiv":
             return f"({_grouped(self.left)}//{_grouped(self.right)})"
@@ -46,55 +47,54 @@ Term: TypeAlias = "tuple[tuple[Factor, ...], int]"
 
 
 class Polynomial:
-    """A sum of terms, each a product of factors with an integer coefficient. Start from `symbol`."""
+    """A sum of terms, each a product of factors with an integer coefficient. Start from `symbol`.
 
-    __slots__ = ("_hash", "_text", "nonlinear_symbols", "outermost_compounds", "symbols", "terms")
+    Polynomials are interned, so equality is identity, and looking up a result is much quicker than any arithmetic.
+    """
 
-    def __init__(self, terms: tuple[Term, ...]) -> None:
-        self.terms = terms
-        names: list[str] = []
-        inner: list[Compound] = []
-        for factors, _ in terms:
-            for factor in factors:
-                if isinstance(factor, str):
-                    names.append(factor)
-                else:
-                    inner.append(factor)
-        self.outermost_compounds = tuple(inner)
-        self.nonlinear_symbols = symbols(*[side for x in inner for side in (x.left, x.right)]) if inner else _NO_SYMBOLS
-        self.symbols: frozenset[str] = self.nonlinear_symbols.union(names)
-        self._hash = hash(terms)
-        self._text = ""  # terms are sorted by it, so it is asked for again and again
+    __slots__ = ("__weakref__", "_text", "nonlinear_symbols", "outermost_compounds", "symbols", "terms")
+    _table: ClassVar[InternTable[Polynomial]] = InternTable()
 
-    def __hash__(self) -> int:
-        return self._hash
+    terms: tuple[Term, ...]
+    symbols: frozenset[str]
+    nonlinear_symbols: frozenset[str]
+    outermost_compounds: tuple[Compound, ...]
+    _text: str
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Polynomial) and self.terms == other.terms
+    def __new__(cls, terms: tuple[Term, ...]) -> Polynomial:
+        return cls._table.get(terms, _new_polynomial, terms)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Polynomial, (self.terms,)  # a string has another hash in each process
+        return Polynomial, (self.terms,)
 
+    @memoized
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else _sum(self, other)
+        return self if other == 0 else from_terms((*self.terms, *terms(other)))
 
+    @memoized
     def __mul__(self, other: Dim) -> Dim:
-        return self if other == 1 else _product(self, other)
+        return self if other == 1 else from_terms(_multiplied(self.terms, terms(other)))
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __neg__(self) -> Dim:
         return self * -1
 
+    @memoized
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return from_terms((*self.terms, *[(factors, -count) for factors, count in terms(other)]))
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
 
+    @memoized
     def __floordiv__(self, divisor: Dim) -> Dim:
         """The divisor must be positive."""
-        return _quotient(self, divisor)
+        if not isinstance(divisor, int):
+            return exact_quotient(self, divisor) or from_factor(Compound("floordiv", self, divisor))
+        whole = from_terms([(factors, count // divisor) for factors, count in self.terms if count % divisor == 0])
+        rest = from_terms([(factors, count) for factors, count in self.terms if count % divisor])
+        return whole + (rest // divisor if isinstance(rest, int) else from_factor(Compound("floordiv", rest, divisor)))
 
     def __rfloordiv__(self, dividend: int) -> Dim:
         return dividend and from_factor(Compound("floordiv", dividend, self))
@@ -106,23 +106,24 @@ class Polynomial:
         return self._text
 
 
-@memoized
-def _sum(a: Polynomial, b: Dim) -> Dim:
-    return from_terms((*a.terms, *terms(b)))
+def _new_polynomial(terms: tuple[Term, ...]) -> Polynomial:
+    made = object.__new__(Polynomial)
+    names: list[str] = []
+    inner: list[Compound] = []
+    for factors, _ in terms:
+        for factor in factors:
+            if isinstance(factor, str):
+                names.append(factor)
+            else:
+                inner.append(factor)
+    made.terms, made.outermost_compounds, made._text = terms, tuple(inner), ""
+    made.nonlinear_symbols = _NO_SYMBOLS.union(*map(factor_symbols, inner))
+    made.symbols = made.nonlinear_symbols.union(names)
+    return made
 
 
-@memoized
-def _product(a: Polynomial, b: Dim) -> Dim:
-    return from_terms((_sorted(fs + gs), x * y) for fs, x in a.terms for gs, y in terms(b))
-
-
-@memoized
-def _quotient(dividend: Polynomial, divisor: Dim) -> Dim:
-    if not isinstance(divisor, int):
-        return exact_quotient(dividend, divisor) or from_factor(Compound("floordiv", dividend, divisor))
-    whole = from_terms((factors, count // divisor) for factors, count in dividend.terms if count % divisor == 0)
-    rest = dividend - whole * divisor
-    return whole + (rest // divisor if isinstance(rest, int) else from_factor(Compound("floordiv", rest, divisor)))
+def _multiplied(left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
+    return [(_sorted(fs + gs) if fs and gs else fs or gs, x * y) for fs, x in left for gs, y in right]
 
 
 @memoized
@@ -134,6 +135,7 @@ def terms(dim: Dim) -> tuple[Term, ...]:
     return dim.terms if isinstance(dim, Polynomial) else (((), dim),)
 
 
+@memoized
 def from_factor(factor: Factor) -> Polynomial:
     return Polynomial((((factor,), 1),))
 
@@ -143,17 +145,17 @@ def from_terms(parts: Iterable[Term]) -> Dim:
     for factors, count in parts:
         totals[factors] = totals.get(factors, 0) + operator.index(count)  # equal results are shared
     constant = totals.pop((), 0)
-    kept = [term for term in totals.items() if term[1]]
-    if len(kept) > 1:
-        kept.sort(key=lambda term: [*map(str, term[0])])
+    kept = [(factors, count) for factors in sorted(totals, key=_texts) if (count := totals[factors])]
     return Polynomial((*kept, ((), constant)) if constant else tuple(kept)) if kept else constant
 
 
+@memoized
 def symbols(*dims: Dim) -> frozenset[str]:
     found = [dim.symbols for dim in dims if isinstance(dim, Polynomial)]
     return found[0] if len(found) == 1 else _NO_SYMBOLS.union(*found)
 
 
+@memoized
 def symbol_name(dim: Dim) -> str | None:
     """The name, if `dim` is one symbol and nothing more."""
     match terms(dim):
@@ -173,7 +175,12 @@ def may_equal(first: Sequence[object], second: Sequence[object]) -> bool:
 
 
 def dot(left: Iterable[Dim], right: Iterable[Dim]) -> Dim:
-    return from_terms(term for a, b in zip(left, right, strict=True) for term in terms(a * b))
+    return _dot(tuple(left), tuple(right))
+
+
+@memoized
+def _dot(left: Shape, right: Shape) -> Dim:
+    return from_terms([term for a, b in zip(left, right, strict=True) for term in terms(a * b)])
 
 
 def ceil_divide(dividend: Dim, divisor: Dim) -> Dim:
@@ -208,6 +215,7 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return from_factor(Compound("max", a, b)) if a_is_larger is None else a if a_is_larger else b
 
 
+@memoized
 def is_nonnegative(dim: Dim) -> bool | None:
     """Yes, no, or None where that depends on the symbols or is too hard to tell."""
     if isinstance(dim, int):
@@ -230,12 +238,14 @@ def coefficient(dim: Dim, name: str) -> Dim:
     return from_terms((tuple(f for f in fs if f != name), count) for fs, count in terms(dim) if name in fs)
 
 
-def compounds(dim: Dim) -> list[Compound]:
+@memoized
+def compounds(dim: Dim) -> tuple[Compound, ...]:
     """The factors that are not symbols, each after those that it holds."""
     outermost = dim.outermost_compounds if isinstance(dim, Polynomial) else ()
-    return [each for factor in outermost for each in (*compounds(factor.left), *compounds(factor.right), factor)]
+    return tuple(each for factor in outermost for each in (*compounds(factor.left), *compounds(factor.right), factor))
 
 
+@memoized
 def nonlinear_symbols(*dims: Dim) -> frozenset[str]:
     """The symbols that are divided or clamped, so that `coefficient` does not give their whole effect."""
     return _NO_SYMBOLS.union(*[dim.nonlinear_symbols for dim in dims if isinstance(dim, Polynomial)])
@@ -262,7 +272,13 @@ def _substituted(dim: Polynomial, *replaced: tuple[str, Dim]) -> Dim:
             return values[factor] if factor in values else symbol(factor)
         return combine(factor.kind, substitute(factor.left, values), substitute(factor.right, values))
 
-    return dot((product(map(replace, factors)) for factors, _ in dim.terms), (count for _, count in dim.terms))
+    parts: list[Term] = []
+    for factors, count in dim.terms:
+        if values.keys().isdisjoint(_symbols_among(factors)):
+            parts.append((factors, count))
+        else:
+            parts += terms(math.prod(map(replace, factors), start=count))
+    return from_terms(parts)
 
 
 def evaluate(dim: Dim, sizes: Values) -> Any:
@@ -305,11 +321,23 @@ _COMPUTE: dict[str, tuple[Callable[[Any, Any], Any], ...]] = {  # on arrays, and
 
 
 def _leading_term(dim: Dim) -> Term:
-    return max(terms(dim), key=lambda term: (len(term[0]), [str(factor) for factor in term[0]]))
+    return max(terms(dim), key=lambda term: (len(term[0]), _texts(term[0])))
 
 
+@memoized
+def _texts(factors: tuple[Factor, ...]) -> tuple[str, ...]:
+    """What terms are sorted by."""
+    return tuple(map(str, factors))
+
+
+@memoized
+def _symbols_among(factors: tuple[Factor, ...]) -> frozenset[str]:
+    return _NO_SYMBOLS.union(*map(factor_symbols, factors))
+
+
+@memoized
 def _sorted(factors: tuple[Factor, ...]) -> tuple[Factor, ...]:
-    return tuple(sorted(factors, key=str)) if len(factors) > 1 else factors
+    return tuple(sorted(factors, key=str))
 
 
 def _grouped(dim: Dim) -> str:

@@ -9,13 +9,14 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, SupportsIndex
 
-from fusewright.support.records import immutable
+from fusewright.support.records import interned, memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.bounds import Domain, is_surely_nonnegative
 from fusewright.symbolic.dims import Dim, Polynomial, Shape
 
 Decide = Callable[[Dim], bool]
 """Answers whether a size expression is at least zero."""
+_Runs = tuple[tuple[int, ...], tuple[int, ...]]
 
 _MOST_NESTED_DIVISIONS = 48
 _DEEPEST_NESTING = 8  # simplifying an index takes more than quadratic time in its depth
@@ -31,12 +32,13 @@ def _axis(axis: int) -> Dim:
     return dims.symbol(_axis_name(axis))
 
 
+@memoized
 def positions(shape: Shape) -> tuple[Dim, ...]:
     """The coordinate along each axis. An axis of extent 1 has only 0, which makes equal maps look alike."""
     return tuple(0 if extent == 1 else _axis(axis) for axis, extent in enumerate(shape))
 
 
-@immutable
+@interned
 class IndexMap:
     """`source` holds one expression per source axis, over the `positions` of `shape`.
 
@@ -48,6 +50,7 @@ class IndexMap:
     source: tuple[Dim, ...]
 
     @classmethod
+    @memoized
     def identity(cls, shape: Shape) -> IndexMap:
         return cls(shape, positions(shape))
 
@@ -59,6 +62,7 @@ class IndexMap:
         return cls(shape, tuple(moved.get(axis, 0) for axis in range(len(source_shape))))
 
     @classmethod
+    @memoized
     def broadcast(cls, source_shape: Shape, shape: Shape) -> IndexMap:
         return cls(shape, broadcast_index(positions(shape), source_shape))
 
@@ -71,16 +75,7 @@ class IndexMap:
     @classmethod
     def reshape(cls, source_shape: Shape, shape: Shape, are_equal: Callable[[Dim, Dim], bool]) -> IndexMap:
         """The same elements in C order. Only axes that are merged cost a division."""
-        source: list[Dim] = [0] * len(source_shape)
-        for old, new in _matching_runs(source_shape, shape, are_equal):
-            flat: Dim = 0
-            for axis in new:
-                flat = flat * shape[axis] + positions(shape)[axis]
-            above: Dim = 0
-            for place, axis in enumerate(old):
-                here = flat // dims.product(source_shape[inner] for inner in old[place + 1 :])
-                source[axis], above = here - above * source_shape[axis], here
-        return cls(shape, tuple(source))._simplified()
+        return _reshaped(source_shape, shape, *_matching_runs(source_shape, shape, are_equal))
 
     @classmethod
     def subscript(cls, source_shape: Shape, key: object, decide: Decide) -> IndexMap:
@@ -105,14 +100,19 @@ class IndexMap:
 
     def __call__(self, index: Sequence[Dim]) -> tuple[Dim, ...]:
         """Where `index` of the view lies in the source."""
+        return self._applied(*index)
+
+    @memoized
+    def _applied(self, *index: Dim) -> tuple[Dim, ...]:
         coordinates = {_axis_name(axis): position for axis, position in enumerate(index)}
-        return tuple(dims.substitute(position, coordinates) for position in self.source)
+        return tuple([dims.substitute(position, coordinates) for position in self.source])
 
     def at(self, index: Sequence[Any], sizes: Mapping[str, Any]) -> list[Any]:
         """Like calling the map, but on numbers, or on anything else that has their arithmetic."""
         known = ChainMap({_axis_name(axis): position for axis, position in enumerate(index)}, sizes)  # type: ignore[arg-type]
         return [dims.evaluate(position, known) for position in self.source]
 
+    @memoized
     def then(self, outer: IndexMap) -> IndexMap:
         """The single map for taking the view `outer` of this view."""
         return IndexMap(outer.shape, self(outer.source))._simplified()
@@ -127,15 +127,16 @@ class IndexMap:
     def _simplified(self) -> IndexMap:
         return self if self.is_affine else IndexMap(self.shape, tuple(map(self.domain().simplify, self.source)))
 
-    @property
+    @functools.cached_property
     def is_affine(self) -> bool:
         return not any(name.startswith("#") for name in dims.nonlinear_symbols(*self.source))
 
-    @property
+    @functools.cached_property
     def symbols(self) -> frozenset[str]:
         """The size symbols that it uses, without its own axes."""
         return frozenset(name for name in dims.symbols(*self.shape, *self.source) if not name.startswith("#"))
 
+    @memoized
     def inverse(self, source_shape: Shape) -> IndexMap | None:
         """From the source back to the view, where the view is a box. It holds only for positions in that box."""
         back: list[Dim] = [0] * len(self.shape)
@@ -163,15 +164,25 @@ class IndexMap:
     def offset(self, source_strides: Sequence[Dim]) -> Dim:
         return dims.dot(self([0] * len(self.shape)), source_strides)
 
+    @memoized
     def leaves(self, source_shape: Shape) -> bool:
         """Whether some position surely lies outside the source."""
-        return 0 not in self.shape and bool(self.source) and _leaves(self, source_shape)
+        if 0 in self.shape or not (self.source and self.is_affine):
+            return False
+        spans = zip(map(self.domain().bounds, self.source), source_shape, strict=True)
+        return any(span and False in map(dims.is_nonnegative, (span[0], size - 1 - span[1])) for span, size in spans)
 
-    def source_axes(self, axis: int) -> list[int]:
+    @memoized
+    def source_axes(self, axis: int) -> tuple[int, ...]:
         """The source axes that move when `axis` does."""
-        return [moved for moved, position in enumerate(self.source) if _axis_name(axis) in dims.symbols(position)]
+        return tuple(moved for moved, at in enumerate(self.source) if _axis_name(axis) in dims.symbols(at))
 
     def substitute(self, sizes: Mapping[str, Dim]) -> IndexMap:
+        return self._substituted(*[(name, sizes[name]) for name in self.symbols if name in sizes])
+
+    @memoized
+    def _substituted(self, *replaced: tuple[str, Dim]) -> IndexMap:
+        sizes = dict(replaced)
         shape = tuple(dims.substitute(extent, sizes) for extent in self.shape)
         if 0 in shape:  # nothing is read, and a divisor may have become zero
             return IndexMap(shape, (0,) * len(self.source))
@@ -182,15 +193,22 @@ class IndexMap:
         return f"[{', '.join(map(str, self.source))}]"
 
 
-@dims.memoized
-def _leaves(view: IndexMap, source_shape: Shape) -> bool:
-    if not view.is_affine:
-        return False
-    spans = zip(map(view.domain().bounds, view.source), source_shape, strict=True)
-    return any(span and False in map(dims.is_nonnegative, (span[0], extent - 1 - span[1])) for span, extent in spans)
+@memoized
+def _reshaped(source_shape: Shape, shape: Shape, *runs: _Runs) -> IndexMap:
+    source: list[Dim] = [0] * len(source_shape)
+    for old, new in runs:
+        flat: Dim = 0
+        for axis in new:
+            flat = flat * shape[axis] + positions(shape)[axis]
+        above: Dim = 0
+        for place, axis in enumerate(old):
+            here = flat // dims.product(source_shape[inner] for inner in old[place + 1 :])
+            source[axis], above = here - above * source_shape[axis], here
+    return IndexMap(shape, tuple(source))._simplified()
 
 
-def are_tangled(inner: Sequence[Dim], outer: Sequence[Dim]) -> bool:
+@memoized
+def are_tangled(inner: tuple[Dim, ...], outer: tuple[Dim, ...]) -> bool:
     """Whether composing the two indices would give too many divisions and clamps, or nest them too deeply."""
     counts = [sum(len(dims.compounds(position)) for position in index) for index in (inner, outer)]
     if not all(counts):
@@ -204,12 +222,14 @@ def _depth(position: Dim) -> int:
     return max((1 + max(_depth(each.left), _depth(each.right)) for each in outermost), default=0)
 
 
-def broadcast_index(index: Sequence[Dim], operand_shape: Shape) -> tuple[Dim, ...]:
+@memoized
+def broadcast_index(index: tuple[Dim, ...], operand_shape: Shape) -> tuple[Dim, ...]:
     """Where an operand is read for `index` of a broadcast result."""
     trailing = index[len(index) - len(operand_shape) :]
     return tuple(0 if extent == 1 else position for position, extent in zip(trailing, operand_shape, strict=True))
 
 
+@memoized
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's broadcasting, for extents that are visibly equal or visibly 1."""
     result: list[Dim] = [1] * max(map(len, shapes))
@@ -222,11 +242,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return tuple(result)
 
 
-def _matching_runs(
-    old: Shape, new: Shape, are_equal: Callable[[Dim, Dim], bool]
-) -> Iterator[tuple[list[int], list[int]]]:
+def _matching_runs(old: Shape, new: Shape, are_equal: Callable[[Dim, Dim], bool]) -> Iterator[_Runs]:
     """The shortest runs of axes that have as many elements in one shape as in the other."""
-    olds, news = ([axis for axis, extent in enumerate(shape) if extent != 1] for shape in (old, new))
+    olds, news = (tuple(axis for axis, extent in enumerate(shape) if extent != 1) for shape in (old, new))
     while olds or news:
         counts = sorted(itertools.product(range(1, len(olds) + 1), range(1, len(news) + 1)), key=sum)
         for a, b in [*counts, (len(olds), len(news))]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusewright.symbolic import dims
+from fusewright.support.records import memoized
 from fusewright.symbolic.chains import Chain
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap
@@ -77,7 +77,7 @@ def is_never_read(written: IndexMap, later: Sequence[ViewAccess], sizes: Sizes) 
     return sizes.guard_that(_is_never_read, written, *later)
 
 
-@dims.memoized
+@memoized
 def _are_same(a: IndexMap, b: IndexMap) -> bool:
     try:
         return Chain(a).contains(Chain(b))
@@ -85,7 +85,7 @@ def _are_same(a: IndexMap, b: IndexMap) -> bool:
         return False
 
 
-@dims.memoized
+@memoized
 def _is_never_read(written: IndexMap, *later: ViewAccess) -> bool:
     try:
         live = _reached(written)
@@ -99,7 +99,7 @@ def _is_never_read(written: IndexMap, *later: ViewAccess) -> bool:
     return True
 
 
-@dims.memoized
+@memoized
 def _reached(index_map: IndexMap) -> Region:
     return Chain(index_map).backward()
 

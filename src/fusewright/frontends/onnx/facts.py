@@ -20,7 +20,7 @@ from onnx import TensorProto, TensorShapeProto, TypeProto, helper
 from fusewright.frontends.onnx.io.encoding import DTYPES
 from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY, Array, DType, TensorType
-from fusewright.support.records import immutable
+from fusewright.support.records import immutable, memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Compound, Dim, Polynomial, Shape
 
@@ -172,7 +172,7 @@ def tamed(extent: Dim) -> Dim:
     return some_function_of(extent) if is_unwieldy(extent) else extent
 
 
-@dims.memoized
+@memoized
 def is_unwieldy(size: Dim) -> bool:
     if isinstance(size, int):
         return False

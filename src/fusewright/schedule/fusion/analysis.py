@@ -22,7 +22,7 @@ from fusewright.ops.reductions import Reduce
 from fusewright.ops.tensor import Extent
 from fusewright.ops.views import Coordinate, View
 from fusewright.schedule.plan import StridedLayout
-from fusewright.support.records import immutable
+from fusewright.support.records import interned, memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap
@@ -34,7 +34,7 @@ _MOST_FOOTPRINTS = 16
 _GATHER_COST = 4
 
 
-@immutable
+@interned
 class Facts:
     """The cost and access pattern of computing one node from the nearest values that are in memory."""
 
@@ -47,9 +47,11 @@ class Facts:
     spanning: Shape = ()
     """The extents of a reduction behind this node that all threads must share: a full or column reduction."""
 
+    @memoized
     def order(self, rank: int) -> Order:
         return common_order(rank, self.footprints)
 
+    @memoized
     def outgrows_inputs(self, shape: Shape) -> bool:
         """Whether the node pairs large axes that no array behind it has together, as `x[:, None] - x` does."""
         large = [axis for axis, extent in enumerate(shape) if not is_small(extent)]
@@ -106,14 +108,14 @@ class FusionAnalysis:
 
     def write_order(self, update: Node) -> Order:
         assert isinstance(update.op, Update)
-        written = Facts() if update.op.axes else _through(update.op.index_map, update, self.seen(update))
+        written = Facts() if update.op.axes else _through(update.op.index_map, update.shape, self.seen(update))
         return written.order(len(update.op.index_map.shape))
 
     def seen(self, node: Node) -> Facts:
         """The facts that a reader of the node finds: those of a load, if it is in memory."""
         if not (is_memory(node) or node in self._stored):
             return self.facts[node]
-        return Facts(frozenset([_footprint(node.shape, self.layout(node))]), cost=1)
+        return _loaded(node.shape, self.layout(node))
 
     def _lay_out_operands(self, product: Node) -> None:
         """Panels are dense, and rows that are stored anyway lie in the order in which they are read."""
@@ -132,18 +134,18 @@ class FusionAnalysis:
         if is_memory(node) or isinstance(op, Extent | Coordinate) or node.constant is not None:
             return Facts()
         if isinstance(op, View):
-            return _through(op.index_map, inputs[0], self.seen(inputs[0]))
+            return _through(op.index_map, inputs[0].shape, self.seen(inputs[0]))
         if isinstance(op, Pointwise | Pair | Component):
             return self._broadcast(inputs, node.shape, op.cost if isinstance(op, Pointwise) else 0)
         if isinstance(op, Product):
-            return Facts(frozenset([_footprint(node.shape, StridedLayout.dense(node.type))]), cost=1)
+            return _loaded(node.shape, StridedLayout.dense(node.type))
         if isinstance(op, Gather):
             return self._broadcast(inputs[1:], node.shape, _GATHER_COST)
         if isinstance(op, Chase):
-            return Facts(frozenset([_footprint(node.shape, StridedLayout.dense(node.type))]), op.cost)
+            return _loaded(node.shape, StridedLayout.dense(node.type), op.cost)
         if isinstance(op, Iterate):
-            first_iteration = (_through(_first_iteration(x, node.shape), x, self.seen(x)) for x in inputs)
-            return Facts(_joined(list(first_iteration), 0).footprints, REDUCTION_COST, has_reduction=True)
+            first_iteration = (_through(_first_iteration(x, node.shape), x.shape, self.seen(x)) for x in inputs)
+            return Facts(_joined(0, *first_iteration).footprints, REDUCTION_COST, has_reduction=True)
         if not isinstance(op, Reduce):
             return None
         shape = inputs[0].shape
@@ -151,7 +153,7 @@ class FusionAnalysis:
         return _reduced(op.axis, shape, self.seen(inputs[0]), self._leaves_threads_idle(rows, length))
 
     def _broadcast(self, operands: Iterable[Node], shape: Shape, cost: int) -> Facts:
-        return _joined([_through(IndexMap.broadcast(x.shape, shape), x, self.seen(x)) for x in operands], cost)
+        return _joined(cost, *[_through(IndexMap.broadcast(x.shape, shape), x.shape, self.seen(x)) for x in operands])
 
 
 def _first_iteration(x: Node, shape: Shape) -> IndexMap:
@@ -159,16 +161,16 @@ def _first_iteration(x: Node, shape: Shape) -> IndexMap:
     return IndexMap(shape, (0,) * loop_axes + IndexMap.broadcast(x.shape[loop_axes:], shape).source)
 
 
-def _footprint(shape: Shape, layout: StridedLayout) -> Footprint:
-    ranks = dense_strides([16] * len(shape), layout.order)
-    return tuple(
-        rank * (extent != 1 and stride != 0) for rank, extent, stride in zip(ranks, shape, layout.strides, strict=True)
-    )
+@memoized
+def _loaded(shape: Shape, layout: StridedLayout, cost: int = 1) -> Facts:
+    axes = zip(dense_strides([16] * len(shape), layout.order), shape, layout.strides, strict=True)
+    return Facts(frozenset([tuple(rank * (extent != 1 and stride != 0) for rank, extent, stride in axes)]), cost)
 
 
-def _through(index_map: IndexMap, source: Node, facts: Facts) -> Facts:
-    """The facts of `source`, as seen through a view or a broadcast."""
-    if index_map.is_identity(source.shape):
+@memoized
+def _through(index_map: IndexMap, source_shape: Shape, facts: Facts) -> Facts:
+    """The facts of a value, as seen through a view or a broadcast."""
+    if index_map.is_identity(source_shape):
         return facts
     moved = [index_map.source_axes(axis) for axis in range(len(index_map.shape))]
     footprints = frozenset(tuple(sum(each[a] for a in axes) for axes in moved) for each in facts.footprints)
@@ -180,7 +182,8 @@ def _through(index_map: IndexMap, source: Node, facts: Facts) -> Facts:
     return Facts(footprints, 1, swept | repeated if is_row_result else swept)
 
 
-def _joined(operands: list[Facts], cost: int) -> Facts:
+@memoized
+def _joined(cost: int, *operands: Facts) -> Facts:
     return Facts(
         _strongest(footprint for each in operands for footprint in each.footprints),
         cost + max(each.cost for each in operands),
@@ -190,6 +193,7 @@ def _joined(operands: list[Facts], cost: int) -> Facts:
     )
 
 
+@memoized
 def _reduced(axes: tuple[int, ...], shape: Shape, facts: Facts, has_few_rows: bool) -> Facts:
     footprints = (tuple(0 if axis in axes else rank for axis, rank in enumerate(each)) for each in facts.footprints)
     extents = tuple(shape[axis] for axis in facts.order(len(shape)) if axis in axes and shape[axis] != 1)

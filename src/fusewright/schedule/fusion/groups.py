@@ -26,7 +26,7 @@ from fusewright.ops.tensor import Extent
 from fusewright.ops.views import Coordinate, View
 from fusewright.schedule.fusion.analysis import Facts
 from fusewright.schedule.plan import MemRef, MemRefs
-from fusewright.support.records import immutable
+from fusewright.support.records import immutable, memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 from fusewright.symbolic.index_map import broadcast_index
@@ -40,7 +40,7 @@ _Element: TypeAlias = list[Expr]
 _INDEX = np.dtype(np.int64)
 
 
-@immutable
+@immutable(eq=False)
 class Occurrence:
     """A node computed at one index, with the index of each input and the axes that it reduces."""
 
@@ -94,13 +94,18 @@ class Use:
     @property
     def own_nest(self) -> Nest:
         """The loops that the value changes with."""
-        free = axes_in(*self.index)
-        return tuple(axis for axis in self.nest if axis.name in free)
+        return _moving(self.nest, self.index)
 
     @property
     def outer_nest(self) -> Nest:
         """The loops around the first one that repeats the value."""
         return tuple(itertools.takewhile(self.own_nest.__contains__, self.nest))
+
+
+@memoized
+def _moving(nest: Nest, index: Index) -> Nest:
+    free = axes_in(*index)
+    return tuple(axis for axis in nest if axis.name in free)
 
 
 class _Offset:

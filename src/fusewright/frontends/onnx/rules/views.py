@@ -18,7 +18,8 @@ from fusewright.frontends.onnx.rules.queries import POINTWISE, RESHAPES, is_dequ
 from fusewright.ir.node import Node
 from fusewright.passes.rewrite.rules import Decline
 from fusewright.support.dag import postorder
-from fusewright.symbolic.dims import Shape, memoized
+from fusewright.support.records import memoized
+from fusewright.symbolic.dims import Shape
 from fusewright.symbolic.factoring import Factored, Steps
 
 _LONGEST_CHAIN = 8
