@@ -22,13 +22,14 @@ from fusewright.schedule.plan import Kernel, Plan
 from fusewright.schedule.scheduler import schedule
 from fusewright.support.debug import Debug
 from fusewright.support.interpreter import no_full_collections
+from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Values
 from fusewright.symbolic.sizes import Sizes
 from fusewright.targets.sizing.guards import GuardSet
 from fusewright.targets.target import Program, Target
 
 
-@dataclass(frozen=True)
+@immutable
 class Options:
     """What the user chooses."""
 

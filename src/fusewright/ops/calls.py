@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,7 @@ class Check(Call):
             raise self.error(self.message.format(*operands[1:]))
 
 
-@dataclass(frozen=True)
+@immutable
 class Fence(Op):
     """Passes its first `count` inputs on, once they are in memory and all its other inputs have run.
 

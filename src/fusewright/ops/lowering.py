@@ -7,7 +7,7 @@ lowered alike. No tensor that it is given is empty, unless it says that it takes
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +22,7 @@ from fusewright.ops.memory import Empty
 from fusewright.ops.products import TileShape
 from fusewright.ops.tensor import Tensor, TensorLike, as_tensor
 from fusewright.ops.views import compose_view, view
+from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap, positions
@@ -45,7 +46,7 @@ class Prepared(NamedTuple):
         return self.tensor, *self.others
 
 
-@dataclass(frozen=True)
+@immutable
 class LoweringContext:
     """The sizes and checks of one op. Bad operands raise ValueError, with a text to follow "the op cannot run: "."""
 
@@ -168,7 +169,7 @@ Judge: TypeAlias = Callable[[Array], bool]
 """Says from the evidence whether the method was accurate. It is hashed and pickled with the plan."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Speculation(Fence):
     """Marks the use of a quick method that is accurate only for some values.
 
@@ -178,7 +179,7 @@ class Speculation(Fence):
     judge: Judge = field(repr=False)
 
 
-@dataclass(frozen=True)
+@immutable
 class _JudgeAll(Call):
     """One call for all the speculations of a run, since each return to Python has to wait for the GIL."""
 

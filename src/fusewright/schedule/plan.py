@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from fusewright.errors import SourceLine
@@ -78,7 +78,7 @@ MemRefs: TypeAlias = Mapping[Node, Sequence[MemRef]]
 """Where each stored node is. It is loaded from the first place, and written to all of them."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Kernel:
     """One pass over the data. It has several stages if threads share a reduction, or if its index set is split."""
 
@@ -86,7 +86,7 @@ class Kernel:
     nodes: dict[Node, SourceLine | None]
 
 
-@dataclass(frozen=True)
+@immutable
 class HostCall:
     """A call to a library, or a check, between kernels."""
 
@@ -100,7 +100,7 @@ class HostCall:
         return [memref.buffer for memref in (*self.operands, *self.results)]
 
 
-@dataclass(frozen=True)
+@immutable
 class Repeat:
     """A loop over steps. It has no code of its own: a target runs its steps once for each iteration."""
 
@@ -124,7 +124,7 @@ def all_steps(steps: Sequence[Step], times: Dim = 1) -> Iterator[tuple[Kernel | 
             yield step, times
 
 
-@dataclass(frozen=True)
+@immutable
 class Output:
     """A new, dense array that a run returns."""
 
@@ -138,7 +138,7 @@ class Output:
         return shape, dtype, None if is_plain else dense_strides(shape, self.order, dtype.itemsize)
 
 
-@dataclass(frozen=True)
+@immutable
 class Refusal:
     """An intermediate that is stored rather than fused into its readers."""
 
@@ -147,7 +147,7 @@ class Refusal:
     reason: str
 
 
-@dataclass(frozen=True)
+@immutable
 class Plan:
     steps: tuple[Step, ...]
     arrays: tuple[Buffer, ...]

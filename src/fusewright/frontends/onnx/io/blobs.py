@@ -7,7 +7,7 @@ import itertools
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import BinaryIO
 
 import numpy as np
@@ -16,6 +16,7 @@ from blake3 import blake3
 from fusewright.errors import ModelError
 from fusewright.ir.types import Array
 from fusewright.support.locks import BOOKKEEPING
+from fusewright.support.records import immutable
 from fusewright.support.threads import map_on_threads
 
 _PIECE = 1 << 22
@@ -23,7 +24,7 @@ _BEGINNING = 4096
 _NOT_WORTH_A_FILE = 1 << 22  # bytes; a process may have many small models, and only so many open files
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Blob:
     """Bytes that can be read any number of times, in pieces so that they need not all be in memory."""
 
@@ -54,7 +55,7 @@ class Blob:
         return digest.digest()
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class InFile(Blob):
     """Bytes in a file, read and never mapped: mapped pages count as resident, and a truncated file would crash."""
 
@@ -98,7 +99,7 @@ def _stamp_of(path: str) -> tuple[int, int] | None:
     return found.st_size, found.st_mtime_ns
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class InScratch(Blob):
     scratch: Scratch  # which keeps the file open
     file: BinaryIO
@@ -111,7 +112,7 @@ class InScratch(Blob):
         return replace(self, size=size, offset=self.offset + offset)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Computed(Blob):
     """Bytes that are computed anew whenever they are read."""
 
@@ -127,7 +128,7 @@ class Computed(Blob):
         return (whole[at : at + most] for at in range(0, len(whole), most))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class InMemory(Blob):
     data: memoryview
 

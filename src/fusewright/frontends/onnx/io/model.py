@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, TypeAlias
 
 import onnx
@@ -15,6 +15,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from fusewright.frontends.onnx.io.blobs import Blob, InFile, Scratch, copied_aside, hash_of, in_memory
 from fusewright.ir.node import LARGEST_CONSTANT_COMPARED
 from fusewright.pickling import stable
+from fusewright.support.records import immutable
 
 ProtoScope: TypeAlias = GraphProto | FunctionProto
 
@@ -60,7 +61,7 @@ class Blobs:
         self._by_location = {where: in_memory(blob.tobytes()) for where, blob in self._by_location.items()}
 
 
-@dataclass(frozen=True)
+@immutable
 class Model:
     proto: ModelProto
     blobs: Blobs = field(default_factory=Blobs)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fusewright.driver.executable import Binding, Compiled, Executable
 from fusewright.ir.types import Array, DType
+from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Values
 from fusewright.targets.sizing.guards import GuardSet
 from fusewright.targets.sizing.program import SizeProgram
@@ -33,7 +33,7 @@ class KnownForm(NamedTuple):
     elements: int
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class ModelTrace:
     """A stretch of steps, lowered to a graph of primitives, and the values for which that holds."""
 
@@ -67,7 +67,7 @@ class ModelTrace:
     """The values that nothing reads afterwards."""
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class TraceBinding:
     trace: ModelTrace
     sizes: Values

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fusewright.kernel.expr import Buffer, at_first_iteration
 from fusewright.kernel.loops import Stage, structural_key, work
@@ -13,6 +13,7 @@ from fusewright.support.bounded import BoundedDict
 from fusewright.support.dag import postorder
 from fusewright.support.interpreter import no_full_collections
 from fusewright.support.locks import COMPILING
+from fusewright.support.records import immutable
 from fusewright.support.threads import MOST_HELPERS, allowed_here
 from fusewright.symbolic.dims import Dim
 from fusewright.targets.common.parameters import ArrayOf, OffsetOf
@@ -29,7 +30,7 @@ _NAME = "stage"
 _REFERENCE = re.compile(r"@([-\w.$]+)")
 
 
-@dataclass(frozen=True)
+@immutable
 class StageCode:
     entry: EntryPoint
     interface: Interface

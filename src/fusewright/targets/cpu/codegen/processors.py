@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import llvmlite.binding as llvm
 
 from fusewright.errors import UnsupportedError
+from fusewright.support.records import immutable
 
 
-@dataclass(frozen=True)
+@immutable
 class Processor:
     """What code generation needs to know of a processor.
 

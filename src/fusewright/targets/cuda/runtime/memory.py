@@ -9,7 +9,6 @@ import ctypes
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +17,7 @@ from numpy.lib.array_utils import byte_bounds
 from fusewright.ir.types import Array
 from fusewright.support.devices import cupy
 from fusewright.support.locks import COMPILING
+from fusewright.support.records import immutable
 from fusewright.targets.common.table import Window
 from fusewright.targets.cuda.runtime import driver
 
@@ -86,7 +86,7 @@ def array_in(memory: Pointer, window: Window) -> Any:
     return cupy().ndarray(window.shape, window.dtype, memory + window.offset, window.strides)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable(eq=False)
 class Copy:
     original: Array  # so that its address stays its own
     pointer: Pointer
