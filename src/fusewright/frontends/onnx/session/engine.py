@@ -26,6 +26,7 @@ from fusewright.support import disk_cache
 from fusewright.support.bounded import BoundedDict
 from fusewright.support.debug import Debug
 from fusewright.support.disk_cache import NotCached
+from fusewright.support.interpreter import no_full_collections
 from fusewright.support.locks import IMPORTING
 from fusewright.support.threads import allowed_here, map_on_threads
 from fusewright.targets.lookup import Device, device_named
@@ -58,7 +59,8 @@ class Engine:
 
     @classmethod
     def load(cls, source: Source, custom_ops: CustomOps, device: str) -> Engine:
-        return cls(source_for(source), dict(custom_ops), device)
+        with no_full_collections():  # it may import the compiler
+            return cls(source_for(source), dict(custom_ops), device)
 
     @classmethod
     def restore(cls, model: Model, custom_ops: CustomOps, device: str) -> Engine:
