@@ -69,8 +69,12 @@ class _AtPoints(Op):
         return TensorType(inputs[0].dtype, (*[self.side + _TAPS - 1] * 2, *inputs[0].shape[2:]))
 
     def evaluate(self, *arrays: Array) -> Any:
-        matrix, filters = _transforms(self.side).filters, np.ascontiguousarray(arrays[0])
-        return np.einsum("jb,ib...->ij...", matrix, np.einsum("ia,a...->i...", matrix, filters))
+        matrix, (filters,) = _transforms(self.side).filters, arrays
+        result = np.empty((len(matrix), len(matrix), *filters.shape[2:]), filters.dtype)
+        for panel in range(filters.shape[2]):  # one fits in the cache
+            rows = np.einsum("ia,a...->i...", matrix, np.ascontiguousarray(filters[:, :, panel]))
+            np.einsum("jb,ib...->ij...", matrix, rows, out=result[:, :, panel])
+        return result
 
 
 def pays_for(s: LoweringContext, filters: Tensor) -> bool:
