@@ -162,3 +162,9 @@ def test_like_nodes_do_not_share_an_extent_that_depends_on_data():
     )
     feeds = {"a": np.ones(6, "f"), "b": np.eye(6, dtype="f")[0]}
     assert_close(run(fw.optimize(model, check=False), feeds), run(model, feeds))
+
+
+def test_broadcasting_again_gives_the_same_extent():
+    a, b = (facts.fresh(),), (facts.fresh(),)
+    joined = facts.broadcast(a, b)
+    assert facts.broadcast(joined, a) == facts.broadcast(b, joined) == joined

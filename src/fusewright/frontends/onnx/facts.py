@@ -164,7 +164,11 @@ def fresh() -> Dim:
 
 def some_function_of(*arguments: object) -> Dim:
     """The same symbol for the same arguments, so that identical layers get identical shapes."""
-    return dims.symbol("?" + hashlib.blake2b(repr(arguments).encode(), digest_size=12).hexdigest())
+    return dims.symbol(_name_for(*arguments))
+
+
+def _name_for(*arguments: object) -> str:
+    return "?" + hashlib.blake2b(repr(arguments).encode(), digest_size=12).hexdigest()
 
 
 def tamed(extent: Dim) -> Dim:
@@ -226,7 +230,8 @@ def _joined(extents: tuple[Dim, ...]) -> Dim:
         return next(iter(parts))
     guesses = set(map(by_names, parts))
     shared_name = name_of_extent(guesses.pop()) if len(guesses) == 1 else None
-    name = _Joined(f"{some_function_of(*sorted(map(str, parts)))}{f'[{shared_name}]' if shared_name else ''}")
+    # Symbols are interned by their text, so no plain one may have this.
+    name = _Joined(f"{_name_for(*sorted(map(str, parts)))}{f'[{shared_name}]' if shared_name else ''}")
     if len(parts) <= _LARGEST_EXPRESSION:
         name.parts = parts
     return dims.symbol(name)
