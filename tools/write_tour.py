@@ -131,7 +131,7 @@ def code_of(stage, plan, sizes):
     assembly = machine.assembly(module.text([text]), AVX2).replace("\t", " ")
     vectors = choose_vectors(stage, AVX2)
 
-    code = StageCode(EntryPoint("stage", 1, None), interface, at_first_iteration(work(stage.body)))
+    code = StageCode(EntryPoint("stage", 1, frozenset()), interface, at_first_iteration(work(stage.body)))
     binder = _CpuBinder(replace(plan, steps=(Kernel((stage,), {}),)), {stage: code})
     binder.write_rows(binder.plan.steps)
     _, tasks, _, *values = binder.writer.finished().words({**sizes, "stage": 1, program.THREADS: THREADS}).tolist()

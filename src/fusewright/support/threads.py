@@ -168,8 +168,9 @@ def map_on_threads(function: Callable[[T], R], items: Sequence[T], threads: int)
         except BaseException as error:
             errors.append(error)
 
-    with _helped(attempt, range(len(items)), min(threads, len(items), MOST_HELPERS) - 1) as work:
-        work()
+    with HelperThreads(min(threads, len(items)) - 1) as helpers:
+        helpers.add(*(functools.partial(attempt, place) for place in range(len(items))))
+        helpers.finish()
     if errors:
         raise errors[0]
     return [results[place] for place in range(len(items))]
@@ -178,27 +179,42 @@ def map_on_threads(function: Callable[[T], R], items: Sequence[T], threads: int)
 @contextmanager
 def meanwhile(function: Callable[[T], object], items: Iterable[T]) -> Iterator[None]:
     """Another thread gets through as many items as it can while the block runs. `function` must not raise."""
-    with _helped(function, items, 1):
+    with HelperThreads(1) as helper:
+        helper.add(*(functools.partial(function, each) for each in items))
         yield
 
 
-@contextmanager
-def _helped(function: Callable[[T], object], items: Iterable[T], count: int) -> Iterator[Callable[[], None]]:
-    """So many threads work through the items until the block ends. It is given a function by which to join in."""
-    pending = deque(items)
+class HelperThreads:
+    """Up to so many threads, which do the jobs that are added. At the end of its block, they drop those that wait."""
 
-    def work() -> None:
+    def __init__(self, most: int) -> None:
+        self.most = min(most, MOST_HELPERS - 1)
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._threads: list[threading.Thread] = []
+
+    def __enter__(self) -> HelperThreads:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._jobs.clear()
+        for each in filter(threading.Thread.is_alive, self._threads):
+            each.join()
+
+    def add(self, *jobs: Callable[[], object]) -> None:
+        """A job must not raise."""
+        self._jobs += jobs
+        self._threads = [each for each in self._threads if each.is_alive()]
+        with suppress(RuntimeError):  # those that have started do the work, or `finish` does
+            for _ in range(min(self.most - len(self._threads), len(jobs))):
+                self._threads.append(threading.Thread(target=self._work))
+                self._threads[-1].start()
+
+    def finish(self) -> None:
+        """Join in, and return when all jobs are done."""
+        self._work()
+        self.__exit__()
+
+    def _work(self) -> None:
         with suppress(IndexError):
             while True:
-                function(pending.popleft())
-
-    helpers = [threading.Thread(target=work) for _ in range(min(count, len(pending)))]
-    try:
-        with suppress(RuntimeError):  # those that have started do the work
-            for helper in helpers:
-                helper.start()
-        yield work
-    finally:
-        pending.clear()
-        for helper in filter(threading.Thread.is_alive, helpers):
-            helper.join()
+                self._jobs.popleft()()

@@ -16,6 +16,7 @@ from processes import run_python
 import fusewright as fw
 from fusewright.cli import main
 from fusewright.targets.cpu.codegen import code, machine, processors
+from fusewright.targets.cpu.codegen.generator import CodeGenerator
 from fusewright.targets.cpu.codegen.llvm import Module
 
 
@@ -65,7 +66,8 @@ def test_a_stage_is_known_by_the_routines_that_it_calls_and_no_others():
     def symbol(**routines):
         module = Module(processors.host())
         module.definitions |= {"outer.float64": "call @inner()", **routines}
-        return code._symbol("call @outer.float64()", module)
+        with machine.object_queue(module.target, helpers=0) as queue:
+            return CodeGenerator(module, {}, queue).add("stage", "call @outer.float64()")
 
     assert symbol(inner="ret 1") == symbol(inner="ret 1", other="ret 3") != symbol(inner="ret 2")
 
@@ -74,7 +76,8 @@ def test_a_stage_is_known_by_the_routines_that_it_calls_and_no_others():
 @pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 40)], ids=["missing", "cut short"])
 def test_damaged_or_missing_code_is_made_again(kind, damage, cache_folder):
     assert compiles(lambda x: x + 1, [normal(50)]) == 1
-    damage(*cache_folder.glob(f"{kind}.*"))
+    for path in cache_folder.glob(f"{kind}.*"):
+        damage(path)
     assert [compiles(lambda x: x + 1, [normal(50)]) for _ in range(2)] == [1, 0]
 
 
@@ -124,7 +127,7 @@ def test_code_is_freed_with_its_function():
     jitted = fw.jit(scaled)
     jitted(normal(50, 60))
     (target,) = jitted._dispatcher.workspace.compiler._targets.values()
-    (library,) = (weakref.ref(each.library) for each in target._code._entries.values())
+    (library,) = (weakref.ref(x) for x in {x for each in target._code._entries.values() for x in each.libraries})
     del target
     del jitted
     gc.collect()
@@ -163,19 +166,34 @@ def test_much_code_is_generated_on_several_threads(cache_folder, monkeypatch):
     def three_kernels(x, y, z):
         return np.sin(x), np.sin(y) + 1, z @ z.T
 
-    monkeypatch.setattr(code, "_TEXT_PER_THREAD", 1)
+    monkeypatch.setattr("fusewright.targets.cpu.codegen.generator._TEXT_PER_MODULE", 1)
     monkeypatch.setattr(code, "allowed_here", lambda: 3)
     jitted, arguments = fw.jit(three_kernels), (normal(50), normal(60), normal(70, 80))
     for got, want in zip(jitted(*arguments), three_kernels(*arguments), strict=True):
         np.testing.assert_allclose(got, want, atol=1e-4)
-    assert jitted.cache_info().compiles == 1 and len(list(cache_folder.glob("module.*"))) == 3
+    assert jitted.cache_info().compiles == 1 and len(list(cache_folder.glob("module.*"))) > 3
 
 
 def test_threads_generate_the_same_code_outside_the_lock_of_llvmlite(monkeypatch):
     texts = [f"define i64 @f() {{\nret i64 {number}\n}}" for number in range(3)]
     expected = [machine.object_code(text, processors.host()) for text in texts]
     monkeypatch.delattr(llvmlite.binding.TargetMachine, "emit_object")
-    assert machine.object_codes(texts, processors.host()) == expected
+    with machine.object_queue(processors.host(), helpers=2) as queue:
+        for text in texts:
+            queue.add(text)
+        assert queue.finish(None) == expected
+
+
+def test_a_microkernel_is_compiled_once_and_outlives_the_function_that_it_was_compiled_for(cache_folder, monkeypatch):
+    texts, object_code, x = [], machine.object_code, normal(70, 80)
+    monkeypatch.setattr(
+        machine, "object_code", lambda text, *rest, **options: texts.append(text) or object_code(text, *rest, **options)
+    )
+    monkeypatch.setattr(code, "allowed_here", lambda: 1)
+    fw.jit(lambda x: x @ x.T + 1)(x)
+    gc.collect()
+    np.testing.assert_allclose(fw.jit(lambda x: np.tanh(x @ x.T))(x), np.tanh(x @ x.T), atol=1e-4)
+    assert "define void @tile" in texts[-2] and "define void @tile" not in texts[-1]
 
 
 def test_an_interrupted_compile_leaves_nothing_for_the_collector(monkeypatch):

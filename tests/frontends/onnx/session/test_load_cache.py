@@ -220,7 +220,7 @@ def test_what_is_damaged_is_made_again(kind):
             data = file.read()
             file.seek(len(data) - 1)
             file.write(bytes([data[-1] ^ 0x40]))
-        assert not was_cached(LAYER)
+    assert not was_cached(LAYER)
     assert entries(kind) and was_cached(LAYER)
 
 

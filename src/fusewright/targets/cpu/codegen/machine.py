@@ -10,15 +10,15 @@ import os
 import struct
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 
 import llvmlite.binding as llvm
 from llvmlite.utils import get_library_name
 
 from fusewright.errors import UnsupportedError
 from fusewright.support.locks import HELD_ACROSS_FORK
-from fusewright.support.threads import map_on_threads
+from fusewright.support.threads import HelperThreads
 from fusewright.targets.cpu.codegen.processors import Processor
 
 _LIBRARIES_PER_LINKER = 32
@@ -92,24 +92,42 @@ def optimized_object_code(text: str, target: Processor) -> bytes:
         return bytes(_machine(target).emit_object(module))
 
 
-def object_codes(texts: Sequence[str], target: Processor) -> list[bytes]:
-    """`object_code` for each text, on a thread of its own."""
-    emit = _unlocked_emitter() if len(texts) != 1 else None
-    if emit is None:
-        return [object_code(text, target) for text in texts]
+class ObjectQueue:
+    """Generates object code on helper threads, while its owner writes more text.
 
-    def generate(text: str) -> bytes:
-        machine, library = _new_machine(target), llvm.ffi.lib
-        with _parsed(text, target) as module, llvm.ffi.OutputString() as error:
-            if not (buffer := emit(machine, module, 1, error)):
+    A helper makes just one call for a module, since after each it would have to wait for the GIL.
+    """
+
+    def __init__(self, target: Processor, helpers: HelperThreads, open_modules: ExitStack) -> None:
+        self._target, self._helpers, self._open_modules = target, helpers, open_modules
+        self.has_helpers = bool(helpers.most and _unlocked_emitter())
+        self._results: list[tuple[llvm.ffi.OutputString, list[int | None]]] = []
+
+    def add(self, text: str) -> None:
+        emit, module = _unlocked_emitter(), self._open_modules.enter_context(_parsed(text, self._target))
+        assert emit
+        machine, error, buffers = _new_machine(self._target), llvm.ffi.OutputString(), list[int | None]()
+        self._open_modules.enter_context(error)
+        self._open_modules.callback(lambda: [*map(llvm.ffi.lib.LLVMPY_DisposeMemoryBuffer, filter(None, buffers))])
+        self._results.append((error, buffers))
+        self._helpers.add(lambda: buffers.append(emit(machine, module, 1, error)))
+
+    def finish(self, last: str | None) -> list[bytes]:
+        """The code of each text in order, with this one at the end."""
+        own = [] if last is None else [object_code(last, self._target)]
+        self._helpers.finish()
+        codes, library = [], llvm.ffi.lib
+        for error, (buffer,) in self._results:
+            if not buffer:
                 raise RuntimeError(str(error))
-        try:
-            return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
-        finally:
-            library.LLVMPY_DisposeMemoryBuffer(buffer)
+            codes.append(ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer)))
+        return codes + own
 
-    _machine(target)  # which sets LLVM up before any thread is inside it
-    return map_on_threads(generate, texts, len(texts))
+
+@contextmanager
+def object_queue(target: Processor, helpers: int) -> Iterator[ObjectQueue]:
+    with ExitStack() as open_modules, HelperThreads(helpers) as threads:
+        yield ObjectQueue(target, threads, open_modules)
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from fusewright.support.disk_cache import NotCached
 from fusewright.support.guard_program import GuardProgram, Slot
 from fusewright.symbolic.dims import Values
 from fusewright.targets.common.table import HEADER_WORDS, LENGTH_AT, BoundCall, BoundJump, CallForm, rows
-from fusewright.targets.cpu.codegen.linking import EntryPoint, from_disk
+from fusewright.targets.cpu.codegen.linking import EntryPoint, Linker
 from fusewright.targets.cpu.runtime.entry import Entry, runtime
 from fusewright.targets.sizing.program import SizeProgram
 
@@ -80,7 +80,8 @@ class CpuProgram:
 
 def _restore(*arguments: Any) -> CpuProgram:
     *parts, symbols = arguments
-    if len(entries := from_disk(symbols)) < len(symbols):
+    entries = {entry.symbol: entry for entry in map(Linker({}).find, symbols) if entry}
+    if len(entries) < len(symbols):
         raise NotCached
     return CpuProgram(*parts, entries)  # type: ignore[call-arg]
 
