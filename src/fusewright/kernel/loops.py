@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+from fusewright.kernel.encodings import Encoding
 from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Reducer, ReductionExpr, ScanExpr, Store, axes_in
 from fusewright.support.dag import postorder
 from fusewright.support.records import immutable
@@ -66,7 +67,9 @@ class Microkernel:
     columns: Axis
     width: int
     ahead: tuple[Dim, Dim] | None
-    """Where to start prefetching, from `right`, and how far to move on with each step."""
+    """Where to start prefetching, from `right`, and how far to move on with each row of the panel."""
+    encoding: Encoding | None = None
+    """How narrow factors are packed. The last axis of the depth is then whole steps of it."""
 
     @property
     def products(self) -> Dim:

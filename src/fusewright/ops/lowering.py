@@ -15,6 +15,7 @@ import numpy as np
 from fusewright.errors import Inaccurate, InputError
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType, TensorType
+from fusewright.kernel.encodings import Encoding
 from fusewright.ops.broadcasting import aligned_shape, common_shape
 from fusewright.ops.calls import Call, Check, Fence
 from fusewright.ops.comparison import where
@@ -40,6 +41,8 @@ class Prepared(NamedTuple):
     tensor: Tensor
     others: tuple[Tensor, ...] = ()
     """Further tensors, for a layer that needs several."""
+    encoding: Encoding | None = None
+    """How the first is packed, if it is the panels of a narrow product."""
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

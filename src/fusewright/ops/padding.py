@@ -81,7 +81,13 @@ def pad_by_concatenation(sizes: Sizes, x: Tensor, axis: int, before: Dim, after:
     return concatenate(*(part for part in (first, x, last) if sizes.is_nonnegative(part.shape[axis] - 1)), axis=axis)
 
 
-def pad_in_memory(sizes: Sizes, x: Tensor, widths: Widths, filling: float) -> Tensor:
+def pad_to_multiple(sizes: Sizes, x: Tensor, axis: int, multiple: int) -> Tensor:
+    """With zeros at the end of one axis."""
+    missing = dims.remainder(-x.shape[axis], multiple)
+    return x if missing == 0 else pad_by_concatenation(sizes, x, axis, 0, missing, as_tensor(x.dtype.type(0)))
+
+
+def pad_in_memory(sizes: Sizes, x: Tensor, widths: Widths, filling: float | Tensor) -> Tensor:
     """As updates of a new array, so that whatever computes `x` writes straight into it."""
     shape = _padded_shape(x, widths)
     inside, borders = IndexMap.identity(shape), []
@@ -95,7 +101,7 @@ def pad_in_memory(sizes: Sizes, x: Tensor, widths: Widths, filling: float) -> Te
     # Borders come last. They wait for nothing else, so every layer's would be filled at the start, and take memory.
     result = update(Tensor.of(Empty(TensorType(x.dtype, shape))), inside, x)
     for border in borders:
-        result = update(result, border, as_tensor(x.dtype.type(filling)))
+        result = update(result, border, filling if isinstance(filling, Tensor) else as_tensor(x.dtype.type(filling)))
     return result
 
 

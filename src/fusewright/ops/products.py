@@ -18,6 +18,7 @@ import numpy as np
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.kernel.builder import Value, mul_add
+from fusewright.kernel.encodings import Encoding
 from fusewright.ops.calls import Call
 from fusewright.ops.elementwise import Cast, Elementwise
 from fusewright.ops.registry import define
@@ -106,6 +107,10 @@ class TileShape(NamedTuple):
     rows: int
     row_bytes: int
     vector_bytes: int
+    narrow_rows: int = 4
+    """In place of `rows`, if the factors are narrow integers, which may need registers to be unpacked in."""
+    has_signed_rows: bool = False
+    """Whether a product of bytes is quickest with signed ones in its rows, and not with unsigned ones."""
 
     def width(self, dtype: DType) -> int:
         return self.row_bytes // dtype.itemsize
@@ -161,6 +166,8 @@ class Product(Mapped):
     depth: int
     columns: Dim
     tile_rows: int
+    encoding: Encoding | None = field(default=None, repr=False)
+    """Only a `NarrowProduct` has one."""
 
     @property
     def leading(self) -> Shape:
@@ -176,13 +183,18 @@ class Product(Mapped):
         return TensorType(seen.dtype, (*self.leading, self.columns))
 
     def evaluate(self, *arrays: Array) -> Any:
-        seen, panels = View(self.index_map).evaluate(arrays[0]), np.moveaxis(arrays[1], -self.depth - 2, -2)
+        seen, panels = self.factors(View(self.index_map).evaluate(arrays[0]), arrays[1])
+        panels = np.moveaxis(panels, -self.depth - 2, -2)
         rows = seen.reshape(*self.leading, 1, -1)  # type: ignore[arg-type]
         columns = panels.reshape(*panels.shape[: -self.depth - 2], rows.shape[-1], -1)
         width, count = panels.shape[-1], dims.evaluate(self.columns, {})
         wanted = np.arange(count)
         wanted[max(count // width, 1) * width :] += -count % width
         return (rows @ columns.astype(rows.dtype))[..., 0, wanted]
+
+    def factors(self, seen: Array, panels: Array) -> tuple[Array, Array]:
+        """The numbers that the view and the panels stand for."""
+        return seen, panels
 
     def sizes(self) -> Shape:
         return *super().sizes(), self.columns

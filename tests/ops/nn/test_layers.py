@@ -7,7 +7,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fusewright.ir.interpreter import interpret
 from fusewright.ops.lowering import LoweringContext
-from fusewright.ops.nn import activations, attention, convolution, normalization, pooling, quantization, winograd
+from fusewright.ops.nn import (
+    activations,
+    attention,
+    convolution,
+    integer_products,
+    normalization,
+    pooling,
+    quantization,
+    winograd,
+)
 from fusewright.ops.nn.linear import matmul, prepare_matrix
 from fusewright.ops.nn.resampling import Sampling, affine_grid, grid_sample
 from fusewright.ops.nn.windows import Slide
@@ -139,8 +148,8 @@ def test_products_of_bytes_are_exact(depth):
     zeros = random.integers(-128, -100, 17, np.int8)
 
     def layer(s, a):
-        prepared = quantization.prepare_integer_matrix(s, as_tensor(b), as_tensor(zeros))
-        return quantization.integer_matmul(s, a, as_tensor(np.uint8(3)), prepared)
+        prepared = integer_products.prepare_widened_matrix(s, as_tensor(b), as_tensor(zeros))
+        return integer_products.integer_matmul(s, a, as_tensor(np.uint8(3)), prepared)
 
     np.testing.assert_array_equal(
         computed(layer, a), (a.astype(np.int32) - 3) @ (b.astype(np.int32) - zeros), strict=True

@@ -71,6 +71,20 @@ def test_convolutions_and_recurrences(cp):
             assert_close(loaded.run(None, feeds), run(model, feeds))
 
 
+def test_quantized_products(cp):
+    text = """g (float[N, 32] x) => (float[N, 32] y) {
+        q = QuantizeLinear (x, s, z)   a = DequantizeLinear (q, s, z)   w = DequantizeLinear (bytes, s)
+        p = MatMul (a, w)   sums = MatMulInteger (q, bytes, z)   floats = Cast <to = 1> (sums)
+        b = DequantizeLinear <axis = 0, block_size = 16> (bytes, scales)   r = MatMul (floats, b)
+        n = com.microsoft.MatMulNBits <K = 32, N = 32, block_size = 16> (p, codes, flat)   y = Add (n, r)
+    }"""
+    codes = np.random.default_rng(0).integers(0, 256, (32, 2, 8), np.uint8)
+    weights = {"bytes": np.random.default_rng(1).integers(-64, 64, (32, 32), np.int8), "scales": (2, 32)}
+    model = parse(text, 21, ["com.microsoft"], **weights, codes=codes, flat=(64,), s=0.5, z=np.uint8(100))
+    feeds = feeds_for(model, N=5)
+    assert_close(fw.load(model, device="cuda").run(None, feeds), run(model, feeds))
+
+
 def test_a_run_is_one_graph_and_the_weights_stay(emulator):
     loaded = fw.load(attention(), device="cuda")
     assert spent(emulator, loaded.run, None, ids(2, 20))["products"] >= 4

@@ -7,5 +7,6 @@ A layer with weights comes as two functions. `prepare_...` puts them in the form
 end does once for a constant. The other takes that `Prepared` form.
 
 `windows` describes what `convolution`, `winograd` and `pooling` slide over an image. `linear` multiplies matrices, and
-`quantization` builds integer layers on it and on `convolution`. `attention` and `recurrence` work along sequences.
+`attention` and `recurrence` work along sequences. `quantization` converts to and from integers, `integer_products`
+multiplies bytes, and `blocked` multiplies by weights of a few bits that have a scale for each block.
 """

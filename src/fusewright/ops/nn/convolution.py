@@ -31,14 +31,31 @@ def prepare_filters(filters: Tensor, tile: TileShape, groups: int = 1) -> Prepar
     results, channels, *kernel = filters.shape
     if not is_tiled(filters.dtype) or groups < 1 or not kernel or dims.remainder(results, groups) != 0:
         raise NotLowered
-    shape, rank = (groups, *kernel, channels, results // groups), len(kernel)
-    group, *taps, channel, result = positions(shape)
-    matrix = view(filters, IndexMap(shape, (group * shape[-1] + result, channel, *taps)))
+    matrix, rank = filter_matrices(filters, groups), len(kernel)
     if _is_depthwise(channels, groups):
         return Prepared(filters.shape, transpose(matrix[..., 0, :], [*range(1, rank + 1), 0, rank + 1]))
     if groups == 1 and has_few_columns(results, filters.dtype, tile):
         return Prepared(filters.shape, transpose(matrix[0], [-1, *range(rank + 1)]))
     return Prepared(filters.shape, pack(matrix[0] if groups == 1 else matrix, rank + 1, tile))
+
+
+def filter_matrices(filters: Tensor, groups: int) -> Tensor:
+    """As (groups, *kernel, channels of a group, results of a group)."""
+    results, channels, *kernel = filters.shape
+    shape = (groups, *kernel, channels, results // groups)
+    group, *taps, channel, result = positions(shape)
+    return view(filters, IndexMap(shape, (group * shape[-1] + result, channel, *taps)))
+
+
+def by_groups(seen: IndexMap, groups: int) -> IndexMap:
+    """From windows of (batch, *positions, *taps, channels) to (batch, *positions, groups, *taps, channels of one)."""
+    if groups == 1:
+        return seen
+    place, channels = len(seen.shape) // 2, seen.shape[-1] // groups
+    shape = (*seen.shape[:place], groups, *seen.shape[place:-1], channels)
+    at = list(positions(shape))
+    group, channel = at.pop(place), at.pop()
+    return IndexMap(shape, seen([*at, group * channels + channel]))
 
 
 def convolve(s: LoweringContext, x: Tensor, filters: Prepared, slides: Sequence[Slide], groups: int = 1) -> Tensor:
@@ -57,12 +74,7 @@ def convolve(s: LoweringContext, x: Tensor, filters: Prepared, slides: Sequence[
     if groups == 1 and has_few_columns(results, x.dtype, s.tile):
         terms = view(image, seen)[(*[slice(None)] * len(leading), None)] * weights
         return channels_first(terms.sum(tuple(range(len(leading) + 1, terms.ndim))))
-    if groups > 1:
-        shape = (*leading, groups, *kernel, channels)
-        at = list(positions(shape))
-        group, channel = at.pop(rank + 1), at.pop()
-        seen = IndexMap(shape, seen([*at, group * channels + channel]))
-    sums = product(image, seen, weights, rank + 1, results // groups, s.tile)
+    sums = product(image, by_groups(seen, groups), weights, rank + 1, results // groups, s.tile)
     return channels_first(s.reshape(sums, (*leading, results)))
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from fusewright.ir.types import DType
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared
+from fusewright.ops.narrow_products import narrow_product
 from fusewright.ops.products import Contract, TileShape, choose_strategy, is_tiled, matrix_product, pack
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import View
+from fusewright.symbolic.index_map import IndexMap
 
 
 def prepare_matrix(matrix: Tensor, tile: TileShape) -> Prepared:
@@ -19,8 +22,7 @@ def matmul(s: LoweringContext, a: Tensor, b: Prepared) -> Tensor:
     """As `np.matmul`."""
     panels = b.tensor
     *stack, depth, columns = b.shape if len(b.shape) > 1 else (*b.shape, 1)
-    if a.dtype != panels.dtype or not a.ndim or not s.is_equal(a.shape[-1], depth):
-        raise ValueError(f"{a.dtype}{s.shown(a.shape)} cannot be multiplied by {panels.dtype}{s.shown(b.shape)}")
+    _check_factors(s, a, b, panels.dtype)
     rows = a[None] if a.ndim == 1 else a
     shape = (*s.common_shape(rows.shape[:-2], tuple(stack)), rows.shape[-2], depth)
     rows = s.toward(rows, shape)
@@ -33,6 +35,25 @@ def matmul(s: LoweringContext, a: Tensor, b: Prepared) -> Tensor:
         result = matrix_product(rows, shape, panels, columns, s.tile)
     result = result[..., 0, :] if a.ndim == 1 else result
     return result if len(b.shape) > 1 else result[..., 0]
+
+
+def require_depth(s: LoweringContext, a: Tensor, b: Prepared, dtype: DType) -> Tensor:
+    """`a`, with its last extent written as the matrix has it. It must have this dtype."""
+    _check_factors(s, a, b, dtype)
+    return s.conform(a, (*a.shape[:-1], b.shape[0]))
+
+
+def _check_factors(s: LoweringContext, a: Tensor, b: Prepared, dtype: DType) -> None:
+    if a.dtype != dtype or not a.ndim or not s.is_equal(a.shape[-1], b.shape[-2:][0]):
+        raise ValueError(f"{a.dtype}{s.shown(a.shape)} cannot be multiplied by {dtype}{s.shown(b.shape)}")
+
+
+def narrow_matmul(s: LoweringContext, rows: Tensor, b: Prepared) -> Tensor:
+    """One row or many, as the encoding of the matrix wants them."""
+    assert b.encoding is not None
+    if rows.ndim == 1:
+        return narrow_matmul(s, rows[None], b)[0]
+    return narrow_product(rows, IndexMap.identity(rows.shape), b.tensor, 1, b.shape[1], s.tile, b.encoding)
 
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:

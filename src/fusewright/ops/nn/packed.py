@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 import numpy as np
 
 from fusewright.ops.lowering import LoweringContext
+from fusewright.ops.padding import pad_to_multiple
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
@@ -24,6 +28,14 @@ def unpack(s: LoweringContext, packed: Tensor, bits: int, count: Dim, highest_fi
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     parts = (packed[..., None] >> as_tensor(shifts[::-1] if highest_first else shifts)) & ((1 << bits) - 1)
     return s.slice(s.reshape(parts, (*outer, length * len(shifts))), len(outer), 0, count)
+
+
+def pack_bits(s: LoweringContext, integers: Tensor, bits: int) -> Tensor:
+    """The inverse of `unpack`. Zeros fill up the last byte."""
+    count = 8 // bits
+    whole = pad_to_multiple(s.sizes, integers, integers.ndim - 1, count)
+    parts = s.reshape(whole, (*whole.shape[:-1], whole.shape[-1] // count, count))
+    return as_tensor(functools.reduce(operator.or_, (parts[..., n] << n * bits for n in range(count))))
 
 
 def bytes_for(count: Dim, bits: int) -> Dim:

@@ -1,27 +1,20 @@
-"""Numbers stored as 8-bit or 16-bit integers with a scale and a zero point, and the layers that multiply them."""
+"""Numbers stored as 8-bit or 16-bit integers with a scale and a zero point."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fusewright.ir.graph import Graph
-from fusewright.ir.interpreter import interpret
 from fusewright.ir.types import DType
 from fusewright.ops.comparison import where
-from fusewright.ops.lowering import LoweringContext, Prepared
-from fusewright.ops.nn.convolution import convolve, prepare_filters
-from fusewright.ops.nn.linear import matmul, prepare_matrix
-from fusewright.ops.nn.windows import Slide
+from fusewright.ops.lowering import LoweringContext
 from fusewright.ops.tensor import Numeric, Tensor, as_tensor
 from fusewright.ops.views import compose_view
 from fusewright.symbolic import dims
 from fusewright.symbolic.index_map import IndexMap
 
-_WIDEST_DIFFERENCE = 255
-_EXACT_IN_FLOAT32 = 1 << 24
+WIDEST_DIFFERENCE = 255
 
 
 def quantize(steps: Numeric, zero: Numeric | None, dtype: DType) -> Numeric:
@@ -65,57 +58,6 @@ def quantize_by_range(x: Tensor, by_rows: bool = False) -> tuple[Tensor, Tensor,
     """To unsigned bytes that cover zero and its range, or each row's. Gives them with their scale and zero point."""
     least, most = (extreme(-1, keepdims=True) if by_rows else extreme() for extreme in (x.min, x.max))
     low, high, byte = np.minimum(least, 0), np.maximum(most, 0), np.dtype(np.uint8)
-    scale = where(high == low, 1, (high - low) / _WIDEST_DIFFERENCE)
+    scale = where(high == low, 1, (high - low) / WIDEST_DIFFERENCE)
     zero = quantize(-low / scale, None, byte)
     return quantize(x / scale, zero, byte), scale, zero
-
-
-# Products of bytes. Their sums are exact, in int32.
-
-
-def prepare_integer_matrix(s: LoweringContext, matrix: Tensor, zero: Tensor | None) -> Prepared:
-    """There may be a zero point for each column."""
-    centred = centre(matrix, per_axis(s, zero, matrix, -1))
-    return prepare_matrix(_factors(centred, (max(matrix.ndim - 2, 0),)), s.tile)
-
-
-def integer_matmul(s: LoweringContext, a: Tensor, zero: Tensor | None, b: Prepared) -> Tensor:
-    """There may be a zero point for each row."""
-    return matmul(s, centre(a, per_axis(s, zero, a, -2)).astype(b.tensor.dtype), b).astype(np.int32)
-
-
-def scaled_matmul(
-    s: LoweringContext, a: Tensor, a_scale: Tensor, a_zero: Tensor | None, b: Prepared, b_scale: Tensor
-) -> Tensor:
-    """As floats. Either scale may have an element for each column."""
-    sums = integer_matmul(s, a, a_zero, b)
-    return as_tensor(sums.astype(b_scale.dtype) * (per_axis(s, a_scale, sums, -1) * per_axis(s, b_scale, sums, -1)))
-
-
-def dynamic_matmul(s: LoweringContext, a: Tensor, b: Prepared, b_scale: Tensor, by_rows: bool = False) -> Tensor:
-    """From floats, which are quantized by their range, to floats."""
-    return scaled_matmul(s, *quantize_by_range(a, by_rows), b, b_scale)
-
-
-def prepare_integer_filters(s: LoweringContext, filters: Tensor, zero: Tensor | None, groups: int = 1) -> Prepared:
-    """There may be a zero point for each filter."""
-    centred = centre(filters, per_axis(s, zero, filters, 0))
-    return prepare_filters(_factors(centred, tuple(range(1, filters.ndim))), s.tile, groups)
-
-
-def integer_convolve(
-    s: LoweringContext, x: Tensor, zero: Tensor | None, filters: Prepared, slides: Sequence[Slide], groups: int = 1
-) -> Tensor:
-    """The pads hold the zero point."""
-    centred = centre(x, per_axis(s, zero, x, 1)).astype(filters.tensor.dtype)
-    return convolve(s, centred, filters, slides, groups).astype(np.int32)
-
-
-def _factors(centred: Tensor, summed: tuple[int, ...]) -> Tensor:
-    """Weights in the type that they are multiplied in: float32, which is faster, if no partial sum can be rounded."""
-    reach = _WIDEST_DIFFERENCE * dims.product(centred.shape[axis] for axis in summed)
-    graph = Graph((), (centred.node,))
-    if all(each.inputs or each.is_constant for each in graph.nodes):
-        reach = int(abs(interpret(graph, [])[0]).sum(summed).max())
-    is_exact = isinstance(reach, int) and reach * _WIDEST_DIFFERENCE <= _EXACT_IN_FLOAT32
-    return centred.astype(np.float32) if is_exact else centred

@@ -88,9 +88,11 @@ def channels_first(x: Tensor) -> Tensor:
     return compose_view(x, IndexMap.rearrange(x.shape, [0, x.ndim - 1, *range(1, x.ndim - 1)]))
 
 
-def padded(s: LoweringContext, image: Tensor, slides: Sequence[Slide], filling: float) -> Tensor:
-    """In memory, so that no window has to test its taps. The image has its channels last."""
-    return pad_in_memory(s.sizes, image, [(0, 0), *((x.before, x.after) for x in slides), (0, 0)], filling)
+def padded(
+    s: LoweringContext, image: Tensor, slides: Sequence[Slide], filling: float | Tensor, channels: Dim = 0
+) -> Tensor:
+    """In memory, so that no window has to test its taps. The image has its channels last, and gains some more."""
+    return pad_in_memory(s.sizes, image, [(0, 0), *((x.before, x.after) for x in slides), (0, channels)], filling)
 
 
 def windows(s: LoweringContext, image: Tensor, slides: Sequence[Slide], kernel: Sequence[Dim]) -> IndexMap:

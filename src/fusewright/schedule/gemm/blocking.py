@@ -20,6 +20,7 @@ from fusewright.kernel import expr
 from fusewright.kernel.expr import Axis, Load, ReductionExpr, Store, axes_in
 from fusewright.layouts.assignment import Choice, LayoutUser, assign_layouts
 from fusewright.ops.memory import Empty, Update, is_memory
+from fusewright.ops.narrow_products import NarrowProduct
 from fusewright.ops.products import Product, rows_of
 from fusewright.schedule.fusion.analysis import FusionAnalysis
 from fusewright.schedule.fusion.groups import Group, Nest, Occurrence
@@ -191,7 +192,8 @@ def _accesses(group: Group, memrefs: MemRefs, analysis: FusionAnalysis, width: W
         if site is group.product:
             (behind, rows), whole = rows_of(site.node, through_view=whole[0] not in memrefs), whole[1:]
             axes = [Axis.named(str(n), extent) for n, extent in enumerate(rows.shape)]
-            yield access(behind, "rows", rows([axis.index for axis in axes]), axes[-1])
+            along = None if isinstance(site.node.op, NarrowProduct) else axes[-1]  # a block would be too few steps
+            yield access(behind, "rows", rows([axis.index for axis in axes]), along)
         yield from (access(x if x in memrefs else x.inputs[0], "read", (), None) for x in whole)
     for write in group.writes:
         op = write.node.op

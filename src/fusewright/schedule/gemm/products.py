@@ -38,6 +38,7 @@ class _Operands(NamedTuple):
     left: Load
     right: Load
     panel: Axis
+    panel_rows: Dim
     panel_bytes: Dim
     stay_in_cache: bool
 
@@ -84,7 +85,8 @@ def tiled_stage(group: Group, site: Occurrence, memrefs: MemRefs, strips: Strips
     left = replace(operands.left, index=dims.substitute(operands.left.index, indices))
     depth, ahead = _coalesced(operands.depth, left), _prefetch(operands, tile, width)
     loop = next(each for each in statements(stage.body) if isinstance(each, ForLoop) and each.axis == tile)
-    loop.body.insert(0, Microkernel(sums, depth, left, operands.right, row, op.tile_rows, column, width, ahead))
+    tiled = Microkernel(sums, depth, left, operands.right, row, op.tile_rows, column, width, ahead, op.encoding)
+    loop.body.insert(0, tiled)
     return stage
 
 
@@ -101,11 +103,13 @@ def _operands(site: Occurrence, op: Product, memrefs: MemRefs) -> _Operands:
     assert panels.strides == StridedLayout.dense(panels.type).strides and not panels.block, "a tile reads dense panels"
     *stack, count = panels.type.shape[: -op.depth - 1]
     panel, panel_bytes = Axis.named("panel", count), panels.strides[-op.depth - 2]
+    summed[-1] = 0 if op.encoding else summed[-1]  # words do not go in step with a row's elements
     right = Load(panels.buffer, panels.bytes_at([*broadcast_index(leading, tuple(stack)), panel.index, *summed, 0])[0])
     # A stack of weights comes from memory, whereas one that a kernel has just packed is met a matrix at a time.
     nbytes = panels.type.nbytes if panels.buffer.kind == "constant" else panel_bytes * count
     stay_in_cache = isinstance(nbytes, int) and nbytes <= _CACHED_BYTES
-    return _Operands(tuple(depth), Load(source.buffer, left), right, panel, panel_bytes, stay_in_cache)
+    panel_rows = dims.product(panels.type.shape[-op.depth - 1 : -1])
+    return _Operands(tuple(depth), Load(source.buffer, left), right, panel, panel_rows, panel_bytes, stay_in_cache)
 
 
 def _outer_axes_and_rows(
@@ -148,7 +152,7 @@ def _prefetch(operands: _Operands, tile: Axis, width: int) -> tuple[Dim, Dim] | 
     if tile.extent == 1:
         return None
     share = dims.ceil_divide(width * operands.right.buffer.dtype.itemsize, expr.at_first_iteration(tile.extent))
-    return operands.panel_bytes + tile.index * share * dims.product(x.extent for x in operands.depth), share
+    return operands.panel_bytes + tile.index * share * operands.panel_rows, share
 
 
 def _trip_count(total: Dim, start: Dim, longest: Dim) -> Dim:

@@ -10,6 +10,7 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY
 from fusewright.kernel.expr import is_small
 from fusewright.ops.chasing import Chase
+from fusewright.ops.elementwise import Pointwise
 from fusewright.ops.loops import Scan
 from fusewright.ops.memory import Gather, Update, is_memory
 from fusewright.ops.products import Product, rows_of
@@ -27,6 +28,7 @@ from fusewright.symbolic.sizes import Sizes
 _Read: TypeAlias = tuple[Node, IndexMap | None]
 
 _MOST_READS_WEIGHED = 200
+_MOST_WIDENING_STEPS = 6
 
 
 def memory_operands(node: Node) -> tuple[Node, ...]:
@@ -96,7 +98,7 @@ class Timeline:
         behind, rows = rows_of(members[0])
         if behind in inputs and not _is_contiguous(rows, inputs[behind], source.dtype.itemsize):
             self.stored[source] = "a product wants its rows contiguous"
-        for node in (behind, *map(behind_strides, others)):
+        for node in (behind, *map(_before_widening, others)):
             if node.inputs and not is_memory(node):
                 self.stored.setdefault(node, "a product's kernel reads it")
 
@@ -139,6 +141,19 @@ class Timeline:
 
     def _bytes(self, *nodes: Node) -> int:
         return sum(dims.largest(node.type.nbytes, self._sizes.values) for node in nodes)
+
+
+def _before_widening(operand: Node) -> Node:
+    """What an epilogue loads for an operand: the bytes that it is dequantized from, or else its own elements."""
+    node = operand = behind_strides(operand)
+    for _ in range(_MOST_WIDENING_STEPS):
+        sources = [x for x in node.inputs if not (x.is_constant and not x.shape)]
+        if not isinstance(node.op, Pointwise) or node.op.cost > 1 or len(sources) != 1:
+            break
+        node = behind_strides(sources[0])
+        if node.dtype.char in "bB" and operand.dtype.itemsize > 1:
+            return node
+    return operand
 
 
 def _is_contiguous(rows: IndexMap, layout: StridedLayout, itemsize: int) -> bool:

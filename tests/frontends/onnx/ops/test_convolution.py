@@ -239,7 +239,7 @@ def test_the_padded_images_of_a_deep_chain_share_memory():
         (np.float16, "h = Cast<to=10>(x) p = MatMul(h, w) y = Cast<to=1>(p)", 2),
         (np.float16, "f = Cast<to=1>(w) y = MatMul(x, f)", 2),
         (np.int8, "q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z) y = Cast<to=1>(p)", 1),
-        (np.uint8, "q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z) y = Cast<to=1>(p)", 2),
+        (np.uint8, "q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z) y = Cast<to=1>(p)", 1),
     ],
 )
 def test_narrow_weights_stay_narrow(dtype, nodes, bytes_each, each_width):

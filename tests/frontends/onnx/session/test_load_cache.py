@@ -94,7 +94,7 @@ def test_an_entry_serves_shapes_that_depend_on_values():
 def test_executables_of_a_graph_that_was_optimized_otherwise_are_not_mixed_in(monkeypatch):
     was_cached(SELECTING, selecting(20), SELECTING)
     with monkeypatch.context() as patch:
-        patch.setattr(building, "scale_results", lambda graph: replace(graph, origins={}))
+        patch.setattr(building, "narrow_products", lambda graph, tile: replace(graph, origins={}))
         was_cached(SELECTING, selecting(0), SELECTING)
     assert [was_cached(SELECTING, selecting(count), SELECTING) for count in (0, 20)] == [True, False]
 

@@ -20,7 +20,7 @@ from fusewright.frontends.onnx.ops.windows import Windowed, windows_of_array
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared, empty
-from fusewright.ops.nn import quantization
+from fusewright.ops.nn import integer_products, quantization
 from fusewright.ops.nn.quantization import centre, dequantize, per_axis, per_block, quantize, requantize
 from fusewright.ops.tensor import Numeric, Tensor, as_tensor
 from fusewright.symbolic import dims
@@ -90,7 +90,7 @@ class DynamicQuantize(Operator):
 
 class IntegerMatrices(Operator):
     def prepare(self, s: LoweringContext, weights: Tensor, *others: Any) -> Prepared:
-        return quantization.prepare_integer_matrix(s, weights, others[0])
+        return integer_products.prepare_integer_matrix(s, weights, others[0])
 
 
 @defines("MatMulInteger")
@@ -101,7 +101,7 @@ class MatMulInteger(IntegerMatrices, MatMul):
         return INT32
 
     def lower(self, s: LoweringContext, a: Tensor, b: Prepared, zero: Tensor | None = None, _: Any = None) -> Tensor:
-        return quantization.integer_matmul(s, a, zero, b)
+        return integer_products.integer_matmul(s, a, zero, b)
 
 
 @defines("QLinearMatMul")
@@ -113,7 +113,7 @@ class QLinearMatMul(IntegerMatrices, Pairwise):
 
     def lower(self, s: LoweringContext, *inputs: Any) -> Numeric:
         a, a_scale, a_zero, b, b_scale, _, scale, zero = inputs
-        sums = quantization.integer_matmul(s, a, a_zero, b)
+        sums = integer_products.integer_matmul(s, a, a_zero, b)
         scales = per_axis(s, a_scale, sums, -2) * per_axis(s, b_scale, sums, -1)
         return requantize(sums, scales, per_axis(s, scale, sums, -2), per_axis(s, zero, sums, -2))
 
@@ -137,7 +137,7 @@ class IntegerFilters(Pairwise, Windowed):
         return sums.astype(np.int64).astype(INT32).reshape(len(x), len(filters), *counts)
 
     def prepare(self, s: LoweringContext, weights: Tensor, *others: Any) -> Prepared:
-        return quantization.prepare_integer_filters(s, weights, others[0], self["group"])
+        return integer_products.prepare_integer_filters(s, weights, others[0], self["group"])
 
 
 @defines("ConvInteger")
@@ -150,7 +150,7 @@ class ConvInteger(IntegerFilters):
     def lower(
         self, s: LoweringContext, x: Tensor, filters: Prepared, zero: Tensor | None = None, _: Any = None
     ) -> Tensor:
-        return quantization.integer_convolve(s, x, zero, filters, self.padded_slides(x, filters), self["group"])
+        return integer_products.integer_convolve(s, x, zero, filters, self.padded_slides(x, filters), self["group"])
 
 
 @defines("QLinearConv")
@@ -167,7 +167,7 @@ class QLinearConv(IntegerFilters):
 
     def lower(self, s: LoweringContext, *inputs: Any) -> Numeric:
         x, x_scale, x_zero, filters, filter_scale, _, scale, zero = inputs[:8]
-        sums = quantization.integer_convolve(s, x, x_zero, filters, self.padded_slides(x, filters), self["group"])
+        sums = integer_products.integer_convolve(s, x, x_zero, filters, self.padded_slides(x, filters), self["group"])
         sums = s.with_bias(sums, optional(inputs, 8))
         scales = s.reshape(x_scale, ()) * per_axis(s, filter_scale, sums, 1)
         return requantize(sums, scales, s.reshape(scale, ()), s.reshape(zero, ()))

@@ -6,27 +6,27 @@ import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 from onnx import ValueInfoProto, helper
 
 from fusewright.driver.compiler import Planner
 from fusewright.driver.pipeline import Planned
 from fusewright.driver.specialization import dense_key
 from fusewright.errors import ModelError, UnsupportedError
-from fusewright.frontends.onnx import facts, library
+from fusewright.frontends.onnx import library
 from fusewright.frontends.onnx.facts import UNKNOWN_DTYPE, proto_from
 from fusewright.frontends.onnx.io.edits import inlined
 from fusewright.frontends.onnx.io.model import Model
 from fusewright.frontends.onnx.io.reader import read
-from fusewright.frontends.onnx.nodes import ABSENT, Part, constant, optional
-from fusewright.frontends.onnx.operator import Extension, Foreign, Operator, op_of
-from fusewright.frontends.onnx.ops.quantization import Dequantize
+from fusewright.frontends.onnx.nodes import ABSENT, Part
+from fusewright.frontends.onnx.operator import Extension, Foreign, Operator
 from fusewright.frontends.onnx.passes.pipeline import Settings, optimize
 from fusewright.frontends.onnx.session import program
 from fusewright.frontends.onnx.session.executable import Environment, ModelExecutable, ModelTrace, TraceBinding
 from fusewright.frontends.onnx.session.host import CustomOps, unsupported
+from fusewright.frontends.onnx.session.narrowing import narrow_products
 from fusewright.frontends.onnx.session.paging import paged
 from fusewright.frontends.onnx.session.program import BodyPath
 from fusewright.frontends.onnx.session.tracing import TraceAttempt, traces
@@ -59,7 +59,8 @@ def build(
 ) -> CompilingProgram:
     imported = read(model, custom=custom_ops)
     written_out = replace(imported, graph=expanded(imported.graph))
-    graph = optimize(written_out, _SETTINGS, lambda text: None, [("scaling results", scale_results)])
+    narrowing = "narrowing products", partial(narrow_products, tile=weights.tile)
+    graph = optimize(written_out, _SETTINGS, lambda text: None, [narrowing])
     if missing := Counter(unsupported(graph, custom_ops)):
         listed = ", ".join(f"{name!r}" + f" ({count} nodes)" * (count > 1) for name, count in missing.items())
         raise UnsupportedError(f"the model has ops that cannot be run: {listed}; see load's custom_ops")
@@ -194,49 +195,3 @@ def _adopted(graph: Graph, owner: Operator, actuals: dict[Node, Node]) -> Graph:
         return Node(replace(op, dialect=owner.dialect, source=owner.source, bodies=bodies), *inputs)
 
     return graph.rebuild(visit)
-
-
-def scale_results(graph: Graph) -> Graph:
-    """Moves the scale of quantized weights behind their product, so that they are held as integers."""
-
-    def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
-        op = node.op
-        if not isinstance(op, Operator) or (axes := _result_axes(op, inputs)) is None:
-            return None
-        (x, weights), bias, (own_axis, later_axes) = inputs[:2], optional(inputs, 2), axes
-        if (scales := _scales_along(weights, own_axis)) is None:
-            return None
-        ones, along = constant(np.ones_like(scales)), [-1, *[1] * later_axes]
-        whole = op_of(weights).on(weights.inputs[0], ones, *weights.inputs[2:])
-        scaled = _beside(op, "Mul", op.on(x, whole), constant(scales.reshape(along)))
-        if bias is None:
-            return scaled
-        shift = _beside(op, "Reshape", bias, constant(along, np.int64)) if later_axes else bias
-        return _beside(op, "Add", scaled, shift)
-
-    return graph.rebuild(visit) if any(isinstance(node.op, Dequantize) for node in graph.nodes) else graph
-
-
-def _result_axes(op: Operator, inputs: tuple[Node, ...]) -> tuple[int, int] | None:
-    """The axis of the weights that has the results, and how many axes follow those in the product."""
-    if op.name not in ("Conv", "Gemm", "MatMul") or not isinstance(inputs[1].op, Dequantize):
-        return None
-    rank = len(facts.shape_if_known(inputs[1].type) or ())
-    if op.name == "Conv":
-        return (0, rank - 2) if rank > 2 else None
-    return (0 if op["transB"] else 1, 0) if rank == 2 and op["beta"] in (None, 1) else None
-
-
-def _scales_along(weights: Node, axis: int) -> np.ndarray | None:
-    """If they are constants, and vary along no other axis."""
-    op, scales = op_of(weights), weights.inputs[1].constant
-    is_fixed = all(each.is_constant or each is ABSENT for each in weights.inputs)
-    if scales is None or not is_fixed or op["block_size"] or not weights.dtype == scales.dtype == np.float32:
-        return None
-    return scales if scales.size == 1 or (scales.ndim == 1 and op["axis"] in (axis, axis - weights.type.rank)) else None
-
-
-def _beside(owner: Operator, op_type: str, *inputs: Node) -> Node:
-    """A node that errors and reports call by its owner's name."""
-    made = getattr(owner.dialect, op_type)(*inputs)
-    return Node(replace(made.op, source=owner.source), *inputs)

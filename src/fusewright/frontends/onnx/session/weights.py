@@ -83,11 +83,12 @@ class Weights:
                 formulas = op.prepare(context, *tensors)  # type: ignore[arg-type]
                 if context.checks:  # of a bad index among them, which a run reports
                     return None
+                is_narrow &= formulas.encoding is None
                 first, *others = (self._computed(x.node, is_narrow) for x in formulas.tensors)
         except (NotLowered, ValueError, IndexError, ArithmeticError):
             return None
         self.are_speculative |= isinstance(op, Conv) and bool(others)
-        return Prepared(formulas.shape, first, tuple(others))
+        return formulas._replace(tensor=first, others=tuple(others))
 
     def _as_tensor(self, weight: Node) -> Tensor:
         if weight.is_constant:

@@ -3,6 +3,8 @@
 The sums go to a small buffer, and the epilogue is an ordinary loop over that, so anything can fuse and nothing competes
 with the sums for registers. It is a function of its own, which all layers share: inlined, it would be compiled again
 for each. While it sums, it prefetches its next rows, the lines of its epilogue and its share of the next panel.
+
+Narrow integers go through the same loops. Only the step differs, which then takes several elements of each row.
 """
 
 from __future__ import annotations
@@ -12,13 +14,15 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from fusewright.ir.types import DType
-from fusewright.kernel.builder import BYTE, INT, POINTER, State, Value, lesser
+from fusewright.kernel.builder import BYTE, INT, POINTER, State, Value, lesser, mul_add
+from fusewright.kernel.encodings import Blocks, Encoding
 from fusewright.kernel.expr import Load, Store, axes_in, nonlinear_axes
 from fusewright.kernel.loops import Microkernel
 from fusewright.ops.products import TileShape, multiply_add
 from fusewright.symbolic import dims
 from fusewright.targets.common.parameters import Parameters
 from fusewright.targets.cpu.codegen.llvm import Function, Module
+from fusewright.targets.cpu.codegen.narrow_steps import NarrowStep
 from fusewright.targets.cpu.codegen.processors import Processor
 from fusewright.targets.cpu.codegen.vector_memory import CACHE_LINE, prefetch
 
@@ -40,16 +44,28 @@ class _MicrokernelKey(NamedTuple):
     prefetches: bool
     is_deep: bool
     """If so, the sums go to memory after each block of the innermost loop."""
+    narrow: _NarrowKey | None
+
+
+class _NarrowKey(NamedTuple):
+    encoding: Encoding
+    row_dtype: DType
+    is_contiguous: bool
 
 
 def tile_for(target: Processor) -> TileShape:
     """Three quarters of the registers hold sums. The rest hold a row of the panel and a broadcast factor."""
     vectors = 4 if target.vector_registers >= 32 else 2
-    return TileShape(6 if target.has_fma else 4, vectors * target.vector_bits // 8, target.vector_bits // 8)
+    rows, vector_bytes = 6 if target.has_fma else 4, target.vector_bits // 8
+    narrow_rows = 6 if target.has_dot_products else 4
+    return TileShape(rows, vectors * vector_bytes, vector_bytes, narrow_rows, has_signed_rows=not target.is_x86)
 
 
 def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axes: Mapping[str, Value]) -> None:
-    """A last tile that is well short has a microkernel of its own. Any other repeats its last row."""
+    """A last tile that is well short has a microkernel of its own. Any other repeats its last row.
+
+    So has a single row against narrow weights, where any more arithmetic would take longer than reading them.
+    """
     at_start = ChainMap(dict(axes), defaultdict(lambda: f.constant(0)))
     wanted, dtype = parameters.index(tile.rows.extent, axes), tile.sums.dtype
     panel, (distance, step) = parameters.address(tile.right, at_start), tile.ahead or (0, 0)
@@ -57,14 +73,18 @@ def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axe
     loops = [(axis.extent, dims.coefficient(tile.left.index, axis.name)) for axis in tile.depth]
     is_unrolled = loops[-1][1] == dtype.itemsize and dims.remainder(loops[-1][0], _UNROLLED) == 0
     is_deep = not isinstance(loops[-1][0], int) or loops[-1][0] > 2 * _BLOCK
+    narrow, row_dtype = None, tile.left.buffer.dtype
+    if tile.encoding:
+        narrow = _NarrowKey(tile.encoding, row_dtype, loops[-1][1] == row_dtype.itemsize)
+        loops[-1], is_unrolled, is_deep = (loops[-1][0] // tile.encoding.row_step, loops[-1][1]), False, False
     numbers = [parameters.size(size, 0) for loop in loops for size in loop]
 
     def call(rows: int, surely: int) -> None:
         """The first `surely` rows are known to be there."""
         places = (f.constant(row) if row < surely else lesser(row, wanted - 1) for row in range(rows))
         starts = [parameters.address(tile.left, at_start.new_child({tile.rows.name: each})) for each in places]
-        dtypes = dtype, tile.right.buffer.dtype
-        key = _MicrokernelKey(*dtypes, rows, tile.width, len(loops), is_unrolled, tile.ahead is not None, is_deep)
+        dtypes, prefetches = (dtype, tile.right.buffer.dtype), tile.ahead is not None
+        key = _MicrokernelKey(*dtypes, rows, tile.width, len(loops), is_unrolled, prefetches, is_deep, narrow)
         f.call_void(_define(f.module, key), parameters.start_of(tile.sums), panel, *ahead, *starts, *numbers)
 
     if isinstance(tile.rows.extent, int):
@@ -73,8 +93,11 @@ def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axe
     short = 2 * tile.most_rows // 3
     with f.when(wanted > short):
         call(tile.most_rows, short + 1)
-    with f.when(wanted <= short):
+    with f.when((wanted <= short) & (wanted > 1) if narrow else wanted <= short):
         call(short, 1)
+    if narrow:
+        with f.when(wanted <= 1):
+            call(1, 1)
 
 
 def prefetch_for_epilogue(
@@ -98,15 +121,17 @@ def prefetch_for_epilogue(
 
 def _define(module: Module, key: _MicrokernelKey) -> str:
     """It takes the sums, the panel, where to prefetch and by what step, the rows, and each loop's extent and stride."""
-    name, rows = ".".join(map(str, ("tile", *key))), key.rows
+    narrow = (*key.narrow.encoding, *key.narrow[1:]) if key.narrow else ()
+    name, rows = ".".join(map(str, ("tile", *key[:-1], *narrow))), key.rows
     if name not in module.definitions:
         with module.function(name, [*[POINTER] * 3, INT, *[POINTER] * rows, *[INT] * 2 * key.loops]) as f:
             sums, panel, ahead, step, *rest = f.parameters
             emitter = _MicrokernelEmitter(f, key, sums, step)
-            if key.is_deep:
+            sums_in_memory = key.is_deep or (key.narrow and isinstance(key.narrow.encoding, Blocks))
+            if sums_in_memory:
                 emitter.store(emitter.zeros)
             _, _, *totals = emitter.sum(rest[rows:], rest[:rows], (panel, ahead, *emitter.zeros))
-            if not key.is_deep:
+            if not sums_in_memory:
                 emitter.store(totals)
     return name
 
@@ -131,6 +156,8 @@ class _MicrokernelEmitter(NamedTuple):
 
     def sum(self, loops: Sequence[Value], starts: Sequence[Value], state: State) -> State:
         f, (extent, stride, *inner) = self.f, loops
+        if self.key.narrow and not inner:
+            return self._sum_narrow(self.key.narrow, extent, stride, starts, state)
         steps = _UNROLLED if self.key.is_unrolled and not inner else 1
         stride = stride if steps == 1 else f.constant(self.key.dtype.itemsize)
 
@@ -153,6 +180,36 @@ class _MicrokernelEmitter(NamedTuple):
             return *f.count(f.constant(0), extent, _BLOCK, block, state[:2]), *state[2:]
         return f.count(f.constant(0), extent, steps, iteration, state)
 
+    def _sum_narrow(self, key: _NarrowKey, count: Value, stride: Value, starts: Sequence[Value], state: State) -> State:
+        """The innermost loop. Each block's sums are scaled into memory, which leaves the registers to the next."""
+        f, form, dtype, width = self.f, key.encoding, self.key.dtype, self.key.width
+        stride = f.constant(key.row_dtype.itemsize) if key.is_contiguous else stride
+
+        def iteration(index: Value, state: State) -> State:
+            panel, ahead, *totals = state
+            for _ in range(form.panel_step):
+                ahead = self._prefetch_panel(ahead)
+            places = [f.advance(start, index * (stride * form.row_step), BYTE) for start in starts]
+            step = NarrowStep(f, places, key.row_dtype, stride, panel, width)
+            if isinstance(form, Blocks):
+                for row, (sums, scales) in enumerate(step.block_sums(form)):
+                    place = f.advance(self.sums, row * width, dtype)
+                    f.store(place, mul_add(sums, scales, f.load(place, dtype, width)))
+            else:
+                totals = step.add_quads(form, totals)
+            return f.advance(panel, form.panel_step * width, self.key.panel_dtype), ahead, *totals
+
+        return f.count(f.constant(0), count, 1, iteration, state)
+
+    def _prefetch_panel(self, ahead: Value) -> Value:
+        """This tile's share of one row of the next panel. Gives where the next share starts."""
+        if not self.key.prefetches:
+            return ahead
+        f, count = self.f, -(-self.key.width * self.key.panel_dtype.itemsize // _BYTES_PER_PREFETCH)
+        for part in range(count):
+            prefetch(f, f.advance(ahead, self.prefetch_step * part >> (count.bit_length() - 1), BYTE))
+        return f.advance(ahead, self.prefetch_step, BYTE)
+
     def _prefetch_next_rows(self, starts: Sequence[Value], index: Value) -> None:
         """Supposing that they follow these. So many short streams at once defeat the processor's own prefetcher."""
         f, step = self.f, self.key.rows * self.key.dtype.itemsize
@@ -163,11 +220,7 @@ class _MicrokernelEmitter(NamedTuple):
     def _add_products(self, places: Sequence[Value], state: State) -> State:
         f, dtype, width = self.f, self.key.dtype, self.key.width
         panel, ahead, *sums = state
-        if self.key.prefetches:
-            count = -(-width * self.key.panel_dtype.itemsize // _BYTES_PER_PREFETCH)
-            for part in range(count):
-                prefetch(f, f.advance(ahead, self.prefetch_step * part >> (count.bit_length() - 1), BYTE))
-            ahead = f.advance(ahead, self.prefetch_step, BYTE)
+        ahead = self._prefetch_panel(ahead)
         stored, factors = f.load(panel, self.key.panel_dtype, width), (f.load(place, dtype) for place in places)
         columns = f.widen_half(stored).cast(dtype)
         return f.advance(panel, width, stored.dtype), ahead, *map(multiply_add, factors, [columns] * len(sums), sums)

@@ -46,6 +46,22 @@ class Processor:
         """Whether it converts vectors of floats to int64. If not, floats that fit go by way of int32."""
         return not self.is_x86 or self.name == "AVX-512"
 
+    @property
+    def integer_bits(self) -> int:
+        """The width of the registers that it really has for arithmetic on bytes, up to `vector_bits`."""
+        has_512 = self._has("avx512bw") or self.cpu == "x86-64-v4"
+        return min(self.vector_bits, 512 if has_512 else 256 if self._has("avx2") or self.cpu == "x86-64-v3" else 128)
+
+    @property
+    def has_dot_products(self) -> bool:
+        """Whether one instruction adds four products of bytes to each lane: VNNI's `vpdpbusd`, or Arm's `sdot`."""
+        if not self.is_x86:
+            return self._has("dotprod") or self.cpu.startswith("apple-m")  # macOS lists no features
+        return (self._has("avx512vnni") and self._has("avx512vl")) or (self._has("avxvnni") and self.integer_bits < 512)
+
+    def _has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 

@@ -1,4 +1,4 @@
-"""Ops whose weights alone are quantized, to a few bits with a scale for each block. Their arithmetic is in floats."""
+"""Ops whose weights alone are quantized, to a few bits with a scale for each block."""
 
 from __future__ import annotations
 
@@ -16,13 +16,16 @@ from fusewright.ir.types import DType
 from fusewright.ops.comparison import where
 from fusewright.ops.joining import take
 from fusewright.ops.lowering import LoweringContext, Prepared
+from fusewright.ops.nn.blocked import blocked_matmul, prepare_blocks
 from fusewright.ops.nn.linear import matmul, prepare_matrix
-from fusewright.ops.nn.packed import WIDTHS, bytes_for, dequantize_blocks, middle, unpack
+from fusewright.ops.nn.packed import WIDTHS, bytes_for, dequantize_blocks, middle, pack_bits, unpack
 from fusewright.ops.nn.quantization import per_block
+from fusewright.ops.padding import pad_to_multiple
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 
+_BYTES_ARE_ENOUGH = 4  # an accuracy_level
 _FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
 _NF4 = [
     *(-1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0),
@@ -55,7 +58,7 @@ class BlockProduct(QuantizedOp):
 
 @extends("MatMulNBits")
 class MatMulNBits(BlockProduct):
-    """`accuracy_level` only permits rounding the input, which is never done."""
+    """The input is rounded only if `accuracy_level` permits bytes."""
 
     takes, required = range(3, 7), ("K", "N", "block_size")
     default_values: ClassVar[Mapping[str, Any]] = {"bits": 4, "accuracy_level": 0, "weight_prepacked": 0}
@@ -73,24 +76,27 @@ class MatMulNBits(BlockProduct):
         (scales, zeros, groups), (depth, columns) = others, self.extents
         bits, block = self["bits"], self["block_size"]
         blocks = dims.ceil_divide(depth, block)
-        integers = unpack(s, s.reshape(weights, (columns, bytes_for(blocks * block, bits))), bits, blocks * block)
+        packed = s.reshape(weights, (columns, blocks, bytes_for(block, bits)))
         scales = s.reshape(scales, (columns, blocks))
-        if zeros is None:
-            zeros = s.expand(middle(bits), scales.shape)
-        elif zeros.dtype.kind == "f":
+        if zeros is not None and zeros.dtype.kind == "f":
             zeros = s.reshape(zeros, scales.shape)
-        else:
+        elif zeros is not None:
             zeros = unpack(s, s.reshape(zeros, (columns, bytes_for(blocks, bits))), bits, blocks)
-        if groups is not None:  # each row names its block
-            if groups.ndim != 1 or not s.is_at_least(groups.shape[0], depth):
-                raise ValueError(f"g_idx has the shape {s.shown(groups.shape)}, where [{depth}] is needed")
-            s.check_range("group", groups, 0, blocks - 1)
-            scales, zeros = (take(each, s.slice(groups, 0, 0, depth), axis=1) for each in (scales, zeros))
-            integers, block = s.slice(integers, 1, 0, depth), 1
-        return prepare_matrix(s.slice(dequantize_blocks(s, integers, scales, zeros, block), 1, 0, depth).T, s.tile)
+        if groups is None:
+            may_round = self["accuracy_level"] == _BYTES_ARE_ENOUGH
+            return prepare_blocks(s, packed, scales, zeros, bits=bits, block=block, depth=depth, may_round=may_round)
+        # Each row names its block.
+        if groups.ndim != 1 or not s.is_at_least(groups.shape[0], depth):
+            raise ValueError(f"g_idx has the shape {s.shown(groups.shape)}, where [{depth}] is needed")
+        s.check_range("group", groups, 0, blocks - 1)
+        zeros = s.expand(middle(bits), scales.shape) if zeros is None else zeros
+        scales, zeros = (take(each, s.slice(groups, 0, 0, depth), axis=1) for each in (scales, zeros))
+        integers = s.slice(s.reshape(unpack(s, packed, bits, block), (columns, blocks * block)), 1, 0, depth)
+        return prepare_matrix(dequantize_blocks(s, integers, scales, zeros, 1).T, s.tile)
 
     def lower(self, s: LoweringContext, *inputs: Any) -> Tensor:
-        return s.with_bias(matmul(s, inputs[0], inputs[1]), optional(inputs, 5), axis=-1)
+        result = blocked_matmul(s, inputs[0], inputs[1], self["block_size"])
+        return s.with_bias(result, optional(inputs, 5), axis=-1)
 
     def primitives(self, s: LoweringContext, *inputs: Any) -> Any:
         """Empty weights stand for zeros: an adapter that is switched off."""
@@ -98,6 +104,34 @@ class MatMulNBits(BlockProduct):
             return super().primitives(s, *inputs)
         zeros = s.expand(as_tensor(np.float32(0)), self.shape(inputs[0].node))
         return s.with_bias(zeros, optional(inputs, 5), axis=-1)
+
+
+class DequantizingMatMul(QuantizedOp):
+    """No file has it. It stands for a MatMul with the result of a DequantizeLinear whose blocks run down the columns.
+
+    It takes the input, and then the operands of the DequantizeLinear: integers of `bits` bits that may be `signed`.
+    With `transB`, those have the columns first.
+    """
+
+    weights_at, weights_with, widens_weights = 1, (2, 3), True
+
+    def shape(self, *inputs: Node) -> Shape:
+        return *inputs[0].shape[:-1], inputs[1].shape[0 if self["transB"] else 1]
+
+    def prepare(self, s: LoweringContext, weights: Tensor, *others: Any) -> Prepared:
+        codes, scales, zeros = (x if x is None or self["transB"] else x.T for x in (weights, *others))
+        (columns, depth), bits, block = codes.shape, self["bits"], self["block_size"]
+        blocks, offset = (columns, dims.ceil_divide(depth, block)), self["signed"] << bits - 1
+        codes = pad_to_multiple(s.sizes, (codes.astype(np.int16) + offset).astype(np.uint8), 1, block)
+        if zeros is not None:
+            zeros = s.conform(zeros, blocks).astype(np.float32) + offset
+        elif not self["signed"]:
+            zeros = s.expand(as_tensor(np.float32(0)), blocks)
+        packed = pack_bits(s, s.reshape(codes, (*blocks, block)), bits)
+        return prepare_blocks(s, packed, s.conform(scales, blocks), zeros, bits=bits, block=block, depth=depth)
+
+    def lower(self, s: LoweringContext, a: Tensor, b: Prepared, *_: Any) -> Tensor:
+        return blocked_matmul(s, a, b, self["block_size"])
 
 
 @extends("MatMulBnb4")

@@ -14,7 +14,8 @@ from fusewright.frontends.onnx.ops.quantization import IntegerMatrices
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType
 from fusewright.ops.lowering import LoweringContext, Prepared
-from fusewright.ops.nn.quantization import dynamic_matmul, integer_matmul, per_axis, requantize, scaled_matmul
+from fusewright.ops.nn.integer_products import dynamic_matmul, integer_matmul, scaled_matmul
+from fusewright.ops.nn.quantization import per_axis, requantize
 from fusewright.ops.tensor import Numeric, Tensor
 from fusewright.symbolic.dims import Dim, Shape
 

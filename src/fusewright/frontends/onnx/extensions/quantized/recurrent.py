@@ -13,7 +13,7 @@ from fusewright.frontends.onnx.ops.recurrent import Layer, LongShortTermMemory
 from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
 from fusewright.ops.lowering import LoweringContext, Prepared
-from fusewright.ops.nn.quantization import dynamic_matmul, prepare_integer_matrix
+from fusewright.ops.nn.integer_products import dynamic_matmul, prepare_widened_matrix
 from fusewright.ops.tensor import Tensor
 from fusewright.symbolic.dims import Dim
 
@@ -46,7 +46,7 @@ class DynamicQuantizeLSTM(Extension, LongShortTermMemory):
         features, size = weights.shape[1], weights.shape[-1] // self.gates
         matrices = (s.conform(x, (count, n, self.gates * size)) for x, n in ((weights, features), (recurrence, size)))
         pairs = [(x, self._by_direction(s, zero)) for x, zero in zip(matrices, zeros, strict=True)]
-        first, *rest = (prepare_integer_matrix(s, x[n], zero[n]).tensor for n in range(count) for x, zero in pairs)
+        first, *rest = (prepare_widened_matrix(s, x[n], zero[n]).tensor for n in range(count) for x, zero in pairs)
         return Prepared((count, self.gates * size, features), first, tuple(rest))
 
     def layers(self, s: LoweringContext, inputs: Sequence[Any]) -> Iterator[Layer]:

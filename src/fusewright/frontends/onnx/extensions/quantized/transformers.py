@@ -14,7 +14,7 @@ from fusewright.frontends.onnx.ops.quantization import IntegerMatrices
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType
 from fusewright.ops.lowering import LoweringContext
-from fusewright.ops.nn.quantization import scaled_matmul
+from fusewright.ops.nn.integer_products import scaled_matmul
 from fusewright.ops.tensor import Tensor
 
 

@@ -1,0 +1,116 @@
+"""Takes DequantizeLinear into the Conv, Gemm or MatMul that reads it, so that the factors stay as narrow as the file's.
+
+Bytes times bytes become an integer product, whose exact sums are then scaled. A QuantizeLinear that follows is
+elementwise work like any other, and fuses into the product's epilogue. If only the weights are quantized, the sums are
+floats: blocks are unpacked in the microkernel, and any other scale moves behind the product.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from fusewright.frontends.onnx import facts
+from fusewright.frontends.onnx.extensions.quantized.blocks import DequantizingMatMul
+from fusewright.frontends.onnx.nodes import ABSENT, constant, optional
+from fusewright.frontends.onnx.operator import Operator, op_of
+from fusewright.frontends.onnx.ops.quantization import ConvInteger, Dequantize
+from fusewright.ir.graph import Graph
+from fusewright.ir.node import Node
+from fusewright.ir.types import Array
+from fusewright.ops.products import WHOLE, TileShape
+
+_BITS = {"int8": 8, "uint8": 8, "int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
+_DEEPEST = (1 << 31) // 255**2  # more products of bytes might overflow their int32 sum
+
+
+def narrow_products(graph: Graph, tile: TileShape) -> Graph:
+    """For a graph that is to be run. It may then have ops that no file can."""
+    if not any(isinstance(node.op, Dequantize) for node in graph.nodes):
+        return graph
+    return graph.rebuild(partial(_narrowed, in_integers=tile != WHOLE))  # the library multiplies only floats
+
+
+def _narrowed(node: Node, inputs: tuple[Node, ...], in_integers: bool) -> Node | None:
+    op = node.op
+    if not isinstance(op, Operator) or (axes := _result_axes(op, inputs)) is None:
+        return None
+    (x, weights), bias, (own_axis, later_axes) = inputs[:2], optional(inputs, 2), axes
+    along = [-1, *[1] * later_axes]
+    if op_of(weights)["block_size"]:
+        result = _with_blocks(op, x, weights, own_axis)
+    elif (scales := _scales_along(weights, own_axis)) is None:
+        return None
+    elif in_integers and (sums := _integer_sums(op, x, weights, own_axis)):
+        scales = scales * x.inputs[1].op.evaluate().reshape(()) * np.float32(op["alpha"] if op.name == "Gemm" else 1)
+        result = _beside(op, "Mul", _beside(op, "Cast", sums, to=TensorProto.FLOAT), constant(scales.reshape(along)))
+    else:
+        whole = op_of(weights).on(weights.inputs[0], constant(np.ones_like(scales)), *weights.inputs[2:])
+        result = _beside(op, "Mul", op.on(x, whole), constant(scales.reshape(along)))
+    if result is None or bias is None:
+        return result
+    return _beside(op, "Add", result, _beside(op, "Reshape", bias, constant(along, np.int64)) if later_axes else bias)
+
+
+def _result_axes(op: Operator, inputs: tuple[Node, ...]) -> tuple[int, int] | None:
+    """The axis of the weights that has the results, and how many axes follow those in the product."""
+    if op.name not in ("Conv", "Gemm", "MatMul") or not _gives_float32(weights := inputs[1]):
+        return None
+    if not all(each.is_constant or each is ABSENT for each in weights.inputs):
+        return None
+    rank = len(facts.shape_if_known(weights.type) or ())
+    if op.name == "Conv":
+        return (0, rank - 2) if rank > 2 else None
+    return (0 if op["transB"] else 1, 0) if rank == 2 and op["beta"] in (None, 1) else None
+
+
+def _gives_float32(node: Node) -> bool:
+    """Whether it is a DequantizeLinear, and does its arithmetic in float32."""
+    return isinstance(node.op, Dequantize) and node.dtype == node.inputs[1].dtype == np.float32
+
+
+def _scales_along(weights: Node, axis: int) -> Array | None:
+    """If they vary along no other axis."""
+    scales: Array = weights.inputs[1].op.evaluate()
+    is_along = scales.ndim == 1 and op_of(weights)["axis"] in (axis, axis - weights.type.rank)
+    return scales if scales.size == 1 or is_along else None
+
+
+def _integer_sums(op: Operator, x: Node, weights: Node, own_axis: int) -> Node | None:
+    """The product of the integers themselves, if all are bytes, and the input has one constant scale."""
+    if not _gives_float32(x) or op["transA"] or any(each.inputs[0].dtype.char not in "bB" for each in (x, weights)):
+        return None
+    (data, *parameters), stored = x.inputs, weights.inputs[0]
+    is_whole = all(each is ABSENT or (each.is_constant and facts.bulk(each.type) == 1) for each in parameters)
+    is_shallow = facts.bulk(stored.type) <= _DEEPEST * stored.shape[own_axis]  # type: ignore[operator]
+    if not (is_whole and is_shallow and op.dialect.has("MatMulInteger")):
+        return None
+    zeros = [optional(each.inputs, 2) or ABSENT for each in (x, weights)]
+    if op.name == "Conv":
+        return _named_as(op, Node(ConvInteger(op.dialect, "ConvInteger", op.given), data, stored, *zeros))
+    return _beside(op, "MatMulInteger", data, _beside(op, "Transpose", stored) if op["transB"] else stored, *zeros)
+
+
+def _with_blocks(op: Operator, x: Node, weights: Node, own_axis: int) -> Node | None:
+    """If the blocks lie along the axis that is summed."""
+    dequantize, (codes, scales, *_) = op_of(weights), weights.inputs
+    is_plain = op.name != "Conv" and not op["transA"] and op["alpha"] in (None, 1)
+    is_summed = dequantize["axis"] in (1 - own_axis, -1 - own_axis) and dequantize["block_size"] > 0
+    if not (is_plain and is_summed and codes.dtype.name in _BITS and scales.type.rank == 2):
+        return None
+    form = {"bits": _BITS[codes.dtype.name], "signed": int(codes.dtype.name[0] == "i"), "transB": 1 - own_axis}
+    blocked = DequantizingMatMul(op.dialect, "DequantizingMatMul")
+    return _named_as(op, blocked.on(x, *weights.inputs, block_size=dequantize["block_size"], **form))
+
+
+def _beside(owner: Operator, op_type: str, *inputs: Node, **attributes: Any) -> Node:
+    return _named_as(owner, getattr(owner.dialect, op_type)(*inputs, **attributes))
+
+
+def _named_as(owner: Operator, node: Node) -> Node:
+    """A node that errors and reports call by its owner's name."""
+    return Node(replace(op_of(node), source=owner.source), *node.inputs)

@@ -1,0 +1,65 @@
+"""How the factors of a narrow product lie in memory, which the layers that pack them and the microkernel agree on.
+
+A panel is rows of 32-bit words, one for each column, as a panel of floats is. But a word holds several factors that
+follow each other in depth. So one step of the microkernel takes several elements of a row.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+WORD_BYTES = 4
+
+
+class Quads(NamedTuple):
+    """Rows of bytes times words of four signed bytes. The sums are exact, in int32."""
+
+    is_reduced: bool
+    """Whether the panel's bytes lie from -64 to 64, so that any two products have a sum of 16 bits."""
+
+    @property
+    def row_step(self) -> int:
+        """The elements of a row that one step takes."""
+        return WORD_BYTES
+
+    @property
+    def panel_step(self) -> int:
+        """The rows of a panel that one step takes."""
+        return 1
+
+
+class Blocks(NamedTuple):
+    """Weights that are `(code - zero) * scale`, with a scale and a zero point for each block. The sums are float32.
+
+    A step takes one block: its words of codes, then its scale and perhaps its zero point, as the bits of floats. A
+    word's first four codes are the lowest bits of its four bytes, and each further *plane* of four lies above them.
+    """
+
+    bits: int
+    length: int
+    """Of a block, which fills whole words."""
+    zero: int | None
+    """The zero point of all blocks, unless each has its own."""
+    has_byte_rows: bool
+    """If so, a block of a row is signed bytes, and then as floats their scale and their sum. Otherwise it is floats."""
+    is_signed: bool = False
+    """Whether the codes are. Only those of 8 bits can be."""
+
+    @property
+    def planes(self) -> int:
+        return 8 // self.bits
+
+    @property
+    def words(self) -> int:
+        return self.length // (self.planes * WORD_BYTES)
+
+    @property
+    def row_step(self) -> int:
+        return self.length + 2 * WORD_BYTES * self.has_byte_rows
+
+    @property
+    def panel_step(self) -> int:
+        return self.words + 1 + (self.zero is None)
+
+
+Encoding: TypeAlias = Quads | Blocks
