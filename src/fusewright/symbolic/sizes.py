@@ -150,16 +150,24 @@ class Sizes:
         return any(map(Guard(size - 1, is_zero=False).holds, (self.values, *self._probes))) and self.guard_widely(size)
 
     def guard_sign(self, size: Dim) -> bool:
-        """Whether it is at least zero, for a choice on which only speed depends.
+        """Whether it is at least zero, for a choice of method. A no is guarded too, so that a later yes gets its plan.
 
-        A no is guarded too, so that a later yes gets its own plan. With probes, neither is.
+        With probes neither is. The last one decides, or a result's last bits would depend on which call came first.
         """
         if self._probes:
-            return Guard(size, is_zero=False).holds(self.values)
+            return Guard(size, is_zero=False).holds(self._probes[-1])
         answer = self.guard_nonnegative(size)
         if not answer:
             self.guard_nonnegative(-size - 1)
         return answer
+
+    def expects_nonnegative(self, size: Dim) -> bool:
+        """As `guard_sign`, for a choice that changes no bit of any result. It always follows this call."""
+        return Guard(size, is_zero=False).holds(self.values) if self._probes else self.guard_sign(size)
+
+    def may_be_short(self, extent: Dim) -> bool:
+        """Whether the outermost loop might have too few iterations for the threads, as one over a batch does."""
+        return extent <= SMALL_EXTENT if isinstance(extent, int) else bool(self._probes and dims.symbol_name(extent))
 
     def guard_equal(self, a: Dim, b: Dim) -> bool:
         return self._assume(Guard(a - b, is_zero=True))

@@ -196,7 +196,7 @@ class _Fuser:
             is_in_time = self._timeline.earliest[node] < group.epoch <= last_epoch
             has_room = len(group.writes) < MOST_STORES and len(group.sites) < _MOST_SITES
             has_room = has_room and not any(write.node in self._panels for write in group.writes)
-            if is_in_time and has_room and _share_a_domain(group, nest, self._facts[node]):
+            if is_in_time and has_room and _share_a_domain(group, nest, self._facts[node], self._sizes):
                 writers = [writer for writer in group.effects if writer in clobbers]
                 in_step = all(reads_in_step(writer, clobbers[writer], self._sizes) for writer in writers)
                 if not writers or (in_step and (index, nest) == (self._effects[group.epoch].index, group.nest)):
@@ -211,13 +211,14 @@ def _can_precede(group: Group, readers: Collection[Group]) -> bool:
     return not any(earlier in others for earlier in postorder(group.waits_for, lambda each: each.waits_for))
 
 
-def _share_a_domain(group: Group, nest: Nest, facts: Facts) -> bool:
+def _share_a_domain(group: Group, nest: Nest, facts: Facts, sizes: Sizes) -> bool:
     if facts.spanning or group.facts.spanning or nest == group.nest:
         return (nest, facts.spanning) == (group.nest, group.facts.spanning)
     pairs = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(nest, group.nest, strict=False))
     # Threads divide only the shared axes, so a short one is not enough unless both go row by row anyway.
     both_go_by_rows = all(each.has_reduction or each.swept for each in (facts, group.facts))
-    return any(both_go_by_rows or not axis.is_small for axis, _ in pairs)
+    are_short = (axis.is_small if depth else sizes.may_be_short(axis.extent) for depth, (axis, _) in enumerate(pairs))
+    return any(both_go_by_rows or not each for each in are_short)
 
 
 def _is_costly(node: Node, facts: Facts) -> bool:

@@ -124,7 +124,7 @@ def mark_streaming(stores: list[Store], sizes: Sizes) -> list[Store]:
         if row.is_small or dims.coefficient(store.index, row.name) != itemsize:
             return False
         total = dims.product(axis.extent for axis in store.axes) * itemsize
-        is_large = sizes.guard_sign(total - _FEWEST_BYTES) and sizes.guard_sign(row.extent * itemsize - _SHORTEST_ROW)
+        is_large = all(map(sizes.expects_nonnegative, (total - _FEWEST_BYTES, row.extent * itemsize - _SHORTEST_ROW)))
         forms = (each.form for each in expressions(stores))
         return is_large and not any(isinstance(form, Load) and form.buffer is store.buffer for form in forms)
 

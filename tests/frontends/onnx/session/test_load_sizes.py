@@ -80,3 +80,21 @@ def test_repeated_runs_still_check_their_feeds_and_share_no_memory():
         loaded.run(None, feeds | {"x": np.ones(6)})
     with pytest.raises(TypeError, match="list of output names"):
         loaded.run("y", feeds)
+
+
+def test_the_bits_of_a_result_do_not_depend_on_which_size_came_first():
+    feeds, results = feeds_for(ATTENTION, B=2, T=40), []
+    for batch, length in (1, 1), (2, 5), (40, 300):
+        (loaded := fw.load(ATTENTION)).run(None, feeds_for(ATTENTION, B=batch, T=length))
+        results.append(loaded.run(None, feeds)[0].tobytes())
+    assert len(set(results)) == 1
+
+
+@pytest.mark.parametrize("lengths", [(1, 6), (6, 1)])
+def test_one_query_against_other_keys_has_code_of_its_own_that_packs_nothing(lengths):
+    model = parse("g (float[B,Q,32] q, float[B,32,K] k) => (float[B,Q,K] y) { y = MatMul(q, k) }")
+    loaded = fw.load(model)
+    for length in lengths:
+        assert_close(loaded.run(None, feeds := feeds_for(model, B=1, Q=length, K=50)), run(model, feeds))
+    assert [len(loaded.explain(feeds_for(model, B=3, Q=n, K=9)).kernels) for n in (1, 2)] == [1, 2]
+    assert loaded.cache_info().traces == 2

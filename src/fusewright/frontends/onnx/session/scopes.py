@@ -62,10 +62,12 @@ class TraceState:
 
     def review(self, node: Node) -> None:
         """One query against other keys, as in a decoder's step, gets code of its own, which does not pack the keys."""
-        if self.supposed and isinstance(op := node.op, Product) and op.depth == 1:
-            rows, others = dims.symbols(op.leading[-1]), dims.symbols(op.columns, op.index_map.shape[-1])
-            if rows & self.supposed and rows != others and _is_packed_here(node.inputs[1]):
-                raise MustSpecialize(rows & self.supposed)
+        if not (isinstance(op := node.op, Product) and op.depth == 1 and (queries := dims.symbols(op.leading[-1]))):
+            return
+        if queries != dims.symbols(op.columns, op.index_map.shape[-1]) and _is_packed_here(node.inputs[1]):
+            if queries & self.supposed:
+                raise MustSpecialize(queries & self.supposed)
+            self.sizes.guard_nonnegative(dims.product(map(dims.symbol, queries)) - 2)
 
 
 class GraphScope(ABC):
