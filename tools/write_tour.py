@@ -58,7 +58,7 @@ def listings(source):
     ):
         (script := Path(folder) / "softmax.py").write_text(source, encoding="utf-8")
         runpy.run_path(str(script))
-    [((key, _, _, sizes), planned)], [((_, given, passes), _)] = plans, pipelines
+    [((key, _, _, sizes, _), planned)], [((_, given, passes), _)] = plans, pipelines
     [((group, *_), stores)], [((transformed,), stage)] = lowerings, nests
     return {
         "traced": format_graph(key.graph),
@@ -128,7 +128,7 @@ def code_of(stage, plan, sizes):
     module = llvm.Module(AVX2)
     function, interface = write_stage(module, stage)
     text = function.text("stage")
-    assembly = machine.assembly(module.text([text]), AVX2).replace("\t", " ")
+    assembly = machine.assembly(module.text([text, *module.definitions.values()]), AVX2).replace("\t", " ")
     vectors = choose_vectors(stage, AVX2)
 
     code = StageCode(EntryPoint("stage", 1, frozenset()), interface, at_first_iteration(work(stage.body)))

@@ -10,7 +10,7 @@ import numpy as np
 from fusewright.errors import VerificationError
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
-from fusewright.ir.types import Array
+from fusewright.ir.types import NO_ARRAY, Array
 from fusewright.symbolic import dims
 
 T = TypeVar("T")
@@ -44,7 +44,10 @@ def evaluate(node: Node, arrays: Sequence[Array], sizes: Mapping[str, int]) -> A
     """One node's value, from its inputs' values. Like kernels, it gives no floating-point warnings."""
     op, expected = (node.op.substitute(sizes), node.type.substitute(sizes)) if sizes else (node.op, node.type)
     with np.errstate(all="ignore"):
-        result = np.asarray(op.evaluate(*arrays))
+        result: Array = op.evaluate(*arrays)
+    if op.bases and expected == NO_ARRAY:  # a loop, which gives a list
+        return result
+    result = np.asarray(result)
     if result.dtype != expected.dtype or not dims.may_equal(expected.shape, result.shape):
         raise VerificationError(f"the reference of {node!r} gave {result.dtype}{list(result.shape)}")
     return result

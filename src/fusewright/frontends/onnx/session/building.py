@@ -98,8 +98,8 @@ class CompilingProgram(program.ModelProgram):
         loaded = LoadedGraph(replace(graph, outputs=outputs), context.weights, names)
         return CompilingProgram(loaded, context._replace(unsaved=deque(maxlen=context.unsaved.maxlen)))
 
-    def _binding(self, start: int, values: Environment) -> TraceBinding:
-        bound = super()._binding(start, values)
+    def binding(self, start: int, values: Environment) -> TraceBinding:
+        bound = super().binding(start, values)
         seen = self._plans_seen.setdefault(bound.trace, set())
         if bound.planned not in seen:
             seen.add(bound.planned)

@@ -13,12 +13,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fusewright.driver.executable import CacheInfo
 from fusewright.errors import Inaccurate, InputError
 from fusewright.frontends.onnx.session.cache import ModelCache, ModelKey
-from fusewright.frontends.onnx.session.program import Counts, ModelProgram, Runner, Shortcut
+from fusewright.frontends.onnx.session.program import Counts, ModelProgram, Runner
+from fusewright.frontends.onnx.session.shortcuts import Shortcut, shortcut_for, unshared
 from fusewright.frontends.onnx.session.signature import ModelInterface, ProgramKey, hint
 from fusewright.frontends.onnx.session.sources import ModelSource, ParsedModel, source_for
 from fusewright.ir.types import Array
@@ -123,11 +122,10 @@ class Engine:
         self._counts.hits += traces == self._counts.traces
         if geometry in self._shortcuts:
             is_as_given = all(feeds.get(name) is value for name, value in given.items())
-            self._shortcuts.put(geometry, (is_as_given and program.shortcut(feeds, places)) or False)
+            self._shortcuts.put(geometry, (is_as_given and shortcut_for(program, feeds, places)) or False)
         elif geometry:
             self._shortcuts.put(geometry, True)
-        taken = {id(item) for each in feeds.values() for item in (each if isinstance(each, list) else [each])}
-        return [_unshared(results[place], taken) for place in places]
+        return unshared([results[place] for place in places], feeds)
 
     def _places_of(self, output_names: Sequence[str] | None) -> Sequence[int]:
         if output_names is not None and isinstance(output_names, str | Mapping):
@@ -136,17 +134,6 @@ class Engine:
             if name not in self._places:
                 raise InputError(f"the model has no output {name!r}; {hint(name, list(self._places))}")
         return [self._places[name] for name in output_names] if output_names else range(len(self.outputs))
-
-
-def _unshared(value: Any, taken: set[int]) -> Any:
-    """The caller may write to a result, so it must not be a feed, a weight or another result."""
-    if isinstance(value, list):
-        return [_unshared(each, taken) for each in value]
-    if not isinstance(value, np.ndarray):
-        return value
-    is_own = value.flags.owndata and value.flags.writeable and id(value) not in taken
-    taken.add(id(value))
-    return value if is_own else value.copy()
 
 
 class _Programs:

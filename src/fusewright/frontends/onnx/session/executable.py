@@ -84,15 +84,15 @@ class ModelExecutable(Executable[Environment, TraceBinding]):
     def __init__(self, trace: ModelTrace, plan_for: Callable[[Values], Compiled | None] | None) -> None:
         """`plan_for` gives a plan whose guards hold, if it can. A trace that has no kernels needs none."""
         super().__init__(trace.guards)
-        self._trace, self._plan_for = trace, plan_for
+        self.trace, self._plan_for = trace, plan_for
 
     def signature(self, inputs: Environment) -> Hashable:
-        shapes = [(x.shape, x.dtype) if type(x := inputs[n]) is np.ndarray else None for n in self._trace.measured]
-        contents = [x.tobytes() if type(x := inputs[n]) is np.ndarray else None for n in self._trace.inspected]
+        shapes = [(x.shape, x.dtype) if type(x := inputs[n]) is np.ndarray else None for n in self.trace.measured]
+        contents = [x.tobytes() if type(x := inputs[n]) is np.ndarray else None for n in self.trace.inspected]
         return *shapes, *contents
 
     def measure(self, inputs: Environment) -> Values | None:
-        trace = self._trace
+        trace = self.trace
         if trace.forms != forms_of(trace.measured, trace.inspected, inputs):
             return None
         numbers = [x.shape for x in map(inputs.__getitem__, trace.measured) if type(x) is np.ndarray]
@@ -100,7 +100,7 @@ class ModelExecutable(Executable[Environment, TraceBinding]):
         return dict(zip(trace.symbols, itertools.chain.from_iterable(numbers), strict=True))
 
     def specialize(self, inputs: Environment, sizes: Values) -> TraceBinding | None:
-        trace = self._trace
+        trace = self.trace
         numbers = iter(trace.numbers.words(sizes).tolist() if trace.counters or trace.known else ())
         if trace.counters:
             sizes = {**sizes, **{name: np.arange(next(numbers)) for name in trace.counters}}

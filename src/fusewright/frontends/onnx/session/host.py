@@ -63,11 +63,12 @@ def _run_on_host(step: HostStep, operands: Sequence[Any], custom_ops: CustomOps,
     op, packed = step.op, step.packed
     if isinstance(op, Foreign):
         return _run_custom(op, custom_ops[full_name(op)], operands)
-    if not op.bodies and any(isinstance(x, np.ndarray) and not x.size for x in operands):
+    if not op.bodies and 0 in [x.size for x in operands if isinstance(x, np.ndarray)]:
         empties = results_if_empty(op, [_blank(packed[n]) if n in packed else x for n, x in enumerate(operands)])
         if empties is not None:
             return empties
-    operands = [value_of(packed[n]) if n in packed else x for n, x in enumerate(operands)]
+    if packed:
+        operands = [value_of(packed[n]) if n in packed else x for n, x in enumerate(operands)]
     try:
         return apply(op, step.type, operands, **options)
     except Error:

@@ -29,9 +29,6 @@ _MOST_TRACES = 64  # from one step
 BodyPath: TypeAlias = tuple[int, ...]
 """Leads to a subgraph: the place of its step and its number there, for each level. The main graph's is empty."""
 
-Shortcut: TypeAlias = Callable[[Mapping[str, Any]], list[Array] | None]
-"""A whole run, for feeds with the geometry of those that it was made for. None if it does not serve their values."""
-
 
 class Frame(NamedTuple):
     """What all runs of a graph have in common."""
@@ -86,9 +83,9 @@ class ModelProgram:
         """The results may be the inputs themselves, or constants."""
         frame, place = self.frame, 0
         values: dict[Node, Any] = frame.constants.copy()
-        values.update(zip(frame.inputs, map(_dense, inputs), strict=True))
+        values.update(zip(frame.inputs, map(dense, inputs), strict=True))
         while place < frame.steps:
-            bound = self._binding(place, values)
+            bound = self.binding(place, values)
             trace, place = bound.trace, bound.trace.end
             values |= bound.known
             if bound.launch:
@@ -96,33 +93,12 @@ class ModelProgram:
                 results = runner.kernels(self.loaded, bound, arguments) if runner else bound.launch(arguments)
                 values.update(zip(trace.results, results, strict=False))
             if trace.on_host:
-                self._run_on_host(trace.on_host, values, runner)
+                self.run_on_host(trace.on_host, values, runner)
             for node in trace.dying:
                 values.pop(node, None)
         return [values[node] for node in frame.outputs]
 
-    def shortcut(self, feeds: Mapping[str, Any], outputs: Sequence[int]) -> Shortcut | None:
-        """For feeds like these, which it has just run on. None unless one launch gives the outputs at these places."""
-        frame = self.frame
-        fed = {node: name for node, name in zip(frame.inputs, frame.names, strict=True) if name in feeds}
-        if not frame.steps or len(fed) < len(frame.inputs) or any(_dense(x) is not x for x in feeds.values()):
-            return None
-        bound = self._binding(0, frame.constants | {node: feeds[name] for node, name in fed.items()})
-        trace, launch, wanted = bound.trace, bound.launch, [frame.outputs[place] for place in outputs]
-        if not launch or trace.on_host or trace.end < frame.steps or len(set(wanted) & {*trace.results}) < len(wanted):
-            return None
-        names, places = [fed[node] for node in trace.arguments], list(map(trace.results.index, wanted))
-        inspected = [(fed[node], feeds[fed[node]].tobytes()) for node in trace.inspected]
-
-        def run(feeds: Mapping[str, Any]) -> list[Array] | None:
-            for name, contents in inspected:
-                if feeds[name].tobytes() != contents:
-                    return None
-            return [*map(launch([*map(feeds.__getitem__, names)]).__getitem__, places)]
-
-        return run
-
-    def _run_on_host(self, step: HostStep, values: dict[Node, Any], runner: Runner | None) -> None:
+    def run_on_host(self, step: HostStep, values: dict[Node, Any], runner: Runner | None) -> None:
         def run_body(graph: Graph, given: Sequence[Any]) -> list[Any]:
             raise_if_cancelled()
             number = next(number for number, body in enumerate(step.op.bodies) if body.graph is graph)
@@ -131,11 +107,11 @@ class ModelProgram:
         raise_if_cancelled()
         operands, options = [values.get(x) for x in step.operands], {"run_body": run_body} if step.op.bodies else {}
         compute = functools.partial(step.run, operands, self._custom_ops, **options)
-        made = values[step.result] = _dense(runner.on_host(self.loaded, step.result, compute) if runner else compute())
+        made = values[step.result] = dense(runner.on_host(self.loaded, step.result, compute) if runner else compute())
         for node, place in step.parts.items():
-            values[node] = _dense(made[place])
+            values[node] = dense(made[place])
 
-    def _binding(self, start: int, values: Environment) -> TraceBinding:
+    def binding(self, start: int, values: Environment) -> TraceBinding:
         for executable in self.executables.get(start, ()):
             with suppress(ZeroDivisionError):  # in a guard, at sizes that are far from its trace's
                 if bound := executable.bind(values):
@@ -153,7 +129,7 @@ class ModelProgram:
             self.executables[start] = executable, *others[: max(len(known) - 1, _MOST_TRACES - 1)]
 
 
-def _dense(value: Any) -> Any:
+def dense(value: Any) -> Any:
     """An array in C order, or any other value as it is."""
     is_ready = not isinstance(value, np.ndarray) or ((flags := value.flags).c_contiguous and flags.aligned)
     return value if is_ready else np.array(value, order="C")

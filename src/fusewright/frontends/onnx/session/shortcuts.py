@@ -1,0 +1,67 @@
+"""The dispatch fast path of a model: a whole run without checks or look-ups, for feeds of a known geometry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fusewright.frontends.onnx.session.program import ModelProgram, dense
+
+Shortcut: TypeAlias = Callable[[Mapping[str, Any]], list[Any] | None]
+"""It gives None, and has done nothing, if it does not serve the values of the feeds."""
+
+
+def shortcut_for(program: ModelProgram, feeds: Mapping[str, Any], outputs: Sequence[int]) -> Shortcut | None:
+    """For feeds like those that the program has just run on, and the outputs at these places.
+
+    None unless the run is one launch, and perhaps host steps after it.
+    """
+    frame = program.frame
+    fed = {node: name for node, name in zip(frame.inputs, frame.names, strict=True) if name in feeds}
+    if not frame.steps or len(fed) < len(frame.inputs) or any(dense(x) is not x for x in feeds.values()):
+        return None
+    bound = program.binding(0, frame.constants | {node: feeds[name] for node, name in fed.items()})
+    traces, launch, wanted = [bound.trace], bound.launch, [frame.outputs[place] for place in outputs]
+    while (place := traces[-1].end) < frame.steps:
+        following = [each.trace for each in program.executables.get(place, ())]
+        if len(following) != 1 or following[0].measured or following[0].known or following[0].results:
+            return None
+        traces += following
+    if not launch:
+        return None
+    names, results = [fed[node] for node in bound.trace.arguments], bound.trace.results
+    inspected = [(fed[node], feeds[fed[node]].tobytes()) for node in bound.trace.inspected]
+    steps, constants = [each.on_host for each in traces if each.on_host], {**frame.constants, **bound.known}
+    is_direct = not steps and len(set(wanted).intersection(results)) == len(wanted)
+    places = list(map(results.index, wanted)) if is_direct else None
+
+    def run(feeds: Mapping[str, Any]) -> list[Any] | None:
+        for name, contents in inspected:
+            if feeds[name].tobytes() != contents:
+                return None
+        made = launch([*map(feeds.__getitem__, names)])
+        if places:
+            return [*map(made.__getitem__, places)]
+        values = constants | {node: feeds[name] for node, name in fed.items()}
+        values.update(zip(results, made, strict=False))
+        for step in steps:
+            program.run_on_host(step, values, None)
+        return unshared([*map(values.__getitem__, wanted)], feeds)
+
+    return run
+
+
+def unshared(results: list[Any], feeds: Mapping[str, Any]) -> list[Any]:
+    """The caller may write to a result, so it must not be a feed, a weight or another result."""
+    taken = {id(item) for each in feeds.values() for item in (each if type(each) is list else (each,))}
+
+    def own(value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return list(map(own, value)) if type(value) is list and not (value and type(value[0]) is dict) else value
+        is_own = (flags := value.flags).owndata and flags.writeable and id(value) not in taken
+        taken.add(id(value))
+        return value if is_own else value.copy()
+
+    return list(map(own, results))
