@@ -3,6 +3,7 @@
     target.py   the `Target` protocol, which is all that the rest of the compiler knows of a back end
     lookup.py   from a device's name, or from where a function's arrays are, to its target
     common/     what back ends share: a stage's parameters, binding a plan to sizes, library calls, aliasing checks
+    sizing/     size programs, which do the arithmetic of guards and of binding in native code
     cpu/        LLVM, and a thread pool
     cuda/       CUDA C, NVRTC and cuBLAS
 
