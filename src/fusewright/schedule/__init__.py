@@ -2,7 +2,7 @@
 
 `scheduler` runs the four parts, and `plan` is what it gives to a target.
 
-- `memory` puts writes in an order that lets them be done in place, and later packs temporaries into an arena.
+- `memory` puts writes in an order that lets them be done in place, and finds how long each temporary lives.
 - `fusion` groups nodes into kernels, and lowers each group to stores of scalar expressions.
 - `loops` transforms those stores, and orders them into loop nests.
 - `gemm` builds the loops of kernels that hold a matrix product or a convolution.
