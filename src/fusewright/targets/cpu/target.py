@@ -11,6 +11,7 @@ from fusewright.ops.products import TileShape
 from fusewright.schedule.plan import Kernel, Plan
 from fusewright.schedule.scheduler import Capabilities
 from fusewright.support.bounded import BoundedDict
+from fusewright.support.interpreter import no_full_collections
 from fusewright.symbolic.dims import Values
 from fusewright.targets.common.aliasing import check_writes
 from fusewright.targets.cpu.codegen import machine, processors
@@ -43,6 +44,7 @@ class CpuTarget:
     def compiles(self) -> int:
         return self._code.compiles
 
+    @no_full_collections()
     def compile(self, plan: Plan, host_scalars: Collection[int]) -> CpuProgram:
         return cpu_program(plan, self._code.code_for(plan.stages, processors.host()))
 

@@ -106,6 +106,7 @@ class CompilingProgram(program.ModelProgram):
             self.context.unsaved.append((self.path, bound))
         return bound
 
+    @no_full_collections()
     def _trace(self, start: int, values: Environment) -> TraceBinding:
         self.context.counts.traces += 1
         for attempt in traces(self.loaded, start, values):

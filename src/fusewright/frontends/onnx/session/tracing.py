@@ -33,7 +33,6 @@ from fusewright.ops.loops import unrolled_loops
 from fusewright.ops.lowering import NotLowered, last_check
 from fusewright.ops.memory import Empty
 from fusewright.ops.tensor import Tensor
-from fusewright.support.interpreter import no_full_collections
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape, Values
 from fusewright.symbolic.sizes import Guard, PredicateGuard
@@ -60,8 +59,7 @@ def traces(loaded: LoadedGraph, start: int, values: Environment) -> Iterator[Tra
         tracer = _ModelTracer(loaded, values, specialized)
         supposed = tracer.shared.supposed
         try:
-            with no_full_collections():
-                traced = tracer.run(start)
+            traced = tracer.run(start)
         except MustSpecialize as verdict:
             specialized |= tracer.named_like(verdict.args[0])
             continue

@@ -8,7 +8,6 @@ from dataclasses import replace
 from fusewright.kernel.expr import Buffer, at_first_iteration
 from fusewright.kernel.loops import Stage, structural_key, work
 from fusewright.support.bounded import BoundedDict
-from fusewright.support.interpreter import no_full_collections
 from fusewright.support.locks import COMPILING
 from fusewright.support.records import immutable
 from fusewright.support.threads import allowed_here
@@ -46,7 +45,6 @@ class CpuCodeCache:
         self.compiles = 0
         self._entries: BoundedDict[str, EntryPoint] = BoundedDict(_MOST_STAGES)
 
-    @no_full_collections()
     def code_for(self, stages: list[Stage], target: Processor) -> dict[Stage, StageCode]:
         """Each stage's code, from this cache, else from the disk, else from LLVM."""
         module = Module(target)
