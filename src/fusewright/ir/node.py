@@ -47,8 +47,16 @@ class Op:
         """The type of the result. Raises if the inputs do not suit the op."""
 
     def infer_again(self, old: Node, inputs: tuple[Node, ...]) -> TensorType:
-        """The type of a node of this op that takes the place of `old`, on new inputs."""
-        return self.infer(*inputs)
+        """The type of a node of this op that takes the place of `old`, on new inputs.
+
+        It is kept, symbols and all, if theirs are and none has become a leaf, which might be a constant. So a change
+        costs little in the nodes after it.
+        """
+        for before, after in zip(old.inputs, inputs, strict=True):
+            if after is not before and (after.type is not before.type or not after.inputs):
+                of = self.infer(*inputs)
+                return old.type if of == old.type else of
+        return old.type
 
     def evaluate(self, *arrays: Any, **options: Any) -> Any:
         """The reference: this op in NumPy. Its attributes hold no symbols by then."""

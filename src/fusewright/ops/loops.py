@@ -138,13 +138,13 @@ def unrolled_loops(graph: Graph) -> Iterator[Loop]:
 
 def throughout(graph: Graph, run: Callable[[Graph], Graph]) -> Graph:
     """Run a pass on the body of each loop, innermost first, and then on the graph itself."""
+    loops = [(node, node.op) for node in graph.nodes if isinstance(node.op, Loop)]
+    changed = {x: replace(op, body=body) for x, op in loops if (body := throughout(op.body, run)) is not op.body}
 
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
-        if not isinstance(node.op, Loop):
-            return None
-        return Node(replace(node.op, body=throughout(node.op.body, run)), *inputs)
+        return Node(changed[node], *inputs) if node in changed else None
 
-    return run(graph.rebuild(visit) if any(isinstance(node.op, Loop) for node in graph.nodes) else graph)
+    return run(graph.rebuild(visit) if changed else graph)
 
 
 @immutable

@@ -108,6 +108,9 @@ class Result(Op):
         (owner,) = inputs
         return owner.inputs[self.place].type if owner.op.bases else owner.op.result_types[self.place]  # type: ignore[attr-defined]
 
+    def infer_again(self, old: Node, inputs: tuple[Node, ...]) -> TensorType:
+        return self.infer(*inputs)  # the owner's own type says nothing
+
     def evaluate(self, *arrays: Array) -> Any:
         return arrays[0][self.place]
 
@@ -132,13 +135,14 @@ def made_by(version: Node) -> tuple[Node, int] | None:
 
 def is_version(node: Node) -> bool:
     """Whether it is memory that a later write could take over."""
-    return isinstance(node.op, Empty | Update | Result | Call)
+    return isinstance(node.op, (Empty, Update, Result, Call))
 
 
 def is_memory(node: Node) -> bool:
     """Whether kernels find it in memory, if it is an array at all, and never compute it."""
-    is_table = node.constant is not None and node.shape != ()
-    return is_version(node) or isinstance(node.op, Input) or is_table or node.type == NO_ARRAY
+    if node.is_constant:
+        return node.shape != ()
+    return is_version(node) or isinstance(node.op, Input) or (node.dtype.kind == "V" and node.type == NO_ARRAY)
 
 
 def lineage(version: Node) -> Iterator[Node]:

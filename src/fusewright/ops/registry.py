@@ -53,8 +53,10 @@ class Definition:
 
     def __call__(self, *arguments: Any, **attributes: Any) -> Any:
         operands = arguments[: self.arity]
-        symbolic = next((operand for operand in operands if isinstance(operand, SymbolicArray)), None)
-        if symbolic is None:
+        for symbolic in operands:
+            if isinstance(symbolic, SymbolicArray):
+                break
+        else:
             return (self.on_arrays or self.build)(*arguments, **attributes)
         if len(arguments) > len(operands):
             attributes |= zip(self._attribute_names, arguments[len(operands) :], strict=False)

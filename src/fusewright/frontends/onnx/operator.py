@@ -176,14 +176,6 @@ class Operator(Op):
                 self.dialect.inferred.put(key, of)
         return of
 
-    def infer_again(self, old: Node, inputs: tuple[Node, ...]) -> TensorType:
-        """It keeps its type, symbols and all, if its operands do. So a change costs little in the nodes after it."""
-        for before, after in zip(old.inputs, inputs, strict=True):
-            if after is not before and (after.type is not before.type or after.is_constant or after is ABSENT):
-                of = self.infer(*inputs)
-                return old.type if of == old.type else of
-        return old.type
-
     def _inferred(self, *inputs: Node) -> TensorType:
         try:
             types = self.types(*inputs)
