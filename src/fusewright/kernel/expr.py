@@ -6,6 +6,7 @@ which is all the CSE that a kernel needs.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import field, replace
@@ -43,11 +44,11 @@ class Axis:
     def named(cls, label: str, extent: Dim) -> Axis:
         return cls(AXIS_MARK + label, extent)
 
-    @property
+    @functools.cached_property
     def index(self) -> Dim:
         return dims.symbol(self.name)
 
-    @property
+    @functools.cached_property
     def is_small(self) -> bool:
         return is_small(self.extent)
 
@@ -330,7 +331,10 @@ def with_values(stores: Sequence[Store], visit: Callable[[Expr], Expr]) -> list[
 
 
 def _with_operands(stores: Sequence[Store], change: Callable[[list[Expr]], list[Expr]]) -> list[Store]:
-    operands = iter(change([operand for store in stores for operand in store.operands]))
+    old = [operand for store in stores for operand in store.operands]
+    if (new := change(old)) == old:
+        return list(stores)
+    operands = iter(new)
     return [replace(store, value=next(operands), offset=store.offset and next(operands)) for store in stores]
 
 
@@ -347,7 +351,7 @@ def spliced(nest: Sequence[Axis], old: Axis, new: Sequence[Axis]) -> tuple[Axis,
 
 
 def reindex(form: Form, indices: Mapping[str, Dim]) -> Form:
-    return replace(form, index=dims.substitute(form.index, indices)) if isinstance(form, Load | Position) else form
+    return replace(form, index=dims.substitute(form.index, indices)) if isinstance(form, (Load, Position)) else form
 
 
 def substitute(roots: Sequence[Expr], axis: Axis, index: Dim) -> list[Expr]:
@@ -362,7 +366,7 @@ def substitute(roots: Sequence[Expr], axis: Axis, index: Dim) -> list[Expr]:
 
 def _free_axes(form: Form, operands: tuple[Expr, ...]) -> frozenset[str]:
     free: frozenset[str] = frozenset().union(*[operand.free for operand in operands])
-    if isinstance(form, Load | Position):
+    if isinstance(form, (Load, Position)):
         return free | axes_in(form.index)
     if isinstance(form, ScanExpr):
         return free | {form.axis.name}

@@ -15,7 +15,17 @@ from fusewright.ir.node import Node
 from fusewright.ir.types import NO_ARRAY
 from fusewright.ops.elementwise import Pointwise
 from fusewright.ops.joining import Concatenate
-from fusewright.ops.memory import Empty, Update, contents_of, is_memory, is_version, lineage, made_by, overwrite
+from fusewright.ops.memory import (
+    Empty,
+    Update,
+    contents_of,
+    is_memory,
+    is_version,
+    is_whole_update,
+    lineage,
+    made_by,
+    overwrite,
+)
 from fusewright.ops.tensor import Tensor
 from fusewright.ops.views import View, compose_view
 from fusewright.support.dag import postorder
@@ -81,6 +91,8 @@ def _forward_whole_updates(graph: Graph) -> Graph:
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node:
         return node.with_inputs((*inputs[: node.op.bases], *map(contents_of, inputs[node.op.bases :])))
 
+    if not any(map(is_whole_update, graph.nodes)):
+        return graph
     graph, count = graph.rebuild(visit), len(graph.written)
     return replace(graph, outputs=(*graph.outputs[:count], *map(contents_of, graph.outputs[count:])))
 
@@ -88,7 +100,10 @@ def _forward_whole_updates(graph: Graph) -> Graph:
 def _past_other_writes(node: Node, inputs: tuple[Node, ...], sizes: Sizes) -> Node | None:
     """A view of the earliest version that has the same elements. An update that changes nothing is its base."""
     if isinstance(node.op, Update) and not node.op.axes:
-        (source, read), (target, written) = _as_view(inputs[1]), _as_view(_viewed(inputs[0], node.op.index_map))
+        source, read = _as_view(inputs[1])
+        if source not in (inputs[0], _as_view(inputs[0])[0]):
+            return None
+        target, written = _as_view(_viewed(inputs[0], node.op.index_map))
         return inputs[0] if source is target and are_same(read, written, sizes) else None
     if not isinstance(node.op, View):
         return None
@@ -97,7 +112,8 @@ def _past_other_writes(node: Node, inputs: tuple[Node, ...], sizes: Sizes) -> No
         if not (isinstance(source.op, Update) and are_disjoint(source.op.reach(source.shape), wanted, sizes)):
             break
         source = source.inputs[0]
-    return _viewed(source, wanted)
+    is_as_it_was = source is node.inputs[0] and not (isinstance(source.op, View) or wanted.is_identity(source.shape))
+    return node if is_as_it_was else _viewed(source, wanted)
 
 
 def _within_value(reader: Node, store: Node, is_kept: bool, sizes: Sizes) -> IndexMap | None:

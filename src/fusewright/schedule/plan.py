@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -50,6 +50,12 @@ class MemRef:
     strides: tuple[Dim, ...]
     offset: Dim = 0
     block: Block | None = None
+
+    @property
+    def geometry(self) -> Hashable:
+        """All that there is to it, but for which buffer it is."""
+        held = self.buffer.kind, self.buffer.dtype, self.buffer.length, self.buffer.is_strip
+        return *held, self.type.dtype, self.type.shape, self.strides, self.offset, self.block
 
     def bytes_at(self, index: Sequence[Dim]) -> list[Dim]:
         """The offset in the buffer of the element at `index`, or of both parts of a complex one."""

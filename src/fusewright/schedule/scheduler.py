@@ -36,6 +36,7 @@ from fusewright.schedule.loops.unrolling import nest_reductions, unroll
 from fusewright.schedule.memory.ordering import with_explicit_reads
 from fusewright.schedule.memory.timeline import Timeline, memory_operands
 from fusewright.schedule.plan import MemRef, MemRefs, Plan, Step, StridedLayout
+from fusewright.schedule.reuse import KernelCache
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 from fusewright.symbolic.sizes import Sizes
@@ -96,6 +97,7 @@ class _Scheduler:
     def __init__(self, sizes: Sizes, capabilities: Capabilities, fastmath: bool) -> None:
         self._sizes, self._target, self._fastmath = sizes, capabilities, fastmath
         self._counts: dict[BufferKind, int] = defaultdict(int)
+        self._kernels = KernelCache()
         self.constants: dict[Node, MemRef] = {}
         self.refusals: list[plan.Refusal] = []
 
@@ -112,7 +114,7 @@ class _Scheduler:
         arrays = [node for node in graph.inputs if node.type != NO_ARRAY]
         first_versions = ([*lineage(x)][-1] for x in new_arrays(graph))
         given = [*zip(arrays, inputs, strict=True), *zip(first_versions, outputs, strict=True)]
-        for node in (node for node in graph.nodes if node.constant is not None and node.shape):
+        for node in (node for node in graph.nodes if node.is_constant and node.shape):
             if node not in self.constants:
                 self.constants[node] = self.allocate("constant", node.type)
             given.append((node, (self.constants[node], tuple(range(node.type.rank)))))
@@ -125,7 +127,7 @@ class _Scheduler:
         for node, (memref, _) in given:
             memrefs.setdefault(node, []).append(memref)
         for node in graph.nodes:
-            if node not in memrefs and node.type != NO_ARRAY and (is_memory(node) or node in refusals):
+            if node not in memrefs and (node in refusals or is_memory(node)) and node.type != NO_ARRAY:
                 inherited = memrefs.get(analysis.roots[node])  # the versions of an array share its buffer
                 memrefs[node] = inherited or [self.allocate("temporary", node.type, analysis.layout(node))]
 
@@ -137,10 +139,11 @@ class _Scheduler:
         self.refusals += [plan.Refusal(x.op.name, graph.origin(x).line, why) for x, why in stored]
         for group in groups:
             if group in mined:
-                if group is mined[group].groups[-1]:
-                    yield plan.Kernel((mined[group].stage,), _lines(graph, mined[group].groups))
+                fused, strips = mined[group]
+                if group is fused[-1]:
+                    yield plan.Kernel(self._kernels.stages(fused, memrefs, miner.stages, strips), _lines(graph, fused))
             elif group.writes:
-                yield plan.Kernel(tuple(self._stages(group, memrefs, in_blocks.get(group, {}))), _lines(graph, [group]))
+                yield plan.Kernel(self._kernel(group, memrefs, in_blocks.get(group, {})), _lines(graph, [group]))
             else:
                 yield from self._loop_or_call(group.effects[0], graph, memrefs, analysis)
 
@@ -162,14 +165,19 @@ class _Scheduler:
         nodes = [Node(Result(place), call) for place in range(count)] if call.type == NO_ARRAY else [call]
         return tuple(memrefs[x][0] if x in memrefs else self.allocate("temporary", x.type) for x in nodes)
 
-    def _stages(self, group: Group, memrefs: MemRefs, in_blocks: MemRefs) -> Iterable[Stage]:
+    def _kernel(self, group: Group, memrefs: MemRefs, in_blocks: MemRefs) -> tuple[Stage, ...]:
+        width = next((x.block.width for each in in_blocks.values() for x in each if x.block), None)
+        seen: MemRefs = ChainMap(in_blocks, memrefs) if in_blocks else memrefs  # type: ignore[arg-type]
+        return self._kernels.stages([group], seen, self._stages, width)
+
+    def _stages(self, groups: Sequence[Group], memrefs: MemRefs, block_width: int | None) -> Iterable[Stage]:
         """Takes a group's stores through the loop transformations."""
-        memrefs = ChainMap(in_blocks, memrefs)  # type: ignore[arg-type]
+        (group,) = groups
         if group.product:
             return [tiled_stage(group, group.product, memrefs)]
         stores = lower(group, memrefs, self._fastmath, sizes=self._sizes)
-        if block := next((memref.block for each in in_blocks.values() for memref in each if memref.block), None):
-            stores = by_blocks(stores, block.width)
+        if block_width:
+            stores = by_blocks(stores, block_width)
         elif self._target.has_vector_registers and not group.is_ordered:
             stores = as_one_block(stores)
         if group.is_ordered:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -344,7 +344,7 @@ def _grouped(dim: Dim) -> str:
     return str(dim) if isinstance(dim, int) or symbol_name(dim) else f"({dim})"
 
 
-def factor_symbols(factor: Factor) -> Iterable[str]:
+def factor_symbols(factor: Factor) -> Collection[str]:
     return (factor,) if isinstance(factor, str) else symbols(factor.left, factor.right)
 
 

@@ -7,7 +7,7 @@ kernel reads which rows, not by a pattern, and so serves every front end.
 
 from __future__ import annotations
 
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class StripMined(NamedTuple):
     """Groups that run as one stage, in the place of the last of them."""
 
     groups: list[Group]
-    stage: Stage
+    strips: Strips
 
 
 class StripMiner:
@@ -64,7 +64,7 @@ class StripMiner:
             is_free = not any(each in busy or each in taken for each in groups)
             if groups and is_free and self._pays(groups[0], site, strips):
                 taken.update(groups)
-                yield StripMined(groups, self._stage(groups, strips))
+                yield StripMined(groups, strips)
 
     def _ending_in(self, last: Group, site: Occurrence) -> list[Group] | None:
         """A product, perhaps a kernel over its rows, and `last`, if each alone reads what the one before it writes."""
@@ -120,9 +120,10 @@ class StripMiner:
             return False
         return all(map(self._sizes.guard_sign, (*(_NARROW - each for each in narrow), rows - _FEWEST_ROWS)))
 
-    def _stage(self, groups: Sequence[Group], strips: Strips) -> Stage:
+    def stages(self, groups: Sequence[Group], memrefs: MemRefs, strips: Strips) -> list[Stage]:
+        """The one stage of groups that are fused."""
         inner = {x.node: [_strip_for(x.node, strips)] for group in groups[:-1] for x in group.writes}
-        memrefs: MemRefs = ChainMap(inner, self._memrefs)  # type: ignore[arg-type]
+        memrefs = {**memrefs, **inner}
         stages = (
             tiled_stage(group, group.product, memrefs, strips)
             if group.product
@@ -132,7 +133,7 @@ class StripMiner:
         body = [statement for stage in stages for statement in stage.body]
         for axis in reversed(strips.loops):
             body = [ForLoop(axis, body)]
-        return Stage(body)
+        return [Stage(body)]
 
     def _by_rows(self, group: Group, memrefs: MemRefs, strips: Strips) -> Stage:
         first, leading = strips.axis.index * _ROWS, (*strips.outer, strips.rows)

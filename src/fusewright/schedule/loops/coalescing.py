@@ -8,6 +8,7 @@ from dataclasses import replace
 from fusewright.kernel import expr
 from fusewright.kernel.expr import Axis, Expr, ReductionExpr, Store
 from fusewright.schedule.loops.stores import expressions, indices_in, is_contiguous, nests_in
+from fusewright.support.records import memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 
@@ -37,6 +38,7 @@ def _contiguous_pair(stores: list[Store], only_uneven: bool) -> tuple[Axis, Axis
     return None
 
 
+@memoized
 def _walk_as_one(index: Dim, outer: Axis, inner: Axis) -> bool:
     if expr.nonlinear_axes(index).isdisjoint((outer.name, inner.name)):
         return is_contiguous(index, outer, inner)
@@ -54,7 +56,7 @@ def _join(stores: list[Store], outer: Axis, inner: Axis) -> list[Store]:
     def visit(each: Expr) -> Expr:
         form = each.form
         form = replace(form, axes=nest(form.axes)) if isinstance(form, ReductionExpr) else expr.reindex(form, indices)
-        return Expr(form, each.dtype, *each.operands)
+        return each if form is each.form else Expr(form, each.dtype, *each.operands)
 
     return [
         replace(store, axes=nest(store.axes), index=dims.substitute(store.index, indices))

@@ -8,22 +8,19 @@ exponential once, with no pattern for it.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from fusewright.kernel import expr
 from fusewright.kernel.expr import Axis, Buffer, Expr, Load, ReductionExpr, Store
 from fusewright.kernel.loops import Accumulator, ForLoop, Reload, Stage, Statement, overwrites_loads
 from fusewright.schedule.loops.stores import nests_in
 from fusewright.support.dag import postorder
-from fusewright.support.records import immutable
 
 _WORTH_KEEPING = 8  # additions; a row costs a store and a load
 
 
-@immutable
-class _Row:
+class _Row(NamedTuple):
     """The task of computing a value along its one remaining axis, ahead of the loops that read it."""
 
     value: Expr
@@ -61,25 +58,33 @@ class _LoopScope:
     def statements(self, stores: Sequence[Store], needed: Iterable[Expr]) -> list[Statement]:
         """Code that does the stores and leaves `needed` computed."""
         levels: dict[_Task, int] = {}
-        sweeps: dict[int, dict[Axis, list[_Task]]] = defaultdict(lambda: defaultdict(list))
-        plain: dict[int, list[Expr | Store]] = defaultdict(list)
-        goals: list[_Task] = [*stores, *(each for each in needed if each not in self._ready)]
-        for task in postorder(goals, self._prerequisites):
+        sweeps: dict[int, dict[Axis, list[_Task]]] = {}
+        plain: dict[int, list[Expr | Store]] = {}
+        found: dict[_Task, tuple[Axis | None, list[_Task]]] = {}
+
+        def prerequisites(task: _Task) -> list[_Task]:
             axis = self._sweep_axis(task)
-            levels[task] = max((levels[each] for each in self._prerequisites(task)), default=0) + (axis is not None)
+            found[task] = axis, self._prerequisites(task, axis)
+            return found[task][1]
+
+        goals: list[_Task] = [*stores, *[each for each in needed if each not in self._ready]]
+        for task in postorder(goals, prerequisites):
+            axis, earlier = found[task]
+            levels[task] = max([0, *map(levels.__getitem__, earlier)]) + (axis is not None)
         if self._stores_go_last:
             last = max(levels.values(), default=0)
             levels = {task: level for task, level in levels.items() if not isinstance(task, Store)}
             levels.update(dict.fromkeys(stores, last))
-        for task in levels:
-            if (axis := self._sweep_axis(task)) is not None:
-                sweeps[levels[task]][axis].append(task)
+        for task, level in levels.items():
+            if (axis := found[task][0]) is not None:
+                sweeps.setdefault(level, {}).setdefault(axis, []).append(task)
             elif not isinstance(task, _Row):
-                plain[levels[task]].append(task)
+                plain.setdefault(level, []).append(task)
         body: list[Statement] = []
-        for level in range(max(levels.values(), default=0) + 1):
-            body += [self._sweep(axis, tasks) for axis, tasks in sweeps[level].items()]
-            body += [self._compute(each) if isinstance(each, Expr) else each for each in plain[level]]
+        for level in sorted({*sweeps, *plain}):
+            for axis, tasks in sweeps.get(level, {}).items():
+                body.append(self._sweep(axis, tasks))
+            body += [self._compute(each) if isinstance(each, Expr) else each for each in plain.get(level, ())]
         return body
 
     def _compute(self, value: Expr) -> Statement:
@@ -108,9 +113,10 @@ class _LoopScope:
             return expr.substitute(task.operands, task.form.axes[0], axis.index)
         return () if task in self._rows else task.operands
 
-    def _prerequisites(self, task: _Task) -> list[_Task]:
-        """What must be computed in this scope before the task."""
-        axis = self._sweep_axis(task)
+    def _prerequisites(self, task: _Task, axis: Axis | None) -> list[_Task]:
+        """What must be computed in this scope before the task, whose loop is over `axis`."""
+        if axis is None:
+            return [each for each in self._values(task, axis) if each not in self._ready]
         found: list[_Task] = []
 
         def look_inside(each: Expr) -> Sequence[Expr]:
@@ -119,7 +125,7 @@ class _LoopScope:
                 return ()
             if not inner:
                 found.append(each)
-            elif axis and axis.name not in inner and len(inner) == 1 and self._is_worth_keeping(each):
+            elif axis.name not in inner and len(inner) == 1 and self._is_worth_keeping(each):
                 found.append(_Row(each, self._axes[min(inner)]))
             else:
                 return each.operands
@@ -129,12 +135,12 @@ class _LoopScope:
         return found
 
     def _is_worth_keeping(self, value: Expr) -> bool:
-        is_scalar = not isinstance(value.form, ReductionExpr | expr.Combine)
-        return bool(self._around) and is_scalar and value.cost >= _WORTH_KEEPING
+        is_costly = value.cost >= _WORTH_KEEPING and bool(self._around)
+        return is_costly and not isinstance(value.form, ReductionExpr | expr.Combine)
 
     def _sweep(self, axis: Axis, tasks: Sequence[_Task]) -> ForLoop:
-        values = [value for task in tasks for value in self._values(task, axis)]
-        self._keep_from_earlier_sweeps(values)
+        if self._computed_in:
+            self._keep_from_earlier_sweeps([value for task in tasks for value in self._values(task, axis)])
         accumulators = [Accumulator(task, tuple(self._values(task, axis))) for task in tasks if isinstance(task, Expr)]
         rows = [task.value for task in tasks if isinstance(task, _Row) and task.value not in self._rows]
         inside = _LoopScope(self._axes, self._stores_go_last, (*self._around, axis.name), self._ready, self._rows)

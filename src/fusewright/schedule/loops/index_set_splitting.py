@@ -5,6 +5,7 @@ Every index is safe as it stands, so this is only for speed, and may stop at any
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -60,6 +61,7 @@ class _Splitter:
         self._extents = {axis.name: axis.extent for nest in nests_in(stores, exprs) for axis in nest}
         self._sizes, self._domain = sizes, Domain(self._extents, sizes.guard_robustly, sizes.guard_divides)
         self._axes: dict[tuple[Axis, Dim, Dim], Axis] = {}
+        self._simplest = functools.cache(self._domain.simplify)
 
     def run(self, stores: list[Store]) -> list[Store]:
         stores = self._simplified(stores)
@@ -107,7 +109,8 @@ class _Splitter:
     ) -> Iterator[list[_Subrange] | None]:
         for index in indices_in((), filter(_is_test, exprs)):
             yield self._at_change_of_sign(axis, index)
-        for kind, left, right in (each for index in indices_in(stores, exprs) for each in dims.compounds(index)):
+        compounds = dict.fromkeys(each for index in indices_in(stores, exprs) for each in dims.compounds(index))
+        for kind, left, right in (each for each in compounds if axis.name in dims.factor_symbols(each)):
             if kind == "floordiv":
                 yield self._by_periods(axis, left, right, is_inner)
             elif is_inner:
@@ -164,14 +167,15 @@ class _Splitter:
 
     def _simplified(self, stores: list[Store]) -> list[Store]:
         stores = expr.with_values(stores, self._simplify)
-        return [replace(each, index=self._domain.simplify(each.index)) for each in stores]
+        return [replace(each, index=self._simplest(each.index)) for each in stores]
 
     def _simplify(self, each: Expr) -> Expr:
         form = each.form
-        if isinstance(form, Load | Position):
-            form = replace(form, index=self._domain.simplify(form.index))
-            answer = self._domain.is_nonnegative(form.index) if _is_test(each) else None
-            return Expr(form, each.dtype, *each.operands) if answer is None else expr.number(np.array(answer))
-        if form == Apply(WHERE) and isinstance(each.operands[0].form, Number):
+        if isinstance(form, (Load, Position)):
+            index = self._simplest(form.index)
+            if _is_test(each) and (answer := self._domain.is_nonnegative(index)) is not None:
+                return expr.number(np.array(answer))
+            return each if index == form.index else Expr(replace(form, index=index), each.dtype, *each.operands)
+        if isinstance(form, Apply) and form.op is WHERE and isinstance(each.operands[0].form, Number):
             return each.operands[1 if each.operands[0].form.value else 2]
         return each

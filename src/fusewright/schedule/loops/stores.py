@@ -13,11 +13,11 @@ from fusewright.symbolic.dims import Dim
 
 def expressions(stores: Iterable[Store]) -> list[Expr]:
     """Those that the stored values are computed from, each after its operands."""
-    return expr.walk(store.value for store in stores)
+    return expr.walk([store.value for store in stores])
 
 
 def indices_in(stores: Iterable[Store], exprs: Iterable[Expr]) -> list[Dim]:
-    return [store.index for store in stores] + [x.form.index for x in exprs if isinstance(x.form, Load | Position)]
+    return [store.index for store in stores] + [x.form.index for x in exprs if isinstance(x.form, (Load, Position))]
 
 
 def nests_in(stores: Iterable[Store], exprs: Iterable[Expr]) -> list[tuple[Axis, ...]]:

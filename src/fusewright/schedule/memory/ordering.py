@@ -36,7 +36,7 @@ _MOST_WRITES_PASSED = 32
 
 def is_effect(node: Node) -> bool:
     """Whether the node has a fixed place in the plan."""
-    return isinstance(node.op, Update | Loop | Fence | Call)
+    return isinstance(node.op, (Update, Loop, Fence, Call))
 
 
 def with_explicit_reads(graph: Graph) -> Graph:
@@ -53,14 +53,19 @@ def with_explicit_reads(graph: Graph) -> Graph:
     def is_wrapped(node: Node, place: int) -> bool:
         return (node.inputs[place] in bases and place >= node.op.bases) or (node, place) in multiplied
 
-    def visit(node: Node, inputs: tuple[Node, ...]) -> Node:
+    readers = (x for x in graph.nodes if not isinstance(x.op, View))
+    changed = {x for x in readers if not bases.isdisjoint(x.inputs[x.op.bases :])} | {x for x, _ in multiplied}
+
+    def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+        if node not in changed:
+            return None
         wrapped = (
             Node(View(IndexMap.identity(x.shape)), x) if is_wrapped(node, place) else x
             for place, x in enumerate(inputs)
         )
-        return node.with_inputs(inputs if isinstance(node.op, View) else tuple(wrapped))
+        return node.with_inputs(tuple(wrapped))
 
-    return graph.rebuild(visit) if bases or multiplied else graph
+    return graph.rebuild(visit) if changed else graph
 
 
 def _may_have_any_layout(node: Node, graph: Graph) -> bool:
@@ -116,7 +121,8 @@ class Hazards:
                 self.of[node] = {writer: node.op.index_map} if writer else {}
             return
         clobbers = self.of[node] = {}
-        for operand, index_map in operand_maps(node) if any(map(self.passed_on_by, node.inputs)) else ():
+        is_exposed = any(map(self.of.get, node.inputs)) and any(map(self.passed_on_by, node.inputs))
+        for operand, index_map in operand_maps(node) if is_exposed else ():
             for writer, place in self.passed_on_by(operand).items():
                 place = chained(place, index_map)
                 is_one_place = writer not in clobbers or are_same(clobbers[writer], place, self._sizes)

@@ -71,7 +71,7 @@ class Timeline:
         self.earliest: dict[Node, int] = {}
         """The last epoch whose effect each node needs."""
         for node in graph.nodes:
-            self.earliest[node] = self.epoch_of.get(node, max((self.earliest[x] for x in node.inputs), default=-1))
+            self.earliest[node] = self.epoch_of.get(node, max([-1, *map(self.earliest.__getitem__, node.inputs)]))
             for read in operand_maps(node) if self.hazards.of[node] else ():
                 self._spill(read, self.earliest[node], may_share_epoch=isinstance(node.op, Update))
             self.hazards.refresh(node)

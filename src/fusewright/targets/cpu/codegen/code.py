@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from fusewright.kernel.expr import Buffer, at_first_iteration
 from fusewright.kernel.loops import Stage, structural_key, work
+from fusewright.schedule.reuse import StageCopy
 from fusewright.support.bounded import BoundedDict
 from fusewright.support.locks import COMPILING
 from fusewright.support.records import immutable
@@ -50,7 +51,8 @@ class CpuCodeCache:
         module = Module(target)
         firsts: dict[Hashable, tuple[Stage, list[Buffer]]] = {}
         likes: dict[Stage, tuple[Stage, dict[Buffer, Buffer]]] = {}
-        for stage in stages:
+        copies = [stage for stage in stages if isinstance(stage, StageCopy)]
+        for stage in dict.fromkeys(x.original if isinstance(x, StageCopy) else x for x in stages):
             key, buffers = structural_key(stage)
             first, its_buffers = firsts.setdefault(key, (stage, buffers))
             likes[stage] = first, dict(zip(its_buffers, buffers, strict=True))
@@ -68,7 +70,8 @@ class CpuCodeCache:
             stage: StageCode(entries[symbol], interface, at_first_iteration(work(stage.body)))
             for stage, (symbol, interface) in written.items()
         }
-        return {stage: codes[first].on(buffers) for stage, (first, buffers) in likes.items()}
+        codes = {stage: codes[first].on(buffers) for stage, (first, buffers) in likes.items()}
+        return codes | {copy: codes[copy.original].on(copy.renaming) for copy in copies}
 
 
 def source_of(stages: Iterable[Stage], target: Processor) -> str:
