@@ -6,6 +6,7 @@ lowered alike. No tensor that it is given is empty, unless it says that it takes
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import field
 from typing import NamedTuple, TypeAlias
@@ -26,7 +27,7 @@ from fusewright.ops.views import compose_view, view
 from fusewright.support.records import immutable
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
-from fusewright.symbolic.index_map import IndexMap, positions
+from fusewright.symbolic.index_map import IndexMap, broadcast_shapes, positions
 from fusewright.symbolic.sizes import Sizes
 
 
@@ -114,6 +115,9 @@ class LoweringContext:
 
     def broadcast(self, *operands: Tensor) -> list[Tensor]:
         """The operands, with extents that are visibly equal or 1."""
+        with contextlib.suppress(ValueError):  # as they nearly always are already
+            broadcast_shapes(*[each.shape for each in operands])
+            return list(operands)
         shape = self.common_shape(*(each.shape for each in operands))
         return [self.toward(each, shape) for each in operands]
 

@@ -57,9 +57,7 @@ class IndexMap:
     @classmethod
     def rearrange(cls, source_shape: Shape, axes: Sequence[int | None]) -> IndexMap:
         """Source axes in a new order. None adds an axis of extent 1; an axis left out is read at 0."""
-        shape = tuple(1 if axis is None else source_shape[axis] for axis in axes)
-        moved = dict(zip(axes, positions(shape), strict=True))
-        return cls(shape, tuple(moved.get(axis, 0) for axis in range(len(source_shape))))
+        return _rearranged(source_shape, *axes)
 
     @classmethod
     @memoized
@@ -124,6 +122,15 @@ class IndexMap:
     def domain(self, proves: Decide = is_surely_nonnegative) -> Domain:
         return Domain({_axis_name(axis): extent for axis, extent in enumerate(self.shape)}, proves)
 
+    def bounds(self, proves: Decide) -> Iterator[tuple[Dim, Dim] | None]:
+        """The lowest and the highest position on each source axis. `proves` is asked only where a sign is in doubt."""
+        for position, span in zip(self.source, self._sure_bounds, strict=True):
+            yield span or self.domain(proves).bounds(position)
+
+    @functools.cached_property
+    def _sure_bounds(self) -> tuple[tuple[Dim, Dim] | None, ...]:
+        return tuple(map(self.domain().bounds, self.source))
+
     def _simplified(self) -> IndexMap:
         return self if self.is_affine else IndexMap(self.shape, tuple(map(self.domain().simplify, self.source)))
 
@@ -169,13 +176,20 @@ class IndexMap:
         """Whether some position surely lies outside the source."""
         if 0 in self.shape or not (self.source and self.is_affine):
             return False
-        spans = zip(map(self.domain().bounds, self.source), source_shape, strict=True)
+        spans = zip(self._sure_bounds, source_shape, strict=True)
         return any(span and False in map(dims.is_nonnegative, (span[0], size - 1 - span[1])) for span, size in spans)
 
-    @memoized
     def source_axes(self, axis: int) -> tuple[int, ...]:
         """The source axes that move when `axis` does."""
-        return tuple(moved for moved, at in enumerate(self.source) if _axis_name(axis) in dims.symbols(at))
+        return self._moved.get(_axis_name(axis), ())
+
+    @functools.cached_property
+    def _moved(self) -> dict[str, tuple[int, ...]]:
+        moved: dict[str, tuple[int, ...]] = {}
+        for axis, position in enumerate(self.source):
+            for name in dims.symbols(position):
+                moved[name] = (*moved.get(name, ()), axis)
+        return moved
 
     def substitute(self, sizes: Mapping[str, Dim]) -> IndexMap:
         return self._substituted(*[(name, sizes[name]) for name in self.symbols if name in sizes])
@@ -194,6 +208,13 @@ class IndexMap:
 
 
 @memoized
+def _rearranged(source_shape: Shape, *axes: int | None) -> IndexMap:
+    shape = tuple(1 if axis is None else source_shape[axis] for axis in axes)
+    moved = dict(zip(axes, positions(shape), strict=True))
+    return IndexMap(shape, tuple(moved.get(axis, 0) for axis in range(len(source_shape))))
+
+
+@memoized
 def _reshaped(source_shape: Shape, shape: Shape, *runs: _Runs) -> IndexMap:
     source: list[Dim] = [0] * len(source_shape)
     for old, new in runs:
@@ -202,7 +223,7 @@ def _reshaped(source_shape: Shape, shape: Shape, *runs: _Runs) -> IndexMap:
             flat = flat * shape[axis] + positions(shape)[axis]
         above: Dim = 0
         for place, axis in enumerate(old):
-            here = flat // dims.product(source_shape[inner] for inner in old[place + 1 :])
+            here = flat // _elements(source_shape, old[place + 1 :])
             source[axis], above = here - above * source_shape[axis], here
     return IndexMap(shape, tuple(source))._simplified()
 
@@ -246,14 +267,22 @@ def _matching_runs(old: Shape, new: Shape, are_equal: Callable[[Dim, Dim], bool]
     """The shortest runs of axes that have as many elements in one shape as in the other."""
     olds, news = (tuple(axis for axis, extent in enumerate(shape) if extent != 1) for shape in (old, new))
     while olds or news:
-        counts = sorted(itertools.product(range(1, len(olds) + 1), range(1, len(news) + 1)), key=sum)
-        for a, b in [*counts, (len(olds), len(news))]:
-            if are_equal(dims.product(old[axis] for axis in olds[:a]), dims.product(new[axis] for axis in news[:b])):
+        for a, b in _run_lengths(len(olds), len(news)):
+            if are_equal(_elements(old, olds[:a]), _elements(new, news[:b])):
                 break
         else:
             raise ValueError(f"cannot reshape {old} into {new}")
         yield olds[:a], news[:b]
         olds, news = olds[a:], news[b:]
+
+
+@memoized
+def _run_lengths(most_old: int, most_new: int) -> tuple[tuple[int, int], ...]:
+    return *sorted(itertools.product(range(1, most_old + 1), range(1, most_new + 1)), key=sum), (most_old, most_new)
+
+
+def _elements(shape: Shape, axes: Sequence[int]) -> Dim:
+    return dims.product(map(shape.__getitem__, axes))
 
 
 def _as_dim(position: SupportsIndex | Polynomial) -> Dim:

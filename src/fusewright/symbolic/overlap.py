@@ -105,4 +105,4 @@ def _reached(index_map: IndexMap) -> Region:
 
 
 def _bounds(index_map: IndexMap, sizes: Sizes) -> Iterator[tuple[Dim, Dim] | None]:
-    return map(index_map.domain(sizes.guard_nonnegative).bounds, index_map.source)
+    return index_map.bounds(sizes.guard_nonnegative)

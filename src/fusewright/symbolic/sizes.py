@@ -46,6 +46,8 @@ class PredicateGuard(NamedTuple):
 
     def holds(self, sizes: Values) -> bool:
         names = list(frozenset().union(*(operand.symbols for operand in self.operands)))
+        if all(type(sizes[name]) is int for name in names):
+            return self.test(*[operand.substitute(sizes) for operand in self.operands])
         columns = np.broadcast_arrays(0, *(sizes[name] for name in names))  # with an element for each iteration
         if columns[0].size > _MOST_ITERATIONS_TRIED:
             return False
@@ -70,6 +72,9 @@ class Sizes:
         self.solved: dict[str, Dim] = {}
         """Symbols that the guards give in terms of the others."""
         self._solved_with: dict[str, set[str]] = defaultdict(set)  # by symbol, those whose solutions may name it
+        self._nonnegative: set[Dim] = set()
+        self._filled: set[Shape] = set()
+        """The sizes that are known to be at least zero, and the shapes that are known not to be empty."""
         self._places: dict[str, int] = {}
         self._named: dict[int, Dim] = {}
         self._induction_variables: set[str] = set()
@@ -121,7 +126,9 @@ class Sizes:
         return answer
 
     def is_empty(self, shape: Shape) -> bool:
-        return not all(self.is_nonnegative(extent - 1) for extent in shape)
+        if shape not in self._filled and all(self.is_nonnegative(extent - 1) for extent in shape):
+            self._filled.add(shape)
+        return shape not in self._filled
 
     def is_one(self, extent: Dim) -> bool:
         return not self.is_nonnegative(extent - 2) and self.pin(extent) == 1
@@ -130,7 +137,11 @@ class Sizes:
 
     def guard_nonnegative(self, size: Dim) -> bool:
         """Whether it is at least zero. A yes adds a guard, as for every `guard_` method."""
-        return bool(dims.is_nonnegative(size)) or self._assume(Guard(size, is_zero=False))
+        if size in self._nonnegative:
+            return True
+        if holds := bool(dims.is_nonnegative(size)) or self._assume(Guard(size, is_zero=False)):
+            self._nonnegative.add(size)
+        return holds
 
     def guard_robustly(self, size: Dim) -> bool:
         """As `guard_nonnegative`, but not where a division happens to come out even: the next size would not fit."""
@@ -170,7 +181,7 @@ class Sizes:
         return extent <= SMALL_EXTENT if isinstance(extent, int) else bool(self._probes and dims.symbol_name(extent))
 
     def guard_equal(self, a: Dim, b: Dim) -> bool:
-        return self._assume(Guard(a - b, is_zero=True))
+        return a is b or self._assume(Guard(a - b, is_zero=True))
 
     def guard_divides(self, divisor: Dim, size: Dim) -> bool:
         return self.guard_widely(divisor - 1) and self.guard_widely(dims.remainder(size, divisor), is_zero=True)

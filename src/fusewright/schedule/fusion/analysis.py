@@ -113,7 +113,7 @@ class FusionAnalysis:
 
     def seen(self, node: Node) -> Facts:
         """The facts that a reader of the node finds: those of a load, if it is in memory."""
-        if not (is_memory(node) or node in self._stored):
+        if not (node in self._stored or is_memory(node)):
             return self.facts[node]
         return _loaded(node.shape, self.layout(node))
 
@@ -129,14 +129,14 @@ class FusionAnalysis:
 
     def _facts_of(self, node: Node) -> Facts | None:
         op, inputs = node.op, node.inputs
-        if isinstance(op, Update | Scan):
-            return self.seen(inputs[op.bases])
-        if is_memory(node) or isinstance(op, Extent | Coordinate) or node.constant is not None:
-            return Facts()
         if isinstance(op, View):
             return _through(op.index_map, inputs[0].shape, self.seen(inputs[0]))
-        if isinstance(op, Pointwise | Pair | Component):
+        if isinstance(op, (Pointwise, Pair, Component)):
             return self._broadcast(inputs, node.shape, op.cost if isinstance(op, Pointwise) else 0)
+        if isinstance(op, (Update, Scan)):
+            return self.seen(inputs[op.bases])
+        if node.is_constant or is_memory(node) or isinstance(op, Extent | Coordinate):
+            return Facts()
         if isinstance(op, Product):
             return _loaded(node.shape, StridedLayout.dense(node.type))
         if isinstance(op, Gather):

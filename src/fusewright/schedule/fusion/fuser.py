@@ -81,10 +81,10 @@ class _Fuser:
             uses = self._store(node, uses)
         sites: dict[tuple[Group, Index], Occurrence] = {}
         for use in uses:
-            if (use.group, use.index) not in sites:
-                sites[use.group, use.index] = self._site(node, use)
-                use.group.sites.append(sites[use.group, use.index])
-            self._demand_inputs(sites[use.group, use.index], use)
+            if (site := sites.get((use.group, use.index))) is None:
+                site = sites[use.group, use.index] = self._site(node, use)
+                use.group.sites.append(site)
+            self._demand_inputs(site, use)
 
     def _why_apart(self, node: Node, uses: Sequence[Use]) -> str | None:
         """Why none of the kernels that read the node may compute it, whatever that would save."""
@@ -112,20 +112,17 @@ class _Fuser:
             operands = tuple(broadcast_index(use.index, x.shape) for x in inputs[op.tables :])
             return Occurrence(node, use.index, operands, ())
         # The first input of these is not read at the site's own index.
-        read = (
-            inputs[1:]
-            if isinstance(op, Gather | Update)
-            else ()
-            if memory_operands(node) or is_effect(node)
-            else inputs
-        )
-        return Occurrence(node, use.index, tuple(broadcast_index(use.index, x.shape) for x in read), ())
+        if isinstance(op, (Gather, Update)):
+            read = inputs[1:]
+        else:
+            read = () if memory_operands(node) or is_effect(node) else inputs
+        return Occurrence(node, use.index, tuple([broadcast_index(use.index, x.shape) for x in read]), ())
 
     def _demand_inputs(self, site: Occurrence, use: Use) -> None:
         """Record where the site wants each of its operands."""
         is_hoisted = isinstance(site.node.op, Reduce) or _is_costly(site.node, self._facts[site.node])
         nest = (use.own_nest if is_hoisted else use.nest) + site.reduced
-        for operand, index in site.reads():
+        for operand, index in site.reads:
             self._uses[operand][Use(use.group, index, nest, site.node if site.reduced else use.reduction)] = None
         for operand in memory_operands(site.node):
             self._uses[self._timeline.memory_behind(operand)][Use(use.group, (), (), None)] = None
@@ -135,12 +132,16 @@ class _Fuser:
         loops: dict[int, Axis] = {}
         for place in order:
             if shape[place] != 1:
-                candidates = (self._axis(shape[place], copy) for copy in itertools.count())
-                loops[place] = next(axis for axis in candidates if axis not in (*taken, *loops.values()))
+                loops[place] = self._axis(shape[place], (*taken, *loops.values()))
         return loops
 
-    def _axis(self, extent: Dim, copy: int) -> Axis:
-        return self._axes.setdefault((extent, copy), Axis.named(f"i{len(self._axes)}", extent))
+    def _axis(self, extent: Dim, taken: Nest) -> Axis:
+        copy = 0
+        while self._axes.get((extent, copy)) in taken:
+            copy += 1
+        if (extent, copy) not in self._axes:
+            self._axes[extent, copy] = Axis.named(f"i{len(self._axes)}", extent)
+        return self._axes[extent, copy]
 
     def _domain(self, shape: Shape, order: Sequence[int], innermost: Container[int]) -> tuple[Index, Nest]:
         axes = self._loops(shape, sorted(order, key=innermost.__contains__))
@@ -239,6 +240,8 @@ def _refusal(node: Node, facts: Facts, uses: Sequence[Use], sizes: Sizes) -> str
             return "it is costly, and a broadcast would compute it again and again"
         if _is_revisited(node, facts, use, sizes):
             return "it is costly, and a view would compute it again and again"
+    if len(uses) < 2:
+        return None
     # Sweeps over one row share a value by keeping it. Others may have to compute it again, which long chains multiply.
     places = len({(use.group, use.index, use.own_nest) for use in uses})
     if (len(uses) - 1) * facts.cost > _RUNAWAY or (not is_broadcast and (places - 1) * facts.cost > _WORTH_STORING):

@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -48,10 +48,12 @@ class Occurrence:
     index: Index
     operands: tuple[Index, ...]
     reduced: Nest
+    reads: list[tuple[Node, Index]] = field(init=False)
+    """Each input that is read at an index, with that index. Those are the node's last inputs."""
 
-    def reads(self) -> list[tuple[Node, Index]]:
-        """Each input that is read at an index, with that index. Those are the node's last inputs."""
-        return list(zip(self.node.inputs[len(self.node.inputs) - len(self.operands) :], self.operands, strict=True))
+    def __post_init__(self) -> None:
+        read = self.node.inputs[len(self.node.inputs) - len(self.operands) :]
+        object.__setattr__(self, "reads", list(zip(read, self.operands, strict=True)))
 
 
 @immutable
@@ -82,12 +84,11 @@ class Group:
         return next((site for site in self.sites if isinstance(site.node.op, Product)), None)
 
 
-@immutable
-class Use:
+class Use(NamedTuple):
     """A reader's demand for a node: in which group, at which index and inside which loops."""
 
     group: Group
-    index: Index
+    index: Index  # type: ignore[assignment]
     nest: Nest
     reduction: Node | None  # the innermost one around it
 
@@ -150,7 +151,7 @@ class _Lowering:
         self._written: dict[Node, list[_Element]] = {}  # an update's value and positions
 
     def compute(self, site: Occurrence) -> None:
-        operands = [self._read(node, index) for node, index in site.reads()]
+        operands = [self._read(node, index) for node, index in site.reads]
         if isinstance(site.node.op, Update):
             self._written[site.node] = operands
         else:

@@ -28,6 +28,7 @@ from fusewright.schedule.loops.stores import expressions
 from fusewright.schedule.memory.ordering import is_effect
 from fusewright.schedule.memory.timeline import memory_operands
 from fusewright.schedule.plan import MemRef, MemRefs
+from fusewright.support.records import memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 
@@ -85,12 +86,13 @@ def block_images(groups: Sequence[Group], memrefs: MemRefs, analysis: FusionAnal
     by_size = sorted(groups, key=lambda group: _typical(*(axis.extent for axis in group.nest)))
     makers = {each.root: group for group in by_size for each in accesses[group] if each.role == "write"}
     free = _free_values(accesses, makers, memrefs, analysis, width)
-    steps = [_layout_choices(group, [x for x in accesses[group] if x.root in free], makers) for group in groups]
+    accesses = {group: found for group in groups if (found := [x for x in accesses[group] if x.root in free])}
+    steps = [_layout_choices(group, touches, makers) for group, touches in accesses.items()]
     chosen = assign_layouts(steps, (), False, lambda root, *_: COSTS.second_copy * _typical(*root.shape))
     choices = (step.choices[place] for step, place in zip(steps, chosen.choices, strict=True))
     chosen_forms = {
         group: dict(zip((*step.inputs, *step.outputs), (*choice.inputs, *choice.outputs), strict=True))
-        for group, step, choice in zip(groups, steps, choices, strict=True)
+        for group, step, choice in zip(accesses, steps, choices, strict=True)
     }
     return _assigned_memrefs(accesses, chosen_forms, memrefs, analysis, width)
 
@@ -186,7 +188,7 @@ def _accesses(group: Group, memrefs: MemRefs, analysis: FusionAnalysis, width: W
 
     computed = {(site.node, site.index) for site in group.sites if not is_effect(site.node)}
     for site in group.sites:
-        yield from (access(x, "read", at, lanes) for x, at in site.reads() if (x, at) not in computed and x in memrefs)
+        yield from (access(x, "read", at, lanes) for x, at in site.reads if (x, at) not in computed and x in memrefs)
         bases = () if isinstance(site.node.op, Update) else site.node.inputs[: site.node.op.bases]
         whole = memory_operands(site.node) + bases
         if site is group.product:
@@ -215,8 +217,8 @@ def _layout_choices(group: Group, accesses: Sequence[_ImageAccess], makers: Mapp
     choices: dict[object, Choice] = {}
     for reads, writes in itertools.product((False, True), repeat=2):
         given = tuple(writes if group.product and role == "read" else reads for role in inputs.values())
-        cost = _cost(group, reads, writes) if accesses else 0
-        choices.setdefault((given, writes and bool(outputs)), Choice(cost, given, (writes,) * len(outputs)))
+        if (forms := (given, (writes,) * len(outputs))) not in choices:
+            choices[forms] = Choice(_cost(group, reads, writes), *forms)
     return LayoutUser(tuple(inputs), outputs, list(choices.values()))
 
 
@@ -228,7 +230,7 @@ def _cost(group: Group, reads_blocks: bool, writes_blocks: bool) -> float:
         is_large = elements * site.node.dtype.itemsize > _SECOND_CACHE
         reading = COSTS.tile_reading * _typical(*op.index_map.shape[-op.depth :])
         return elements * (reads_blocks * reading + writes_blocks * is_large * COSTS.large_result)
-    if reads_blocks and _has_filters(group.nest, (axes_in(*at) for site in group.sites for _, at in site.reads())):
+    if reads_blocks and _has_filters(group.nest, (axes_in(*at) for site in group.sites for _, at in site.reads)):
         return elements * COSTS.filtering
     is_wide = any(_bytes_of_a_pixel(site, group.nest[-1]) > _FIRST_CACHE for site in group.sites)
     looping = COSTS.window if is_wide else COSTS.short_rows
@@ -239,5 +241,6 @@ def _bytes_of_a_pixel(site: Occurrence, channels: Axis) -> int:
     return _typical(*(axis.extent for axis in (*site.reduced, channels))) * site.node.dtype.itemsize
 
 
+@memoized
 def _typical(*extents: Dim) -> int:
     return math.prod(extent if isinstance(extent, int) else _TYPICAL_EXTENT for extent in extents)

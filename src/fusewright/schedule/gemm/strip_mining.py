@@ -92,7 +92,7 @@ class StripMiner:
         def reads_same_row(node: Node, value: Node) -> bool:
             sites = self._sites[node]
             is_whole = value in (node.inputs[1:] if isinstance(node.op, Product) else memory_operands(node))
-            indices = (at for _, site in sites for x, at in site.reads() if x is value)
+            indices = (at for _, site in sites for x, at in site.reads if x is value)
             is_inside = bool(sites) and all(group in (writer, reader) for group, _ in sites)
             return is_inside and not is_whole and all(at[:-1] == leading for at in indices)
 

@@ -232,12 +232,12 @@ class GraphScope(ABC):
             return x
         if self.carrier and not self._suits_a_loop(x.shape):
             raise NotLowered
-        if not all(self.sizes.is_nonnegative(extent) for extent in x.shape):
+        if not all(map(self.sizes.is_nonnegative, x.shape)):
             raise ValueError(f"its result would have the shape {list(self.sizes.peek_shape(x.shape))}")
         dtype = x.dtype if dtype == UNKNOWN_DTYPE else dtype
         if self.sizes.is_empty(x.shape):
             return empty(dtype, [0 if self.sizes.guard_equal(extent, 0) else extent for extent in x.shape])
-        result: Tensor = x.astype(dtype)
+        result = x if x.dtype == dtype and not x.weak else x.astype(dtype)
         for made in self._new_nodes([result.node]):
             if self.sizes.is_empty(made.shape) or not self._stays_inside(made):
                 raise NotLowered
@@ -260,9 +260,9 @@ class GraphScope(ABC):
             return True
         view, verdicts = (node.op.index_map, node.inputs[0].shape), self.shared.views_inside
         if view not in verdicts:
-            domain = node.op.index_map.domain(self.sizes.guard_nonnegative)
-            pairs = zip(node.op.index_map.source, node.inputs[0].shape, strict=True)
-            verdicts[view] = all(domain.is_nonnegative(x) and domain.is_nonnegative(n - 1 - x) for x, n in pairs)
+            holds = self.sizes.guard_nonnegative
+            pairs = zip(node.op.index_map.bounds(holds), node.inputs[0].shape, strict=True)
+            verdicts[view] = all(span and holds(span[0]) and holds(extent - 1 - span[1]) for span, extent in pairs)
         return verdicts[view]
 
 
