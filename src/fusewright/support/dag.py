@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from fusewright.support.locks import BOOKKEEPING
@@ -15,20 +15,22 @@ def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> list[
     """Everything reachable from `roots`, each once and after its children. Depth is no limit."""
     order: list[T] = []
     seen: set[T] = set()
-    path: list[T] = []
-    pending = [iter(roots)]
-    while pending:
-        for item in pending[-1]:
+    path: list[tuple[T, Iterator[T]]] = []  # each item that is open, with the siblings that come after it
+    pending = iter(roots)
+    while True:
+        for item in pending:
             if item not in seen:
                 seen.add(item)
-                path.append(item)
-                pending.append(iter(children(item)))
-                break
+                if below := children(item):
+                    path.append((item, pending))
+                    pending = iter(below)
+                    break
+                order.append(item)
         else:
-            pending.pop()
-            if path:
-                order.append(path.pop())
-    return order
+            if not path:
+                return order
+            item, pending = path.pop()
+            order.append(item)
 
 
 class _Entry(weakref.ref[T]):

@@ -53,7 +53,7 @@ class CpuCodeCache:
         likes: dict[Stage, tuple[Stage, dict[Buffer, Buffer]]] = {}
         copies = [stage for stage in stages if isinstance(stage, StageCopy)]
         for stage in dict.fromkeys(x.original if isinstance(x, StageCopy) else x for x in stages):
-            key, buffers = structural_key(stage)
+            key, buffers = structural_key(stage)  # groups that differ may still have come to the same loops
             first, its_buffers = firsts.setdefault(key, (stage, buffers))
             likes[stage] = first, dict(zip(its_buffers, buffers, strict=True))
         written: dict[Stage, tuple[str, Interface]] = {}
