@@ -24,35 +24,39 @@ _PMADDWD = {128: "x86.sse2.pmadd.wd", 256: "x86.avx2.pmadd.wd", 512: "x86.avx512
 
 
 def add_dot_products(
-    f: Function, totals: Sequence[Value], steps: Iterable[tuple[Sequence[Value], Value]], fit_16_bits: bool
+    f: Function, totals: Sequence[Value], steps: Iterable[tuple[Iterable[Value], Value]], steps_in_16_bits: int
 ) -> list[Value]:
     """Each step has a word for each of the totals, which meets every lane of its vector of columns.
 
-    `fit_16_bits` promises that the products of half a word have a sum of 16 bits, over all the steps together.
-    Without that, `pmaddubsw` would saturate.
+    The products of half a word, over `steps_in_16_bits` steps, must have a sum of 16 bits, or `pmaddubsw` would
+    saturate. Unless that is none, the steps must come in whole runs of so many.
     """
     target, totals, shorts = f.module.target, list(totals), dict[int, Value]()
-    for words, columns in steps:
+    for number, (words, columns) in enumerate(steps, 1):
         for row, word in enumerate(words):
             pair = sorted((f.spread(word, columns.lanes), columns), key=lambda each: each.is_signed)
             is_native = pair[1].is_signed and pair[0].is_signed != target.is_x86
             operands = (_regrouped(f, each, BYTE) for each in pair)
             if is_native and target.has_dot_products:
                 totals[row] = _by_registers(f, _VPDPBUSD if target.is_x86 else _SDOT, _WORD, totals[row], *operands)
-            elif is_native and target.is_x86 and fit_16_bits:
+            elif is_native and target.is_x86 and steps_in_16_bits:
                 sums = _by_registers(f, _PMADDUBSW, _SHORT, *operands)
                 shorts[row] = shorts[row] + sums if row in shorts else sums
+                if number % steps_in_16_bits == 0:
+                    totals[row] += _sums_of_pairs(f, shorts.pop(row), f.spread(sums.like(1), sums.lanes))
             else:
                 for halves in zip(*(_even_and_odd_bytes(f, each) for each in pair), strict=True):
                     totals[row] += _sums_of_pairs(f, *halves)
-    for row, sums in shorts.items():
-        totals[row] += _sums_of_pairs(f, sums, f.spread(sums.like(1), sums.lanes))
+            _finish(f, shorts.get(row, totals[row]))
     return totals
 
 
-def _registers(f: Function, vector: Value) -> list[Value]:
-    lanes = min(vector.lanes, f.module.target.integer_bits // vector.bits)
-    return [f.shuffle(vector, range(start, start + lanes)) for start in range(0, vector.lanes, lanes)]
+def _finish(f: Function, vector: Value) -> None:
+    """No later load starts before it is computed. LLVM would begin all the rows at once, and spill their sums."""
+    if f.module.target.is_x86 and not f.module.target.has_dot_products:
+        pieces = _registers(f, vector)
+        constraints, operands = ",".join("v" * len(pieces)), ", ".join(map(typed, pieces))
+        f.statement(f'call void asm sideeffect "", "{constraints}"({operands})')
 
 
 def _even_and_odd_bytes(f: Function, words: Value) -> tuple[Value, Value]:
@@ -84,3 +88,8 @@ def _by_registers(f: Function, intrinsics: dict[int, str], dtype: DType, *operan
     while len(parts) > 1:
         parts = [f.shuffle(a, range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
     return parts[0]
+
+
+def _registers(f: Function, vector: Value) -> list[Value]:
+    lanes = min(vector.lanes, f.module.target.integer_bits // vector.bits)
+    return [f.shuffle(vector, range(start, start + lanes)) for start in range(0, vector.lanes, lanes)]

@@ -32,7 +32,7 @@ class NarrowStep(NamedTuple):
 
     def add_quads(self, form: Quads, totals: Sequence[Value]) -> list[Value]:
         words = self._row_words(self.f.constant(0), f"{self.row_dtype.kind}4")
-        return add_dot_products(self.f, totals, [(words, self._panel_row(0, np.int32))], form.is_reduced)
+        return add_dot_products(self.f, totals, [(words, self._panel_row(0, np.int32))], int(form.is_reduced))
 
     def block_sums(self, form: Blocks) -> Iterator[tuple[Value, Value]]:
         """For each row, the sums over one block, and the scales that they have yet to be multiplied by."""
@@ -49,7 +49,7 @@ class NarrowStep(NamedTuple):
         f, together = self.f, math.gcd(form.words, _QUADS_IN_16_BITS // form.planes if form.bits < 8 else 1)
         is_signed = form.is_signed or (form.bits < 8 and not f.module.target.is_x86)  # small codes may pass for either
 
-        def quads(first: Value) -> Iterator[tuple[list[Value], Value]]:
+        def quads(first: Value) -> Iterator[tuple[Iterator[Value], Value]]:
             for word in (first + n for n in range(together)):
                 stored = self._panel_row(word, np.uint32)
                 for plane in range(form.planes):
@@ -58,7 +58,7 @@ class NarrowStep(NamedTuple):
                     yield words, codes.as_signed() if is_signed else codes
 
         def iteration(first: Value, totals: State) -> State:
-            return tuple(add_dot_products(f, totals, quads(first), fit_16_bits=form.bits < 8))
+            return tuple(add_dot_products(f, totals, quads(first), together * form.planes if form.bits < 8 else 0))
 
         if together == form.words:
             return iteration(f.constant(0), self._cleared(np.int32))
@@ -87,8 +87,9 @@ class NarrowStep(NamedTuple):
     def _panel_row(self, number: Value | int, dtype: DTypeLike) -> Value:
         return self.f.load(self.f.advance(self.panel, number * self.width, _FLOAT), np.dtype(dtype), self.width)
 
-    def _row_words(self, first: Value, dtype: DTypeLike) -> list[Value]:
-        return [self._word(row, first, dtype) for row in self.rows]
+    def _row_words(self, first: Value, dtype: DTypeLike) -> Iterator[Value]:
+        """Each is loaded only when it is wanted."""
+        return (self._word(row, first, dtype) for row in self.rows)
 
     def _word(self, row: Value, first: Value, dtype: DTypeLike) -> Value:
         """Four bytes of a row."""
