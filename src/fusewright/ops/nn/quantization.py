@@ -8,6 +8,7 @@ import numpy as np
 
 from fusewright.ir.types import DType
 from fusewright.ops.comparison import where
+from fusewright.ops.elementwise import bitcast
 from fusewright.ops.lowering import LoweringContext
 from fusewright.ops.tensor import Numeric, Tensor, as_tensor
 from fusewright.ops.views import compose_view
@@ -15,14 +16,26 @@ from fusewright.symbolic import dims
 from fusewright.symbolic.index_map import IndexMap
 
 WIDEST_DIFFERENCE = 255
+_ROUNDER = 1.5 * 2**23  # a sum with it has the other term, rounded to an integer, in its low bits
 
 
 def quantize(steps: Numeric, zero: Numeric | None, dtype: DType) -> Numeric:
     """From floats that are already divided by their scale. It rounds halves to even, and saturates."""
     limits = np.iinfo(dtype)
+    if isinstance(steps, Tensor) and steps.dtype == np.float32 and dtype.itemsize <= 2:
+        return _quantize_by_bits(steps, as_tensor(np.int32(0) if zero is None else zero).astype(np.int32), dtype)
     shifted = np.rint(steps) if zero is None else np.rint(steps) + zero.astype(steps.dtype)
     raised = np.where(shifted > float(limits.min), shifted, float(limits.min))  # NaN too, as in ONNX Runtime
     return np.where(raised < float(limits.max), raised, float(limits.max)).astype(dtype)
+
+
+def _quantize_by_bits(steps: Tensor, zero: Tensor, dtype: DType) -> Tensor:
+    """The same in fewer instructions, which counts in the epilogue of a shallow product."""
+    limits, offset = np.iinfo(dtype), zero.astype(np.float32)
+    low, high = limits.min - 0.25 - offset, limits.max + 0.25 - offset  # LLVM would not use `max` for a bound of 0
+    raised = where(steps > low, steps, low)
+    rounded = bitcast(where(raised < high, raised, high) + _ROUNDER, zero.dtype)
+    return (rounded + zero).astype(dtype)
 
 
 def centre(x: Numeric, zero: Numeric | None) -> Numeric:

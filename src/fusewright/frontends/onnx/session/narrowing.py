@@ -18,13 +18,14 @@ from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.extensions.quantized.blocks import DequantizingMatMul
 from fusewright.frontends.onnx.nodes import ABSENT, constant, optional
 from fusewright.frontends.onnx.operator import Operator, op_of
-from fusewright.frontends.onnx.ops.quantization import ConvInteger, Dequantize
+from fusewright.frontends.onnx.ops.quantization import ConvInteger, Dequantize, Quantize
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array
 from fusewright.ops.products import WHOLE, TileShape
 
 _BITS = {"int8": 8, "uint8": 8, "int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
+_SMALLEST_SCALE = 1e-30
 _DEEPEST = (1 << 31) // 255**2  # more products of bytes might overflow their int32 sum
 
 
@@ -32,7 +33,23 @@ def narrow_products(graph: Graph, tile: TileShape) -> Graph:
     """For a graph that is to be run. It may then have ops that no file can."""
     if not any(isinstance(node.op, Dequantize) for node in graph.nodes):
         return graph
-    return graph.rebuild(partial(_narrowed, in_integers=tile != WHOLE))  # the library multiplies only floats
+    graph = graph.rebuild(partial(_narrowed, in_integers=tile != WHOLE))  # the library multiplies only floats
+    rounded: set[Node] = set()  # by the scaling of integer sums, so that one more rounding changes nothing in kind
+    for node in graph.nodes:
+        if node.op.name in ("ConvInteger", "MatMulInteger") or not rounded.isdisjoint(node.inputs):
+            rounded.add(node)
+    return graph.rebuild(lambda node, inputs: _without_division(node, inputs) if node in rounded else None)
+
+
+def _without_division(node: Node, inputs: tuple[Node, ...]) -> Node | None:
+    """A QuantizeLinear multiplies by its scale's reciprocal, since dividing would take half of an epilogue's time."""
+    if not isinstance(op := node.op, Quantize) or op["precision"] or not inputs[0].dtype == inputs[1].dtype == "f":
+        return None
+    scale = inputs[1].constant
+    if scale is None or scale.size != 1 or not _SMALLEST_SCALE < abs(scale.item()) < 1 / _SMALLEST_SCALE:
+        return None
+    steps = _beside(op, "Mul", inputs[0], constant(1 / scale.reshape(())))
+    return Node(op, steps, constant(np.ones_like(scale)), *inputs[2:])
 
 
 def _narrowed(node: Node, inputs: tuple[Node, ...], in_integers: bool) -> Node | None:

@@ -75,7 +75,8 @@ class QLinearArithmetic(QuantizedOp):
 
     def lower(self, s: LoweringContext, *inputs: Any) -> Numeric:
         a, b = s.broadcast(to_floats(s, *inputs[:3]), to_floats(s, *inputs[3:6]))
-        return to_integers(s, inputs[0].dtype, a + b if self.op_type == "QLinearAdd" else a * b, *inputs[6:])
+        result = a + b if self.op_type == "QLinearAdd" else a * b
+        return quantize(result * (1 / scalar(s, inputs[6])), scalar(s, optional(inputs, 7)), inputs[0].dtype)
 
 
 @extends("QLinearWhere")
