@@ -6,26 +6,42 @@ follow each other in depth. So one step of the microkernel takes several element
 
 from __future__ import annotations
 
+from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
 WORD_BYTES = 4
+
+
+class Grade(IntEnum):
+    """Which products of two rows of a panel, whatever unsigned bytes they meet, surely have a sum of 16 bits.
+
+    Without dot products, x86 is the quicker the more of them it can add up before it widens them.
+    """
+
+    FOURS = 0
+    """Those of half a word, in both rows together."""
+    PAIRS = 1
+    """Those of half a word."""
+    NONE = 2
 
 
 class Quads(NamedTuple):
     """Rows of bytes times words of four signed bytes. The sums are exact, in int32."""
 
     is_reduced: bool
-    """Whether the panel's bytes lie from -64 to 64, so that any two products have a sum of 16 bits."""
+    """Whether the panel's bytes lie from -64 to 64, so that all its rows have at least the grade `PAIRS`."""
+    is_graded: bool = False
+    """If so, a step takes two rows of the panel, and further rows at its end have a byte for the `Grade` of each."""
 
     @property
     def row_step(self) -> int:
         """The elements of a row that one step takes."""
-        return WORD_BYTES
+        return WORD_BYTES * self.panel_step
 
     @property
     def panel_step(self) -> int:
         """The rows of a panel that one step takes."""
-        return 1
+        return 2 if self.is_graded else 1
 
 
 class Blocks(NamedTuple):

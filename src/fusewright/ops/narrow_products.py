@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -16,6 +17,7 @@ from fusewright.ops.products import Product, TileShape
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import View, compose_view
 from fusewright.support.records import immutable
+from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 from fusewright.symbolic.index_map import IndexMap
 
@@ -62,21 +64,23 @@ class NarrowProduct(Product):
     def infer(self, *inputs: Node) -> TensorType:
         assert self.encoding is not None
         seen, panels = View(self.index_map).infer(inputs[0]), inputs[1]
-        *outer, last = seen.shape[-self.depth :]
-        steps = last // self.encoding.row_step
-        summed = (*outer, steps * self.encoding.panel_step)
-        is_whole = steps * self.encoding.row_step == last and panels.shape[-self.depth - 1 : -1] == summed
-        has_floats = isinstance(self.encoding, Blocks) and not self.encoding.has_byte_rows
+        form, (*summed, width) = self.encoding, panels.shape[-self.depth - 1 :]
+        steps = dims.product(seen.shape[-self.depth :]) // form.row_step
+        grades = dims.ceil_divide(steps, WORD_BYTES * width) if isinstance(form, Quads) and form.is_graded else 0
+        is_whole = dims.remainder(seen.shape[-1], form.row_step) == 0
+        is_whole &= dims.product(summed) == steps * form.panel_step + grades
+        has_floats = isinstance(form, Blocks) and not form.has_byte_rows
         has_types = panels.dtype == WORD and (seen.dtype == np.float32 if has_floats else seen.dtype.char in "bB")
         if not (is_whole and has_types):
-            raise ValueError(f"cannot multiply {seen} by the panels {panels.type} of {self.encoding}")
-        dtype = WORD if isinstance(self.encoding, Quads) else np.dtype(np.float32)
+            raise ValueError(f"cannot multiply {seen} by the panels {panels.type} of {form}")
+        dtype = WORD if isinstance(form, Quads) else np.dtype(np.float32)
         return TensorType(dtype, (*self.leading, self.columns))
 
     def factors(self, seen: Array, panels: Array) -> tuple[Array, Array]:
         columns, form = np.ascontiguousarray(panels.swapaxes(-1, -2)), self.encoding
         if not isinstance(form, Blocks):
-            return seen.astype(WORD), columns.view(np.int8).swapaxes(-1, -2)
+            depth = math.prod(seen.shape[-self.depth :])  # after which any grades follow
+            return seen.astype(WORD), columns.view(np.int8)[..., :depth].swapaxes(-1, -2)
         rows = _decoded_rows(seen, form) if form.has_byte_rows else seen
         return rows, _decoded_columns(columns, form).swapaxes(-1, -2)
 

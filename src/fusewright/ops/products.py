@@ -109,6 +109,8 @@ class TileShape(NamedTuple):
     vector_bytes: int
     narrow_rows: int = 4
     """In place of `rows`, if the factors are narrow integers, which may need registers to be unpacked in."""
+    takes_grades: bool = False
+    """Whether a product of bytes is quicker if its panels have grades."""
     has_signed_rows: bool = False
     """Whether a product of bytes is quickest with signed ones in its rows, and not with unsigned ones."""
 

@@ -59,6 +59,32 @@ def test_no_sum_of_bytes_saturates(limits, each_width):
     check_matmul(extreme(np.uint8, 200, 131), extreme(np.int8, 131, 83, limits=limits), None, None)
 
 
+def mostly_small(depth, columns, largest):
+    """As trained weights are. Here and there, some that share a 16-bit sum reach the most that fits, or one more."""
+    weights, rng = extreme(np.int8, depth, columns, limits=(-32, 32)), np.random.default_rng(0)
+    runs = [[32, 32, 32, 33], [64, 64, 0, 1], [64, 64, -64, -64], [64, 64, 64, 64], [largest, 129 - largest, 0, 0]]
+    for n, step in enumerate(rng.permutation(depth // 8)[: 2 * len(runs)]):
+        places = 8 * step + 2 * rng.integers(2) + np.roll([0, 1, 4, 5], 2 * rng.integers(2))
+        weights[places, rng.integers(columns)] = np.clip(runs[n // 2], -largest, largest) * (-1) ** n
+    return weights
+
+
+@pytest.mark.parametrize("largest", [64, 127])
+def test_each_step_is_as_wide_as_its_weights_need(largest, each_width):
+    x, weights = extreme(np.uint8, 200, 1048), mostly_small(1048, 83, largest)
+    x[::2], s = 255, LoweringContext(Sizes({}), microkernel.tile_for(processors.host()))
+    assert prepare_integer_matrix(s, as_tensor(weights), None).encoding == Quads(largest == 64, s.tile.takes_grades)
+    check_matmul(x, weights, np.uint8(1), None)
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_the_grades_of_filters_follow_all_their_taps(groups):
+    filters = mostly_small(9 * 32, 40, 127).T.reshape(40, 3, 3, 32).transpose(0, 3, 1, 2)
+    x = np.full((1, 32 * groups, 5, 5), 255, np.uint8)
+    (got,) = model_of("ConvInteger", x, TensorProto.INT32, filters, group=groups).run(None, {"x": x})
+    assert (got == 255 * filters.sum((1, 2, 3))[:, None, None]).all()
+
+
 @pytest.mark.parametrize(("dtype", "weight_dtype"), [*itertools.product(BYTES, BYTES)])
 @pytest.mark.parametrize(("depth", "columns"), [(1, 1), (22, 7), (2052, 70)])
 def test_zero_points_of_bytes(dtype, weight_dtype, depth, columns):
@@ -176,6 +202,9 @@ def test_the_reference_reads_what_is_packed(processor):
     matrix = prepare_integer_matrix(s, as_tensor(weights), as_tensor(zeros))
     got = value_of(integer_matmul(s, as_tensor(x), as_tensor(np.uint8(3)), matrix))
     assert matrix.encoding and (got == (x.astype(int) - 3) @ (weights.astype(int) - zeros)).all()
+    x, weights = extreme(np.uint8, 5, 400), mostly_small(400, 19, 127)
+    got = value_of(integer_matmul(s, as_tensor(x), None, prepare_integer_matrix(s, as_tensor(weights), None)))
+    assert (got == x.astype(int) @ weights).all()
     for bits, may_round in itertools.product((4, 8), (False, True)):
         x, *parts, want = blocked_case(bits, 16, 40, 19, has_zeros=True)
         matrix = prepare_blocks(s, *map(as_tensor, parts), bits=bits, block=16, depth=40, may_round=may_round)

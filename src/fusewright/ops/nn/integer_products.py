@@ -18,7 +18,8 @@ import numpy as np
 from fusewright.ir.graph import Graph
 from fusewright.ir.interpreter import interpret
 from fusewright.ir.types import Array
-from fusewright.kernel.encodings import WORD_BYTES, Quads
+from fusewright.kernel.encodings import WORD_BYTES, Grade, Quads
+from fusewright.ops.joining import concatenate
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared
 from fusewright.ops.narrow_products import WORD, narrow_product, words_along
 from fusewright.ops.nn.convolution import by_groups, convolve, filter_matrices, prepare_filters
@@ -33,7 +34,9 @@ from fusewright.symbolic import dims
 
 _EXACT_IN_FLOAT32 = 1 << 24
 _SIGN_BIT = 128
-_LARGEST_REDUCED = 64
+_MOST_IN_16_BITS = 128  # times an unsigned byte
+_LARGEST_REDUCED = _MOST_IN_16_BITS // 2
+_MOST_STEPS_WITHOUT_GAIN = 0.4
 
 
 def prepare_integer_matrix(s: LoweringContext, matrix: Tensor, zero: Tensor | None) -> Prepared:
@@ -140,7 +143,31 @@ def _as_quads(
     sums = weights.sum(summed, dtype=WORD) - zero_of_each * (values.size // values.shape[axis])
     others = (sums,) if is_centred else (sums, zero_of_each - offset.astype(WORD))
     signed = weights if is_centred and not zeros.any() else weights - offset  # which wraps to the right bits
-    return Prepared(weights.shape, panels(signed), others, Quads(bool(abs(reach).max() <= _LARGEST_REDUCED)))
+    packed, form = panels(signed), Quads(bool(abs(reach).max() <= _LARGEST_REDUCED))
+    if s.tile.takes_grades and dims.remainder(packed.shape[-2], 2) == 0:
+        packed, form = _with_grades(s, packed, len(summed), form)
+    return Prepared(weights.shape, packed, others, form)
+
+
+def _with_grades(s: LoweringContext, panels: Tensor, depth: int, form: Quads) -> tuple[Tensor, Quads]:
+    """Unless too few steps would gain by them to pay for the branches. Trained weights are seldom large together."""
+    words = _known(panels)
+    assert words is not None
+    stack, width = words.shape[: -depth - 1], words.shape[-1]
+    halves = np.ascontiguousarray(words).view(np.int16).reshape(*stack, -1, 2, 2 * width)
+    low, high = halves.astype(np.int8), (halves >> 8).astype(np.int8)
+    # Of each half, the sum of its positive bytes and that of its negative ones.
+    sides = [abs(extreme(low, 0).astype(np.int16) + extreme(high, 0)) for extreme in (np.maximum, np.minimum)]
+    fours = np.maximum(*(each[..., 0, :] + each[..., 1, :] for each in sides)).max(-1)
+    grades = np.where(fours <= _MOST_IN_16_BITS, Grade.FOURS, Grade.PAIRS).astype(np.uint8)
+    if not form.is_reduced:
+        grades[np.maximum(*sides).max((-2, -1)) > _MOST_IN_16_BITS] = Grade.NONE
+    if np.mean(grades == (Grade.PAIRS if form.is_reduced else Grade.NONE)) > _MOST_STEPS_WITHOUT_GAIN:
+        return panels, form
+    grades = np.pad(grades, [*[(0, 0)] * len(stack), (0, -grades.shape[-1] % (WORD_BYTES * width))])
+    ending = as_tensor(grades.view(WORD).reshape(*stack, *[1] * (depth - 1), -1, width))
+    rows = s.reshape(panels, (*ending.shape[:-2], 2 * halves.shape[-3], width))
+    return concatenate(rows, ending, axis=rows.ndim - 2), form._replace(is_graded=True)
 
 
 def _as_rows(s: LoweringContext, x: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor | None]:

@@ -103,7 +103,7 @@ def _operands(site: Occurrence, op: Product, memrefs: MemRefs) -> _Operands:
     assert panels.strides == StridedLayout.dense(panels.type).strides and not panels.block, "a tile reads dense panels"
     *stack, count = panels.type.shape[: -op.depth - 1]
     panel, panel_bytes = Axis.named("panel", count), panels.strides[-op.depth - 2]
-    summed[-1] = 0 if op.encoding else summed[-1]  # words do not go in step with a row's elements
+    summed = [0] * op.depth if op.encoding else summed  # words do not go in step with a row's elements
     right = Load(panels.buffer, panels.bytes_at([*broadcast_index(leading, tuple(stack)), panel.index, *summed, 0])[0])
     # A stack of weights comes from memory, whereas one that a kernel has just packed is met a matrix at a time.
     nbytes = panels.type.nbytes if panels.buffer.kind == "constant" else panel_bytes * count

@@ -9,6 +9,8 @@ Narrow integers go through the same loops. Only the step differs, which then tak
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -57,8 +59,8 @@ def tile_for(target: Processor) -> TileShape:
     """Three quarters of the registers hold sums. The rest hold a row of the panel and a broadcast factor."""
     vectors = 4 if target.vector_registers >= 32 else 2
     rows, vector_bytes = 6 if target.has_fma else 4, target.vector_bits // 8
-    narrow_rows = 6 if target.has_dot_products else 4
-    return TileShape(rows, vectors * vector_bytes, vector_bytes, narrow_rows, has_signed_rows=not target.is_x86)
+    narrow_rows, takes_grades = 6 if target.has_dot_products else 4, target.is_x86 and not target.has_dot_products
+    return TileShape(rows, vectors * vector_bytes, vector_bytes, narrow_rows, takes_grades, not target.is_x86)
 
 
 def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axes: Mapping[str, Value]) -> None:
@@ -126,7 +128,7 @@ def _define(module: Module, key: _MicrokernelKey) -> str:
     if name not in module.definitions:
         with module.function(name, [*[POINTER] * 3, INT, *[POINTER] * rows, *[INT] * 2 * key.loops]) as f:
             sums, panel, ahead, step, *rest = f.parameters
-            emitter = _MicrokernelEmitter(f, key, sums, step)
+            emitter = _MicrokernelEmitter(f, key, sums, step, panel, rest[rows::2])
             sums_in_memory = key.is_deep or (key.narrow and isinstance(key.narrow.encoding, Blocks))
             if sums_in_memory:
                 emitter.store(emitter.zeros)
@@ -143,6 +145,8 @@ class _MicrokernelEmitter(NamedTuple):
     key: _MicrokernelKey
     sums: Value
     prefetch_step: Value
+    panel: Value
+    extents: Sequence[Value]
 
     @property
     def zeros(self) -> list[Value]:
@@ -186,7 +190,7 @@ class _MicrokernelEmitter(NamedTuple):
         stride = f.constant(key.row_dtype.itemsize) if key.is_contiguous else stride
 
         def iteration(index: Value, state: State) -> State:
-            panel, ahead, *totals = state
+            (panel, ahead), totals = state[:2], state[2:]
             for _ in range(form.panel_step):
                 ahead = self._prefetch_panel(ahead)
             places = [f.advance(start, index * (stride * form.row_step), BYTE) for start in starts]
@@ -196,10 +200,17 @@ class _MicrokernelEmitter(NamedTuple):
                     place = f.advance(self.sums, row * width, dtype)
                     f.store(place, mul_add(sums, scales, f.load(place, dtype, width)))
             else:
-                totals = step.add_quads(form, totals)
+                totals = step.add_quads(form, totals, self._grade_at(panel) if form.is_graded else None)
             return f.advance(panel, form.panel_step * width, self.key.panel_dtype), ahead, *totals
 
         return f.count(f.constant(0), count, 1, iteration, state)
+
+    def _grade_at(self, place: Value) -> Value:
+        """Of the step that starts at this place in the panel."""
+        step_bytes = 2 * self.key.width * self.key.panel_dtype.itemsize
+        number = (place.bitcast(INT) - self.panel.bitcast(INT)) >> step_bytes.bit_length() - 1
+        grades = self.f.advance(self.panel, functools.reduce(operator.mul, self.extents) * step_bytes, BYTE)
+        return self.f.load(self.f.advance(grades, number, BYTE), BYTE)
 
     def _prefetch_panel(self, ahead: Value) -> Value:
         """This tile's share of one row of the next panel. Gives where the next share starts."""

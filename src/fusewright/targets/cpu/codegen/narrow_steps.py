@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,12 @@ from numpy.typing import DTypeLike
 
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import BYTE, State, Value, mul_add
-from fusewright.kernel.encodings import WORD_BYTES, Blocks, Quads
+from fusewright.kernel.encodings import WORD_BYTES, Blocks, Grade, Quads
 from fusewright.targets.cpu.codegen.dot_products import add_dot_products
 from fusewright.targets.cpu.codegen.llvm import Function
 
 _FLOAT = np.dtype(np.float32)
+_FEWEST_GRADED_ROWS = 3
 _QUADS_IN_16_BITS = 8  # of signed bytes and 4-bit codes: 8 * 2 * 128 * 15 is less than 2 ** 15
 
 
@@ -30,9 +32,36 @@ class NarrowStep(NamedTuple):
     panel: Value
     width: int
 
-    def add_quads(self, form: Quads, totals: Sequence[Value]) -> list[Value]:
-        words = self._row_words(self.f.constant(0), f"{self.row_dtype.kind}4")
-        return add_dot_products(self.f, totals, [(words, self._panel_row(0, np.int32))], int(form.is_reduced))
+    def add_quads(self, form: Quads, totals: State, grade: Value | None) -> State:
+        """A few rows do without the grade: they would lose more to mispredicted branches than they gain."""
+        f, worst = self.f, Grade.PAIRS if form.is_reduced else Grade.NONE
+        if grade is None or len(totals) < _FEWEST_GRADED_ROWS:
+            return self._add_quads(form, totals, worst)
+
+        def slowly(totals: State) -> State:
+            if form.is_reduced:
+                return self._add_quads(form, totals, Grade.PAIRS)
+            totals = f.branch(grade == Grade.PAIRS, partial(self._add_quads, form, totals, Grade.PAIRS), totals)
+            return f.branch(grade == Grade.NONE, partial(self._add_quads, form, totals, Grade.NONE), totals)
+
+        totals = f.branch(grade == Grade.FOURS, partial(self._add_fours, totals), totals)
+        return f.branch(grade != Grade.FOURS, partial(slowly, totals), totals, rare=True)
+
+    def _add_quads(self, form: Quads, totals: State, grade: Grade) -> State:
+        steps = ((self._quads(n), self._panel_row(n, np.int32)) for n in range(form.panel_step))
+        return tuple(add_dot_products(self.f, totals, steps, steps_in_16_bits=int(grade == Grade.PAIRS)))
+
+    def _add_fours(self, totals: State) -> State:
+        """A row at a time, and each loads the second columns again, or there would be too few registers."""
+        first, sums = self._panel_row(0, np.int32), list[Value]()
+        for row, total in zip(self.rows, totals, strict=True):
+            alone = self._replace(rows=[row])
+            steps = ((alone._quads(n), self._panel_row(n, np.int32) if n else first) for n in range(2))
+            sums += add_dot_products(self.f, [total], steps, steps_in_16_bits=2)
+        return tuple(sums)
+
+    def _quads(self, number: int) -> Iterator[Value]:
+        return self._row_words(self.f.constant(number * WORD_BYTES), f"{self.row_dtype.kind}4")
 
     def block_sums(self, form: Blocks) -> Iterator[tuple[Value, Value]]:
         """For each row, the sums over one block, and the scales that they have yet to be multiplied by."""
