@@ -17,10 +17,9 @@ A model's loop on a condition comes as `BoundJump` rows, which a back end that r
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 from fusewright.ir.types import Array
-from fusewright.kernel.statements import Nest, SideExit
 from fusewright.ops.products import TileShape
 from fusewright.passes.manager import Pass
 from fusewright.schedule.plan import Kernel, Plan
@@ -28,6 +27,9 @@ from fusewright.schedule.scheduler import Capabilities
 from fusewright.support.debug import Debug
 from fusewright.support.guard_program import GuardProgram, Slot
 from fusewright.symbolic.dims import Values
+
+if TYPE_CHECKING:
+    from fusewright.kernel.statements import Nest, SideExit
 
 T = TypeVar("T")
 

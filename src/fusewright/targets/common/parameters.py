@@ -12,6 +12,7 @@ from fusewright.ir.types import DType
 from fusewright.kernel.builder import BYTE, INT, FunctionBuilder, Value, greater, lesser, select
 from fusewright.kernel.expr import Buffer, Load, Store, axes_in
 from fusewright.kernel.loops import Stage, accesses
+from fusewright.support.records import memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.bounds import by_moving_factors
 from fusewright.symbolic.dims import SMALL_EXTENT, Compound, Dim, Factor
@@ -80,12 +81,13 @@ class Parameters(ABC):
 
     def _by_loop(self, index: Dim, axes: Mapping[str, Value]) -> list[Value]:
         """What each loop adds to it. Summed in this order, all that an inner loop leaves alone can be hoisted."""
-        depths, sums = {name: depth for depth, name in enumerate(axes)}, dict[int, Value]()
-        for factors, scale in _by_axis_factors(index).items():
+        terms, sums = _terms(index), dict[int, Value]()
+        loops = list(axes) if len(terms) > 1 else []
+        for factors, scale, names in terms:
             term = self.size(scale, _LARGEST_BUILT_IN if factors else SMALL_EXTENT)
             for factor in factors:
                 term = term * self._factor(factor, axes)
-            depth = max((depths.get(name, -1) for each in factors for name in dims.factor_symbols(each)), default=-1)
+            depth = max([place for place, name in enumerate(loops) if name in names], default=-1)
             sums[depth] = sums[depth] + term if depth in sums else term
         return [sums[depth] for depth in sorted(sums)]
 
@@ -99,16 +101,16 @@ class Parameters(ABC):
 
     def start_and_distance(self, memory: Load | Store, axes: Mapping[str, Value]) -> tuple[Value, Value]:
         """The address in the first iteration of every loop, and its distance in bytes from that in this one."""
-        fixed = _by_axis_factors(memory.index).get((), 0)
-        return self._base(OffsetOf(memory.buffer, fixed)), self.index(memory.index - fixed, axes)
+        fixed, moving = _parts(memory.index)
+        return self._base(OffsetOf(memory.buffer, fixed)), self.index(moving, axes)
 
     def address(self, memory: Load | Store, axes: Mapping[str, Value], scale: int = 1) -> Value:
         constant = dims.constant_term(memory.index)
-        fixed = _by_axis_factors(memory.index).get((), 0)
+        fixed, moving = _parts(memory.index)
         nearby = constant - self._lowest[memory.buffer, memory.index - constant]
         nearby = nearby if nearby <= _LARGEST_BUILT_IN else 0
         moved = self._base(OffsetOf(memory.buffer, fixed - nearby))
-        for distance in self._by_loop((memory.index - fixed) * scale, axes):
+        for distance in self._by_loop(moving * scale, axes):
             moved = self._f.advance(moved, distance, BYTE)
         return self._f.advance(moved, nearby, BYTE) if nearby else moved
 
@@ -121,5 +123,15 @@ class Parameters(ABC):
         return self._bases[place]
 
 
-def _by_axis_factors(index: Dim) -> Mapping[tuple[Factor, ...], Dim]:
-    return by_moving_factors(index, axes_in(index))
+@memoized
+def _terms(index: Dim) -> list[tuple[tuple[Factor, ...], Dim, frozenset[str]]]:
+    """Each product of factors that move with the loops, its multiplier, and the axes in it."""
+    groups = by_moving_factors(index, axes_in(index)).items()
+    return [(factors, scale, axes_in(*map(dims.from_factor, factors))) for factors, scale in groups]
+
+
+@memoized
+def _parts(index: Dim) -> tuple[Dim, Dim]:
+    """The part that stays, and the part that moves."""
+    fixed = next((scale for factors, scale, _ in _terms(index) if not factors), 0)
+    return fixed, index - fixed

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING
 
 from fusewright.ir.types import Array
-from fusewright.kernel.statements import Nest
 from fusewright.ops.products import TileShape
 from fusewright.schedule.plan import Kernel, Plan
 from fusewright.schedule.scheduler import Capabilities
@@ -21,6 +21,9 @@ from fusewright.targets.cpu.runtime.binder import cpu_program
 from fusewright.targets.cpu.runtime.entry import runtime
 from fusewright.targets.cpu.runtime.program import CpuProgram
 from fusewright.targets.target import NestProgram, WriteCheck
+
+if TYPE_CHECKING:
+    from fusewright.kernel.statements import Nest
 
 _MOST_NESTS = 256
 

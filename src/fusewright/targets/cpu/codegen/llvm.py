@@ -38,6 +38,7 @@ _INSTRUCTIONS = {
     "less": ("fcmp olt", "icmp slt", "icmp ult"),
     "less_equal": ("fcmp ole", "icmp sle", "icmp ule"),
 }
+_INSTRUCTION_FOR_KIND = {"f": 0, "i": 1}
 _ON_INDICES: dict[str, Callable[[float, float], float]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -141,21 +142,24 @@ class Function(FunctionBuilder):
         self._lines.append(text)
 
     def emit(self, dtype: DType, lanes: int, text: str) -> Value:
-        name = "%" + self.label("v")
-        self._lines.append(f"{name} = {text}")
-        return Value(self, dtype, name, lanes)
+        self._names += 1
+        self._lines.append(f"%v{self._names} = {text}")
+        return Value(self, dtype, f"%v{self._names}", lanes)
 
     def _pure(self, dtype: DType, lanes: int, text: str) -> Value:
         """Emit an instruction unless an equal one dominates it (CSE), so that sine and cosine share their work."""
-        if text not in self._available:
-            self._available[text] = self.emit(dtype, lanes, text).text
-        return Value(self, dtype, self._available[text], lanes)
+        if name := self._available.get(text):
+            return Value(self, dtype, name, lanes)
+        self._available[text] = (value := self.emit(dtype, lanes, text)).text
+        return value
 
     def label(self, stem: str) -> str:
         self._names += 1
         return f"{stem}{self._names}"
 
     def constant(self, number: float, dtype: DTypeLike = INT) -> Value:
+        if dtype is INT and type(number) is int and abs(number) < 1 << 63:  # as most are
+            return Value(self, INT, str(number), 1, number)
         dtype = np.dtype(dtype)
         return Value(self, dtype, _number_text(number, dtype), number=number)
 
@@ -377,16 +381,16 @@ class Function(FunctionBuilder):
     # Arithmetic
 
     def primitive(self, name: Primitive, dtype: DType, *operands: Value) -> Value:
-        lanes = max(operand.lanes for operand in operands)
-        folded = self._fold_index(name, dtype, operands) if lanes == 1 else None
-        if folded is not None:
+        if (lanes := max([operand.lanes for operand in operands])) > 1:
+            operands = tuple([self.spread(operand, lanes) for operand in operands])
+        first, last = operands[0], operands[-1]
+        has_number = lanes == 1 and (first.number is not None or last.number is not None)
+        if has_number and (folded := self._fold_index(name, dtype, operands)) is not None:
             return folded
-        operands = tuple(self.spread(operand, lanes) for operand in operands)
-        first = operands[0]
-        if name in _INSTRUCTIONS:
-            assert first.dtype == operands[-1].dtype, f"{name} of {first.dtype} and {operands[-1].dtype}"
-            instruction = _INSTRUCTIONS[name][0 if first.is_float else 1 if first.is_signed else 2]
-            rest = "".join(f", {operand.text}" for operand in operands[1:])
+        if instructions := _INSTRUCTIONS.get(name):
+            assert first.dtype == last.dtype, f"{name} of {first.dtype} and {last.dtype}"
+            instruction = instructions[_INSTRUCTION_FOR_KIND.get(first.dtype.kind, 2)]
+            rest = f", {last.text}" if len(operands) > 1 else ""
             return self._pure(dtype, lanes, f"{instruction} {typed(first)}{rest}")
         if name == "select":
             return self._pure(dtype, lanes, f"select {', '.join(map(typed, operands))}")
