@@ -324,3 +324,18 @@ def test_a_loop_of_no_iterations_keeps_the_shape_of_its_rows():
         none=0,
     )
     assert [was_cached(model, {"x": normal(3)}, model) for _ in range(2)] == [False, True]
+
+
+def test_a_repeated_run_may_reach_a_body_that_the_entry_lacks():
+    model = parse(
+        """g (float[N] x, int64 n) => (float[K] y) {
+            r = Relu(x)
+            y = Loop(n, "", r) <body = b (int64 i, bool c, float[] s) => (bool d, float[] t) {
+                d = Identity(c)  u = Unique(s)  t = Concat<axis=0>(u, s) }> }"""
+    )
+    never, twice = ({"x": np.float32([3, -1, 2]), "n": np.array(count)} for count in (0, 2))
+    assert not was_cached(model, never, model)
+    loaded = fw.load(model)
+    for feeds in never, never, never, twice:
+        assert_close(loaded.run(None, feeds), run(model, feeds))
+    assert was_cached(model, twice, model)

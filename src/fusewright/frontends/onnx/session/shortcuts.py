@@ -16,7 +16,8 @@ Shortcut: TypeAlias = Callable[[Mapping[str, Any]], list[Any] | None]
 def shortcut_for(program: ModelProgram, feeds: Mapping[str, Any], outputs: Sequence[int]) -> Shortcut | None:
     """For feeds like those that the program has just run on, and the outputs at these places.
 
-    None unless the run is one launch, and perhaps host steps after it.
+    None unless the run is one launch, and perhaps host steps after it. Those must have no bodies, which other values
+    might have to trace.
     """
     frame = program.frame
     fed = {node: name for node, name in zip(frame.inputs, frame.names, strict=True) if name in feeds}
@@ -29,11 +30,12 @@ def shortcut_for(program: ModelProgram, feeds: Mapping[str, Any], outputs: Seque
         if len(following) != 1 or following[0].measured or following[0].known or following[0].results:
             return None
         traces += following
-    if not launch:
+    steps = [each.on_host for each in traces if each.on_host]
+    if not launch or any(step.op.bodies for step in steps):
         return None
     names, results = [fed[node] for node in bound.trace.arguments], bound.trace.results
     inspected = [(fed[node], feeds[fed[node]].tobytes()) for node in bound.trace.inspected]
-    steps, constants = [each.on_host for each in traces if each.on_host], {**frame.constants, **bound.known}
+    constants = {**frame.constants, **bound.known}
     is_direct = not steps and len(set(wanted).intersection(results)) == len(wanted)
     places = list(map(results.index, wanted)) if is_direct else None
 
