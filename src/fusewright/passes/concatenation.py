@@ -45,4 +45,5 @@ def limit_nesting(graph: Graph) -> Graph:
                 return Node(replace(node.op, may_fuse=False), *inputs)
         return None
 
-    return graph.rebuild(visit) if any(isinstance(node.op, Concatenate) for node in graph.nodes) else graph
+    may_be_deep = sum(isinstance(node.op, Concatenate) for node in graph.nodes) > _DEEPEST_FUSED
+    return graph.rebuild(visit) if may_be_deep else graph

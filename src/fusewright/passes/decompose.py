@@ -11,8 +11,8 @@ from fusewright.symbolic.sizes import Sizes
 
 def decompose(graph: Graph) -> Graph:
     """Replace each op that has an expansion by it, until none is left."""
-    while (expanded := graph.rebuild(lambda node, inputs: node.op.expand(*inputs))) != graph:
-        graph = expanded
+    while any(node.op.expand(*node.inputs) not in (None, node) for node in graph.nodes):
+        graph = graph.rebuild(lambda node, inputs: node.op.expand(*inputs))
     return graph
 
 

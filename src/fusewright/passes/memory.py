@@ -58,7 +58,7 @@ def skip_unread_parts(graph: Graph, sizes: Sizes) -> Graph:
         placed = Chain.placed(part.shape, [start * (each == axis) for each in range(part.type.rank)], inputs[0].shape)
         return Node(View(placed.index_map.then(view)), part)
 
-    return graph.rebuild(visit) if any(isinstance(node.op, Concatenate) for node in graph.nodes) else graph
+    return graph.rebuild(visit) if any(visit(node, node.inputs) for node in graph.nodes) else graph
 
 
 def forward_stores(graph: Graph, sizes: Sizes) -> Graph:
@@ -66,7 +66,8 @@ def forward_stores(graph: Graph, sizes: Sizes) -> Graph:
     if not any(isinstance(node.op, Update) for node in graph.nodes):
         return graph
     graph = _forward_whole_updates(graph)
-    graph = graph.rebuild(lambda node, inputs: _past_other_writes(node, inputs, sizes))
+    if any(_past_other_writes(node, node.inputs, sizes) not in (None, node) for node in graph.nodes):
+        graph = graph.rebuild(lambda node, inputs: _past_other_writes(node, inputs, sizes))
     readers: dict[Node, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         for operand in node.inputs[node.op.bases :]:
