@@ -63,16 +63,18 @@ class Slide(NamedTuple):
         return self._replace(before=before, after=most - before, skipped=before - used)
 
     def with_overhang(self, sizes: Sizes) -> Slide:
-        """With room for a last window that hangs over the pad, unless it would start beyond the image."""
+        """With room for a last window that hangs over the pad, unless it would start beyond the image.
+
+        A symbolic extent gets the most room that any needs, so that one trace serves them all.
+        """
         if self.stride == 1:
             return self
-        count = self._replace(after=self.after + self.stride - 1).positions()
-        if sizes.is_nonnegative(count - self.starts_inside()):
-            count = self.starts_inside()
+        widest = self._replace(after=dims.minimum(self.after + self.stride, self.span) - 1)
+        count = widest.positions()
         if self.dilation == 1 and sizes.is_nonnegative(self.span - self.reach - 1) and sizes.is_one(count):
             return self._replace(span=self.reach)  # some exporters write a global pool as a far too large window
         needed = (count - 1) * self.stride + self.span - self.before - self.extent
-        return self._replace(after=needed if sizes.is_nonnegative(needed) else 0)
+        return self._replace(after=max(needed, 0)) if isinstance(needed, int) else widest
 
     def may_miss_the_image(self, s: LoweringContext) -> bool:
         """Whether a window may lie within a pad, or have the image between two of its taps."""

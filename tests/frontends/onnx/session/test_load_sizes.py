@@ -98,3 +98,33 @@ def test_one_query_against_other_keys_has_code_of_its_own_that_packs_nothing(len
         assert_close(loaded.run(None, feeds := feeds_for(model, B=1, Q=length, K=50)), run(model, feeds))
     assert [len(loaded.explain(feeds_for(model, B=3, Q=n, K=9)).kernels) for n in (1, 2)] == [1, 2]
     assert loaded.cache_info().traces == 2
+
+
+PAD_TO_A_MULTIPLE = """n = Shape<start=2>(x)  negated = Neg(n)  missing = Mod(negated, four)  first = Div(missing, two)
+    last = Sub(missing, first)  less = Sub(last, cropped)  pads = Concat<axis=0>(none, first, none, less)
+    p = Pad(x, pads, filling)  y = Softmax(p)"""
+PERIODIC = {
+    "max": "y = MaxPool<kernel_shape=[3,2], strides=[2,2], ceil_mode=1>(x)",
+    "mean": "y = AveragePool<kernel_shape=[3,2], strides=[2,3], pads=[1,1,1,1], ceil_mode=1>(x)",
+    "mean of pads": "y = AveragePool<kernel_shape=[3,3], strides=[2,3], pads=[1,0,1,1], ceil_mode=1, "
+    "count_include_pad=1>(x)",
+    "pad": PAD_TO_A_MULTIPLE,
+}
+
+
+@pytest.mark.parametrize("body", PERIODIC.values(), ids=PERIODIC)
+def test_the_remainder_of_an_extent_is_no_class_of_size(body):
+    constants = {"four": [4], "two": [2], "none": [0, 0], "cropped": [0, 1], "filling": np.float32(0.5)}
+    model = parse(f"g (float[1,2,H,W] x) => (float[1,2,T,V] y) {{ {body} }}", **constants)
+    loaded = fw.load(model)
+    for height, width in (8, 12), (9, 12), (8, 13), (7, 6), (10, 3), (3, 35):
+        assert_close(loaded.run(None, feeds := feeds_for(model, H=height, W=width)), run(model, feeds))
+    assert loaded.cache_info().traces == 1
+
+
+@pytest.mark.parametrize("fmod", [0, 1])
+def test_the_remainder_of_a_size_that_may_be_negative(fmod):
+    body = f"n = Shape(x)  d = Sub(five, n)  y = Mod<fmod={fmod}>(d, three)"
+    loaded = fw.load(model := parse(f"g (float[N] x) => (int64[1] y) {{ {body} }}", five=[5], three=[3]))
+    for n in 2, 4, 6, 7, 9:
+        assert_close(loaded.run(None, feeds := feeds_for(model, N=n)), run(model, feeds))

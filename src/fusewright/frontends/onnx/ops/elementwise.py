@@ -99,6 +99,11 @@ def _quotient(a: Dim, b: Dim) -> Dim | None:
     return dims.maximum(a, 0) // b - dims.maximum(-a, 0) // b if b != 0 and dims.is_nonnegative(b) else None
 
 
+def _remainder(a: Dim, b: Dim, fmod: int) -> Dim | None:
+    """With `fmod`, it has the sign of the dividend."""
+    return dims.remainder(a, b) if dims.is_nonnegative(b - 1) and (not fmod or dims.is_nonnegative(a)) else None
+
+
 def _equal(a: Dim, b: Dim) -> int | None:
     return 1 if a == b else 0 if False in (dims.is_nonnegative(a - b), dims.is_nonnegative(b - a)) else None
 
@@ -115,7 +120,7 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "Div": _quotient,
     "Neg": operator.neg,
     "Abs": lambda a: a if dims.is_nonnegative(a) else None,
-    "Mod": lambda a, b: dims.remainder(a, b) if dims.is_nonnegative(a) and dims.is_nonnegative(b - 1) else None,
+    "Mod": _remainder,
     "Min": lambda *sizes: functools.reduce(dims.minimum, sizes),
     "Max": lambda *sizes: functools.reduce(dims.maximum, sizes),
     "Equal": _equal,
@@ -159,6 +164,7 @@ class OnnxPointwise(Operator):
     def contents(self, *inputs: Node) -> Any:
         if (function := _ON_SIZES.get(self.op_type)) is None:
             raise NotKnown
+        function = functools.partial(function, fmod=self["fmod"]) if self.op_type == "Mod" else function
         where_known = np.frompyfunc(lambda *sizes: None if None in sizes else function(*sizes), len(inputs), 1)
         return where_known(*map(facts.contents, inputs))
 

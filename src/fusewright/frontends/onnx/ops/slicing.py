@@ -280,6 +280,12 @@ class Pad(Operator):
         x, given = as_tensor(inputs[0]), optional(inputs, 2)
         filling = (as_tensor(self["value"] or 0) if given is None else s.reshape(given, ())).astype(x.dtype)
         for axis, margins in enumerate(self.margins(*inputs)):
+            # Pads up to a multiple are zero at some sizes. One view serves those too, and even pads that crop.
+            is_periodic = self["mode"] == "constant" and any(map(dims.compounds, margins))
+            if is_periodic and s.is_at_least(x.shape[axis] + sum(margins), 1):
+                widths = [margins if n == axis else (0, 0) for n in range(x.ndim)]
+                x = pad(x, widths, "constant", [(filling, filling)] * x.ndim)
+                continue
             start, end = (s.greatest(-each, 0) for each in margins)
             kept = x.shape[axis] - start - end
             if not s.is_at_least(kept, 1):
