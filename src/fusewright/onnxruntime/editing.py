@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path
 
 import onnx
-from onnx import ModelProto, TensorProto, external_data_helper, numpy_helper
+from onnx import ModelProto, external_data_helper, numpy_helper
 
 from fusewright.errors import ModelError, UnsupportedError
 from fusewright.frontends.onnx.api import optimize
-from fusewright.frontends.onnx.io.loading import Source, load
+from fusewright.frontends.onnx.io.blobs import Blob, InMemory
+from fusewright.frontends.onnx.io.files import data_file
+from fusewright.frontends.onnx.io.loading import Source, external_data_of, load
 from fusewright.frontends.onnx.io.model import Model, without_data
 from fusewright.onnxruntime.options import ModelEdits
 
@@ -29,9 +32,10 @@ def edited(source: Source, edits: ModelEdits, data_folder: str | None) -> ModelP
                 f"the initializer {tensor.name!r} of the options has not the type and shape of the model's"
             )
         tensor.CopyFrom(given)
-    folder = data_folder or (None if isinstance(source, bytes | ModelProto) else os.path.dirname(source) or ".")
+    find_file, files = functools.partial(_data_file, source, edits, data_folder), dict[str, Blob]()
     for tensor in filter(external_data_helper.uses_external_data, model.tensors()):
-        _read_data(tensor, edits, folder)
+        data = external_data_of(tensor, find_file, files).tobytes()
+        without_data(tensor).raw_data = data
     return model.proto
 
 
@@ -59,25 +63,24 @@ def _fix_extents(model: ModelProto, edits: ModelEdits) -> None:
             dimension.dim_value = extent
 
 
-def _read_data(tensor: TensorProto, edits: ModelEdits, folder: str | None) -> None:
-    place = external_data_helper.ExternalDataInfo(tensor)
-    if (file := edits.data_files.get(os.path.normpath(place.location))) is not None:
-        without_data(tensor).raw_data = bytes(file[place.offset or 0 :][: place.length or None])
-    elif folder:
-        try:
-            external_data_helper.load_external_data_for_tensor(tensor, folder)
-        except (OSError, ValueError, onnx.checker.ValidationError) as error:
-            raise ModelError(f"cannot read the data of {tensor.name!r}: {error}") from None
+def _data_file(source: Source, edits: ModelEdits, data_folder: str | None, location: str) -> Blob:
+    if (given := edits.data_files.get(os.path.normpath(location))) is not None:
+        return InMemory(len(given), given)
+    if data_folder:
+        return data_file(Path(data_folder, "model.onnx"), location)
+    if isinstance(source, bytes | ModelProto):
+        raise ModelError(f"the model has data in the file {location!r}: pass the model's path instead")
+    return data_file(Path(source), location)
 
 
-def save_optimized(source: Source, path: str, data_file: str | None) -> None:
+def save_optimized(source: Source, path: str, data_location: str | None) -> None:
     """What `fusewright.optimize` makes of it: standard ops, which any runtime reads."""
     if path.lower().endswith(".ort"):
         raise UnsupportedError(f"cannot write {path}: only the ONNX format is written")
     model = optimize(source, check=False)
     try:
-        if data_file:
-            external_data_helper.convert_model_to_external_data(model, location=data_file)
+        if data_location:
+            external_data_helper.convert_model_to_external_data(model, location=data_location)
         onnx.save(model, path, "protobuf")
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise ModelError(f"cannot write {path}: {error}") from None

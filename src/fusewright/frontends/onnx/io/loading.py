@@ -116,7 +116,7 @@ def _validated(model: Model, name: str, find_file: Callable[[str], Blob] | None)
     for tensor, may_refer in (*((x, True) for x in tensors_in(scopes)), *((x, False) for x in sparse_parts_in(scopes))):
         size = _size_of(tensor)
         if tensor.data_location == TensorProto.EXTERNAL and not model.blobs.of(tensor):
-            blob = _external(tensor, size or 0, find_file, data_files)
+            blob = external_data_of(tensor, find_file, data_files)
             if may_refer and blob.size > LARGEST_INLINE:
                 model.blobs.refer(tensor, blob)
             else:
@@ -144,9 +144,9 @@ def _size_of(tensor: TensorProto) -> int | None:
     return None if code == TensorProto.STRING else -(-math.prod(shape) * BITS[code] // 8)
 
 
-def _external(tensor: TensorProto, size: int, find_file: Callable[[str], Blob] | None, found: dict[str, Blob]) -> Blob:
+def external_data_of(tensor: TensorProto, find_file: Callable[[str], Blob] | None, found: dict[str, Blob]) -> Blob:
     """`found` collects the files."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+    size, entries = _size_of(tensor) or 0, {entry.key: entry.value for entry in tensor.external_data}
     location, offset, length = entries.get("location", ""), entries.get("offset") or "0", entries.get("length") or "0"
     if find_file is None:
         raise ModelError(f"the data of {tensor.name!r} is in the file {location!r}: pass the model's path instead")
