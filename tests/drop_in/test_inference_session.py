@@ -309,6 +309,23 @@ class Labelled(ours.InferenceSession):
         self.label = label
 
 
+def test_options_edit_a_model_that_a_download_cache_links_to(ort, tmp_path):
+    (blobs := tmp_path / "blobs").mkdir()
+    onnx.save(copy.deepcopy(MODEL), blobs / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for name in "m.onnx", "w.bin":
+        (snapshot / name).symlink_to(blobs / name)
+    (options := ort.SessionOptions()).add_free_dimension_override_by_name("other", 3)
+    assert_close(ort.InferenceSession(snapshot / "m.onnx", options).run(None, {"x": X}), run(MODEL, {"x": X}))
+
+
+def test_outputs_may_be_hashed_and_named_by_an_iterator(ort):
+    session = ort.InferenceSession(MODEL.SerializeToString())
+    for _ in range(3):
+        names = (each.name for each in dict.fromkeys(session.get_outputs()))
+        assert_close(session.run(names, {"x": X}), run(MODEL, {"x": X}))
+
+
 def test_a_subclass_pickles_with_its_attributes():
     got = pickle.loads(pickle.dumps(Labelled("first")))
     assert (type(got), got.label, got.get_providers()) == (Labelled, "first", [CPU])

@@ -85,6 +85,8 @@ class Engine:
         self, output_names: Sequence[str] | None, feeds: Mapping[str, Any], runner: Runner | None = None
     ) -> list[Any]:
         """The outputs that are named, or all of them. A runner observes each step."""
+        if hasattr(output_names, "__next__"):  # they are gone through more than once
+            output_names = list(output_names or ())
         try:
             geometry: Any = type(output_names), *(output_names or ()), None, *feeds, *map(_GEOMETRY, feeds.values())
             shortcut = None if runner else self._shortcuts.get(geometry)

@@ -20,7 +20,7 @@ class ValueInfo:
 
     name: str
     type: str
-    shape: list[int | str | None]
+    shape: list[int | str | None] = field(hash=False)
 
 
 @stable
