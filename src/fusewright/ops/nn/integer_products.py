@@ -12,6 +12,7 @@ suit, such as a depthwise layer or a product of two activations, is centred and 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -155,13 +156,17 @@ def _with_grades(s: LoweringContext, panels: Tensor, depth: int, form: Quads) ->
     assert words is not None
     stack, width = words.shape[: -depth - 1], words.shape[-1]
     halves = np.ascontiguousarray(words).view(np.int16).reshape(*stack, -1, 2, 2 * width)
-    low, high = halves.astype(np.int8), (halves >> 8).astype(np.int8)
-    # Of each half, the sum of its positive bytes and that of its negative ones.
-    sides = [abs(extreme(low, 0).astype(np.int16) + extreme(high, 0)) for extreme in (np.maximum, np.minimum)]
-    fours = np.maximum(*(each[..., 0, :] + each[..., 1, :] for each in sides)).max(-1)
-    grades = np.where(fours <= _MOST_IN_16_BITS, Grade.FOURS, Grade.PAIRS).astype(np.uint8)
+    low, high = (halves << 8) >> 8, halves >> 8
+    magnitudes, sums = abs(low) + abs(high), low + high
+
+    def fit(magnitudes: Array, sums: Array) -> Any:
+        """Whether neither the positive bytes nor the negative ones add up to too much, anywhere in a step."""
+        return (magnitudes + abs(sums)).reshape(*halves.shape[:-2], -1).max(-1) <= 2 * _MOST_IN_16_BITS
+
+    grades = np.full(halves.shape[:-2], Grade.PAIRS, np.uint8)
+    grades[fit(*(each[..., 0, :] + each[..., 1, :] for each in (magnitudes, sums)))] = Grade.FOURS
     if not form.is_reduced:
-        grades[np.maximum(*sides).max((-2, -1)) > _MOST_IN_16_BITS] = Grade.NONE
+        grades[~fit(magnitudes, sums)] = Grade.NONE
     if np.mean(grades == (Grade.PAIRS if form.is_reduced else Grade.NONE)) > _MOST_STEPS_WITHOUT_GAIN:
         return panels, form
     grades = np.pad(grades, [*[(0, 0)] * len(stack), (0, -grades.shape[-1] % (WORD_BYTES * width))])
