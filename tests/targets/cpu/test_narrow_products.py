@@ -17,7 +17,7 @@ from fusewright.ops.nn.blocked import blocked_matmul, prepare_blocks
 from fusewright.ops.nn.integer_products import integer_matmul, prepare_integer_matrix
 from fusewright.ops.tensor import as_tensor
 from fusewright.symbolic.sizes import Sizes
-from fusewright.targets.cpu.codegen import llvm, machine, microkernel, processors
+from fusewright.targets.cpu.codegen import dot_products, llvm, machine, microkernel, processors
 
 BYTES = [np.uint8, np.int8]
 ROWS = [9, 1, 2, 3, 4, 5, 6, 7, 200]
@@ -173,6 +173,26 @@ def test_blocks_at_each_width(bits, level, each_width):
 )
 def test_blocks_of_any_size(bits, block, depth, columns, has_zeros, level):
     check_blocks(bits, block, depth, columns, has_zeros, level)
+
+
+def test_the_other_choice_of_dot_products(monkeypatch):
+    """A host that has them does without. On x86 without them, plain arithmetic stands in for the one instruction."""
+    by_registers, has_them = dot_products._by_registers, processors.host().has_dot_products
+    if not (has_them or processors.host().is_x86):
+        pytest.skip("it has no dot products to do without")
+
+    def emulated(f, intrinsics, dtype, *operands):
+        if intrinsics is not dot_products._VPDPBUSD:
+            return by_registers(f, intrinsics, dtype, *operands)
+        total, unsigned, signed = operands
+        terms = unsigned.as_unsigned().cast(dtype) * signed.as_signed().cast(dtype)
+        return sum((f.shuffle(terms, range(n, terms.lanes, 4)) for n in range(4)), total)
+
+    monkeypatch.setattr(processors.Processor, "has_dot_products", not has_them)
+    monkeypatch.setattr(dot_products, "_by_registers", emulated)
+    check_matmul(extreme(np.uint8, 200, 131), extreme(np.int8, 131, 83), np.uint8(3), None)
+    for bits in 4, 8:
+        check_blocks(bits, 64, 128, 83, has_zeros=True, level=4)
 
 
 @pytest.mark.parametrize("level", [0, 1, 2, 3, 4])

@@ -11,6 +11,7 @@ suit, such as a depthwise layer or a product of two activations, is centred and 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -171,7 +172,7 @@ def _with_grades(s: LoweringContext, panels: Tensor, depth: int, form: Quads) ->
         return panels, form
     grades = np.pad(grades, [*[(0, 0)] * len(stack), (0, -grades.shape[-1] % (WORD_BYTES * width))])
     ending = as_tensor(grades.view(WORD).reshape(*stack, *[1] * (depth - 1), -1, width))
-    rows = s.reshape(panels, (*ending.shape[:-2], 2 * halves.shape[-3], width))
+    rows = s.reshape(panels, (*ending.shape[:-2], math.prod(words.shape[len(stack) : -1]), width))
     return concatenate(rows, ending, axis=rows.ndim - 2), form._replace(is_graded=True)
 
 

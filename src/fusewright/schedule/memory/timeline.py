@@ -88,6 +88,8 @@ class Timeline:
 
     def _set_apart(self, members: list[Node], inputs: Mapping[Node, StridedLayout]) -> None:
         """Store what a product's kernel reads and gives, since it computes its epilogue and nothing else."""
+        if (narrow := _before_widening(members[-1])) in self.stored and narrow in members and narrow.dtype.char in "bB":
+            members = members[: members.index(narrow) + 1]  # a later product's kernel widens it
         self.in_products.update(members)
         source, panels = members[0].inputs
         if not is_memory(panels):

@@ -59,6 +59,23 @@ def test_a_residual_block_stays_in_bytes(dtype, encodings):
     assert written[-1] == 16 * 30 * 4 and written[-2] <= 24 * 8 * 7  # only the result is in floats
 
 
+@pytest.mark.parametrize(("scale", "most_bytes"), [(1 / 32, 32 * 10 * 10), (-1 / 32, 32 * 10 * 10 * 4)])
+def test_a_pool_and_two_branches_that_meet(scale, most_bytes):
+    text = """g (float[n, 4, 8, 8] x) => (uint8[n, 32, 8, 8] y) {
+        q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z)
+        w1 = DequantizeLinear(f1, sf) w2 = DequantizeLinear(f2, sf) w3 = DequantizeLinear(f3, sf)
+        c1 = Conv(a, w1) q1 = QuantizeLinear(c1, t, z) d1 = DequantizeLinear(q1, t, z)
+        p = MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(d1)
+        qp = QuantizeLinear(p, t, z) b = DequantizeLinear(qp, t, z)
+        c2 = Conv(b, w2) q2 = QuantizeLinear(c2, s, z) d2 = DequantizeLinear(q2, s, z)
+        c3 = Conv(a, w3) q3 = QuantizeLinear(c3, s, z) d3 = DequantizeLinear(q3, s, z)
+        sum = Add(d2, d3) y = QuantizeLinear(sum, s, z) }"""
+    first = integers(np.int8, 32, 4, 1, 1)
+    weights = {"f1": first, "f2": integers(np.int8, 32, 32, 1, 1) // 8, "f3": first[::-1], "sf": 2.0**-8}
+    loaded = check(parse(text, **weights, s=1 / 32, t=scale, z=np.uint8(130)), (4, 8, 8))
+    assert max(each.bytes_written for each in loaded.explain({"x": normal(1, 4, 8, 8)}).kernels) <= most_bytes
+
+
 @pytest.mark.parametrize(
     ("product", "shape", "axis", "encoding"),
     [

@@ -2,7 +2,8 @@
 
 Bytes times bytes become an integer product, whose exact sums are then scaled. A QuantizeLinear that follows is
 elementwise work like any other, and fuses into the product's epilogue. If only the weights are quantized, the sums are
-floats: blocks are unpacked in the microkernel, and any other scale moves behind the product.
+floats: blocks are unpacked in the microkernel, and any other scale moves behind the product. A MaxPool
+compares the bytes themselves.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from fusewright.ir.types import Array
 from fusewright.ops.products import WHOLE, TileShape
 
 _BITS = {"int8": 8, "uint8": 8, "int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
+_POOLS_BYTES = 12  # the opset
 _SMALLEST_SCALE = 1e-30
 _DEEPEST = (1 << 31) // 255**2  # more products of bytes might overflow their int32 sum
 
@@ -54,6 +56,8 @@ def _without_division(node: Node, inputs: tuple[Node, ...]) -> Node | None:
 
 def _narrowed(node: Node, inputs: tuple[Node, ...], in_integers: bool) -> Node | None:
     op = node.op
+    if op.name == "MaxPool":
+        return _pooled_in_bytes(op_of(node), inputs[0])
     if not isinstance(op, Operator) or (axes := _result_axes(op, inputs)) is None:
         return None
     (x, weights), bias, (own_axis, later_axes) = inputs[:2], optional(inputs, 2), axes
@@ -71,6 +75,23 @@ def _narrowed(node: Node, inputs: tuple[Node, ...], in_integers: bool) -> Node |
     if result is None or bias is None:
         return result
     return _beside(op, "Add", result, _beside(op, "Reshape", bias, constant(along, np.int64)) if later_axes else bias)
+
+
+def _pooled_in_bytes(pool: Operator, x: Node) -> Node | None:
+    """The largest byte stands for the largest float, if the scale is positive."""
+    if not (_is_of_bytes(x) and pool.outputs == (True,) and pool.opset >= _POOLS_BYTES):
+        return None
+    may_miss_the_image = max(pool["dilations"] or [1]) > 1 or max(pool["pads"] or [0]) >= min(pool["kernel_shape"])
+    if may_miss_the_image or not 0 < x.inputs[1].op.evaluate().item() < np.inf:
+        return None
+    return Node(x.op, Node(pool, x.inputs[0]), *x.inputs[1:])
+
+
+def _is_of_bytes(node: Node) -> bool:
+    """Whether it is dequantized from bytes, all with one constant scale and zero point."""
+    if not _gives_float32(node) or node.inputs[0].dtype.char not in "bB":
+        return False
+    return all(each is ABSENT or (each.is_constant and facts.bulk(each.type) == 1) for each in node.inputs[1:])
 
 
 def _result_axes(op: Operator, inputs: tuple[Node, ...]) -> tuple[int, int] | None:
@@ -99,12 +120,11 @@ def _scales_along(weights: Node, axis: int) -> Array | None:
 
 def _integer_sums(op: Operator, x: Node, weights: Node, own_axis: int) -> Node | None:
     """The product of the integers themselves, if all are bytes, and the input has one constant scale."""
-    if not _gives_float32(x) or op["transA"] or any(each.inputs[0].dtype.char not in "bB" for each in (x, weights)):
+    if not _is_of_bytes(x) or op["transA"] or weights.inputs[0].dtype.char not in "bB":
         return None
-    (data, *parameters), stored = x.inputs, weights.inputs[0]
-    is_whole = all(each is ABSENT or (each.is_constant and facts.bulk(each.type) == 1) for each in parameters)
+    data, stored = x.inputs[0], weights.inputs[0]
     is_shallow = facts.bulk(stored.type) <= _DEEPEST * stored.shape[own_axis]  # type: ignore[operator]
-    if not (is_whole and is_shallow and op.dialect.has("MatMulInteger")):
+    if not (is_shallow and op.dialect.has("MatMulInteger")):
         return None
     zeros = [optional(each.inputs, 2) or ABSENT for each in (x, weights)]
     if op.name == "Conv":
