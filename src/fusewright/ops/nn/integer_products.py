@@ -164,7 +164,7 @@ def _with_grades(s: LoweringContext, panels: Tensor, depth: int, form: Quads) ->
         """Whether neither the positive bytes nor the negative ones add up to too much, anywhere in a step."""
         return (magnitudes + abs(sums)).reshape(*halves.shape[:-2], -1).max(-1) <= 2 * _MOST_IN_16_BITS
 
-    grades = np.full(halves.shape[:-2], Grade.PAIRS, np.uint8)
+    grades: Array = np.full(halves.shape[:-2], Grade.PAIRS, np.uint8)
     grades[fit(*(each[..., 0, :] + each[..., 1, :] for each in (magnitudes, sums)))] = Grade.FOURS
     if not form.is_reduced:
         grades[~fit(magnitudes, sums)] = Grade.NONE
