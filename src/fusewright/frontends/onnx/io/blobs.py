@@ -19,7 +19,7 @@ from fusewright.support.locks import BOOKKEEPING
 from fusewright.support.records import immutable
 from fusewright.support.threads import map_on_threads
 
-_PIECE = 1 << 22
+_PIECE = 1 << 19  # small enough to be still in cache when it is used
 _BEGINNING = 4096
 _NOT_WORTH_A_FILE = 1 << 22  # bytes; a process may have many small models, and only so many open files
 
