@@ -98,7 +98,7 @@ def group_text(group, graph):
 
     lines = []
     for site in reversed(group.sites):
-        operands = ", ".join(element(*each) for each in site.reads())
+        operands = ", ".join(element(*each) for each in site.reads)
         over = f" for {ranges(site.reduced)}" if site.reduced else ""
         lines.append(f"{element(site.node, site.index)} = {site.node.op.name}({operands}{over})")
     lines += [f"store {element(each.node, each.index)} for {ranges(each.nest)}" for each in group.writes]

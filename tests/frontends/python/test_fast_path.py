@@ -386,11 +386,11 @@ def test_it_holds_no_argument_and_goes_with_its_function(warm, linked):
 def test_it_keeps_its_code_when_the_caches_drop_it(warm):
     jitted = warm(add, lambda: (X, Y))
     ((planned,),) = jitted._dispatcher.workspace.compiler._plans.values()
-    library = weakref.ref(next(iter(planned.program().code.values())).entry.library)
+    libraries = [weakref.ref(x) for entry in planned.program()._entries.values() for x in entry.libraries]
     del planned
     jitted._dispatcher.workspace.compiler = jitted._dispatcher.workspace.executables = None
     gc.collect()
-    assert library() and np.array_equal(jitted(Y, X), X + Y)
+    assert libraries and all(each() for each in libraries) and np.array_equal(jitted(Y, X), X + Y)
 
 
 def test_copies_see_their_own_surroundings(warm):
