@@ -21,7 +21,7 @@ from fusewright.symbolic.index_map import IndexMap, positions
 from fusewright.symbolic.sizes import Sizes
 
 Widths: TypeAlias = Sequence[tuple[Dim, Dim]]
-"""Before and after each axis. None is negative, unless a function says so."""
+"""Before and after each axis. None is negative."""
 
 
 def _clamped(at: Dim, extent: Dim) -> Dim:
@@ -60,8 +60,7 @@ def pad(
 ) -> Tensor:
     """As `np.pad`, of a tensor that is not empty. The mode "constant" takes a pair of constants for each axis.
 
-    In that mode a negative width crops. `wraps_ahead` has the mode "wrap" count from a later period, so that no
-    negative position is divided.
+    `wraps_ahead` has the mode "wrap" count from a later period, so that no negative position is divided.
     """
     shape, source = _padded_shape(x, widths), []
     for at, extent, (before, after) in zip(positions(shape), x.shape, widths, strict=True):

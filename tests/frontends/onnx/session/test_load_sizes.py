@@ -101,20 +101,20 @@ def test_one_query_against_other_keys_has_code_of_its_own_that_packs_nothing(len
 
 
 PAD_TO_A_MULTIPLE = """n = Shape<start=2>(x)  negated = Neg(n)  missing = Mod(negated, four)  first = Div(missing, two)
-    last = Sub(missing, first)  less = Sub(last, cropped)  pads = Concat<axis=0>(none, first, none, less)
-    p = Pad(x, pads, filling)  y = Softmax(p)"""
+    last = Sub(missing, first)  pads = Concat<axis=0>(none, first, none, last)
+    p = Pad<mode="{}">(x, pads, filling)  y = Softmax(p)"""
 PERIODIC = {
     "max": "y = MaxPool<kernel_shape=[3,2], strides=[2,2], ceil_mode=1>(x)",
     "mean": "y = AveragePool<kernel_shape=[3,2], strides=[2,3], pads=[1,1,1,1], ceil_mode=1>(x)",
     "mean of pads": "y = AveragePool<kernel_shape=[3,3], strides=[2,3], pads=[1,0,1,1], ceil_mode=1, "
     "count_include_pad=1>(x)",
-    "pad": PAD_TO_A_MULTIPLE,
+    **{mode: PAD_TO_A_MULTIPLE.format(mode) for mode in ("constant", "edge", "reflect")},
 }
 
 
 @pytest.mark.parametrize("body", PERIODIC.values(), ids=PERIODIC)
 def test_the_remainder_of_an_extent_is_no_class_of_size(body):
-    constants = {"four": [4], "two": [2], "none": [0, 0], "cropped": [0, 1], "filling": np.float32(0.5)}
+    constants = {"four": [4], "two": [2], "none": [0, 0], "filling": np.float32(0.5)}
     model = parse(f"g (float[1,2,H,W] x) => (float[1,2,T,V] y) {{ {body} }}", **constants)
     loaded = fw.load(model)
     for height, width in (8, 12), (9, 12), (8, 13), (7, 6), (10, 3), (3, 35):

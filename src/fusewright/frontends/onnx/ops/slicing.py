@@ -280,21 +280,19 @@ class Pad(Operator):
         x, given = as_tensor(inputs[0]), optional(inputs, 2)
         filling = (as_tensor(self["value"] or 0) if given is None else s.reshape(given, ())).astype(x.dtype)
         for axis, margins in enumerate(self.margins(*inputs)):
-            # Pads up to a multiple are zero at some sizes. One view serves those too, and even pads that crop.
-            is_periodic = self["mode"] == "constant" and any(map(dims.compounds, margins))
-            if is_periodic and s.is_at_least(x.shape[axis] + sum(margins), 1):
-                widths = [margins if n == axis else (0, 0) for n in range(x.ndim)]
-                x = pad(x, widths, "constant", [(filling, filling)] * x.ndim)
-                continue
-            start, end = (s.greatest(-each, 0) for each in margins)
+            start, end = (s.greatest(0, -each) for each in margins)
             kept = x.shape[axis] - start - end
             if not s.is_at_least(kept, 1):
                 raise NotLowered
             x, before, after = s.slice(x, axis, start, kept), margins[0] + start, margins[1] + end
-            if not s.is_at_least(before + after, 1):
+            # Pads up to a multiple are zero at some sizes. A view serves those too, and a concatenation would not.
+            is_periodic = bool(dims.compounds(before) or dims.compounds(after))
+            if not (is_periodic or s.is_at_least(before + after, 1)):
                 continue
             mode, widths = self["mode"], [(before, after) if n == axis else (0, 0) for n in range(x.ndim)]
-            if mode == "constant":
+            if mode == "constant" and is_periodic:
+                x = pad(x, widths, mode, [(filling, filling)] * x.ndim)
+            elif mode == "constant":
                 x = pad_by_concatenation(s.sizes, x, axis, before, after, filling)
             elif mode in ("edge", "reflect", "wrap") and not mirrors_twice(s.sizes, x.shape, widths, mode):
                 x = pad(x, widths, mode, wraps_ahead=True)
