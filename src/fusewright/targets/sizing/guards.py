@@ -15,7 +15,7 @@ _LARGEST_NUMBER = 1 << 56  # a slice that ends at the largest int64 gives guards
 
 
 class GuardSet:
-    """They are compiled when they are first checked, or pickled."""
+    """Guards that must all hold. Their program is written when they are first checked, or pickled."""
 
     def __init__(self, guards: Iterable[Guard | PredicateGuard], varying: Mapping[str, int]) -> None:
         """`varying` has the symbols that change with loops, each with the number of those."""

@@ -54,7 +54,8 @@ class Engine:
         self._places = {each.name: place for place, each in enumerate(self.outputs)}
         self._counts = self._programs.counts
         self._shortcuts: BoundedDict[Hashable, Shortcut | bool] = BoundedDict(_MOST_SHORTCUTS)
-        """The dispatch fast path, by the names and geometry of a run's feeds. True if they have come just once."""
+        """The dispatch fast path, by the names and geometry of a run's feeds. True if they have come just once, and
+        False if they can have none."""
 
     @classmethod
     def load(cls, source: Source, custom_ops: CustomOps, device: str) -> Engine:
@@ -114,9 +115,10 @@ class Engine:
         """The second run with some `geometry` leaves a shortcut for it, if it can."""
         places, feeds, traces = self._places_of(output_names), self._signature.checked(given), self._counts.traces
         key, subset = self._signature.program_key(feeds), tuple(sorted(set(places)))
-        if has_failed_speculation or len(subset) < len(self.outputs):
-            outputs = subset * (len(subset) < len(self.outputs))
-            key = key._replace(has_failed_speculation=has_failed_speculation, outputs=outputs)
+        if len(subset) < len(self.outputs):
+            key = key._replace(outputs=subset)
+        if has_failed_speculation:
+            key = key._replace(has_failed_speculation=True)
         try:
             program, results = self._programs.run(feeds, key, runner)
         except Inaccurate:
@@ -139,7 +141,10 @@ class Engine:
 
 
 class _Programs:
-    """A deserialized program serves until a run fails all its guards. What is compiled from then on is saved."""
+    """Finds the program for a run, in the disk cache or by compiling it.
+
+    A deserialized program serves until a run fails all its guards. What is compiled from then on is saved.
+    """
 
     interface: ModelInterface
 
@@ -176,7 +181,7 @@ class _Programs:
             with self._lock():
                 variants = self._compiling()
                 program = variants.programs.get(key) or variants.build(key, cache)
-        is_first = cache and not self.counts.traces
+        is_first = not self.counts.traces
         with cache.writing_ahead(program.context.weights.held) if cache and is_first else nullcontext():
             results = program.run_on(feeds, runner)
         if cache and program.context.unsaved:

@@ -27,7 +27,8 @@ class ModelSource(Protocol):
     def size(self) -> int:
         """About that of its weights."""
 
-    def model(self) -> Model: ...
+    def model(self) -> Model:
+        """Parsed on the first call."""
 
     def outline(self) -> str | None:
         """A quick hash, which tells most models apart. None if it can have no key."""
@@ -67,6 +68,8 @@ def _parsed(source: Source | ModelFiles) -> Model:
 
 
 class ParsedModel:
+    """A ModelProto, a pickled model, or one from a file that cannot be read twice."""
+
     def __init__(self, model: Model) -> None:
         self._model, self.size = model, model.blobs.size
 

@@ -53,7 +53,7 @@ class TraceAttempt(NamedTuple):
 
 
 def traces(loaded: LoadedGraph, start: int, values: Environment) -> Iterator[TraceAttempt]:
-    """The most general first. The last has supposed nothing."""
+    """Traces to try on these values, the most general first. The last has supposed nothing, so it serves them."""
     specialized: set[str] = set()
     while True:
         tracer = _ModelTracer(loaded, values, specialized)
@@ -132,7 +132,7 @@ class _ModelTracer(GraphScope):
         )
 
     def probes(self, traced: ModelTrace) -> Iterator[Values]:
-        """Those that it was traced on, and some in which all the symbols are equal, where the trace serves them."""
+        """Sizes that its plan should serve: those that it was traced on, and some with all the symbols equal."""
         free = dims.symbols(*self._sizes_by_name.values())
         yield self.sizes.values
         for extent in _PROBED_EXTENTS if free else ():
