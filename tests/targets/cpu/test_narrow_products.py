@@ -1,7 +1,9 @@
 """Microkernels of bytes and of blocked weights, for each instruction set, against exact arithmetic."""
 
 import itertools
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -173,6 +175,11 @@ def test_blocks_at_each_width(bits, level, each_width):
 )
 def test_blocks_of_any_size(bits, block, depth, columns, has_zeros, level):
     check_blocks(bits, block, depth, columns, has_zeros, level)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or processors.host().is_x86, reason="it is for Linux on Arm")
+def test_arm_dot_products_are_found():
+    assert processors.host().has_dot_products == ("asimddp" in Path("/proc/cpuinfo").read_text())
 
 
 def test_the_other_choice_of_dot_products(monkeypatch):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import sys
 from dataclasses import replace
 
 import llvmlite.binding as llvm
@@ -56,7 +58,7 @@ class Processor:
     def has_dot_products(self) -> bool:
         """Whether one instruction adds four products of bytes to each lane: VNNI's `vpdpbusd`, or Arm's `sdot`."""
         if not self.is_x86:
-            return self._has("dotprod") or self.cpu.startswith("apple-m")  # macOS lists no features
+            return self._has("dotprod")
         return (self._has("avx512vnni") and self._has("avx512vl")) or (self._has("avxvnni") and self.integer_bits < 512)
 
     def _has(self, feature: str) -> bool:
@@ -64,6 +66,7 @@ class Processor:
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
 
 SSE = Processor("SSE", _X86, "x86-64-v2", "", 128, 16, has_fma=False)
 AVX2 = Processor("AVX2", _X86, "x86-64-v3", "", 256, 16, has_fma=True, masked_load_sizes=(4, 8))
@@ -83,6 +86,8 @@ def host() -> Processor:
         features = llvm.FeatureMap()
     if not triple.startswith("x86_64"):
         family = NEON
+        if _has_arm_dot_products():
+            features["dotprod"] = True
     elif all(features.get(name) for name in ("avx512f", "avx512bw", "avx512dq", "avx512vl")):
         family = AVX512
     elif features.get("avx2") and features.get("fma"):
@@ -90,6 +95,13 @@ def host() -> Processor:
     else:
         family = SSE
     return replace(family, triple=triple, cpu=llvm.get_host_cpu_name(), features=features.flatten())
+
+
+def _has_arm_dot_products() -> bool:
+    """LLVM does not list them. Linux tells, and every Mac with an Arm processor has them."""
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
+    return sys.platform == "darwin"
 
 
 def _linkable(triple: str) -> str:
