@@ -12,6 +12,8 @@ from fusewright.symbolic.dims import Values
 from fusewright.targets.cpu.runtime.entry import runtime
 from fusewright.targets.sizing.instructions import CAPACITY, FAILED
 
+_MOST_GUESSED_WORDS = 1 << 22
+
 
 class SizeProgram(NamedTuple):
     code: Array
@@ -40,16 +42,26 @@ class SizeProgram(NamedTuple):
             registers[self.places] = [sizes[name] for name in self.symbols]
         except OverflowError:
             return None
-        registers[CAPACITY] = room = room or registers[CAPACITY]
+        registers[CAPACITY] = room = room or self._likely_room(sizes)
         words = np.empty(room, np.int64)
         count = runtime().run_size_program(self.code, registers, words)
-        return None if count == FAILED else words[:count] if count <= room else self.run(sizes, count)
+        if count == FAILED or count > room:
+            return None if count == FAILED else self.run(sizes, count)
+        words.resize(count, refcheck=False)
+        return words
 
     def words(self, sizes: Values) -> Array:
         """As `run`, for a program that requires nothing."""
         if (words := self.run(sizes)) is None:
             raise MemoryError("the arrays would be too large to address")
         return words
+
+    def _likely_room(self, sizes: Values) -> int:
+        """As if all that it emits were in its longest loop. Pages that are never touched cost nothing."""
+        once = int(self.registers[CAPACITY])
+        if not self.varying:
+            return once
+        return max(once, min(once * max(np.size(sizes[name]) for name in self.varying), _MOST_GUESSED_WORDS))
 
     def _with_varying(self, sizes: Values) -> Array:
         tables = [np.asarray(sizes[name], np.int64).T for name in self.varying]
