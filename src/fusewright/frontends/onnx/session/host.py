@@ -37,7 +37,23 @@ class HostStep(NamedTuple):
     """Of its result, with their places in it."""
 
     def run(self, operands: Sequence[Any], custom_ops: CustomOps, **options: Any) -> Any:
-        return _run_on_host(self, operands, custom_ops, **options)
+        op, packed = self.op, self.packed
+        if isinstance(op, Foreign):
+            return _run_custom(op, custom_ops[full_name(op)], operands)
+        if not op.bodies and 0 in [x.size for x in operands if isinstance(x, np.ndarray)]:
+            empties = results_if_empty(op, [_blank(packed[n]) if n in packed else x for n, x in enumerate(operands)])
+            if empties is not None:
+                return empties
+        if packed:
+            operands = [value_of(packed[n]) if n in packed else x for n, x in enumerate(operands)]
+        try:
+            return apply(op, self.type, operands, **options)
+        except Error:
+            raise
+        except ValueError as error:
+            if isinstance(error.__cause__, MemoryError):
+                raise error.__cause__ from None
+            raise InputError(f"{self.label} cannot run: {error}") from error
 
 
 def full_name(op: Operator) -> str:
@@ -57,26 +73,6 @@ def unsupported(graph: Graph, custom_ops: CustomOps) -> Iterator[str]:
             yield op.op_type
         for body in op.bodies:
             yield from unsupported(body.graph, custom_ops)
-
-
-def _run_on_host(step: HostStep, operands: Sequence[Any], custom_ops: CustomOps, **options: Any) -> Any:
-    op, packed = step.op, step.packed
-    if isinstance(op, Foreign):
-        return _run_custom(op, custom_ops[full_name(op)], operands)
-    if not op.bodies and 0 in [x.size for x in operands if isinstance(x, np.ndarray)]:
-        empties = results_if_empty(op, [_blank(packed[n]) if n in packed else x for n, x in enumerate(operands)])
-        if empties is not None:
-            return empties
-    if packed:
-        operands = [value_of(packed[n]) if n in packed else x for n, x in enumerate(operands)]
-    try:
-        return apply(op, step.type, operands, **options)
-    except Error:
-        raise
-    except ValueError as error:
-        if isinstance(error.__cause__, MemoryError):
-            raise error.__cause__ from None
-        raise InputError(f"{step.label} cannot run: {error}") from error
 
 
 def _blank(weight: Node) -> Any:
