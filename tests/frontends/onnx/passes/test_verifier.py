@@ -79,8 +79,8 @@ def test_a_pass_that_breaks_a_subgraph_from_outside(monkeypatch, damage, fault):
 
 
 def test_a_broken_pass_that_only_load_runs(monkeypatch):
-    monkeypatch.setattr(building, "scale_results", lambda graph: replace(graph, inputs=()))
-    with pytest.raises(VerificationError, match=r"^after scaling results: .* not among the graph's inputs"):
+    monkeypatch.setattr(building, "narrow_products", lambda graph, tile: replace(graph, inputs=()))
+    with pytest.raises(VerificationError, match=r"^after narrowing products: .* not among the graph's inputs"):
         fw.load(PLAIN).run(None, {"x": np.ones((2, 3), np.float32)})
 
 
