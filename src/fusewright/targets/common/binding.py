@@ -77,9 +77,12 @@ class Binder(ABC):
             elif step.condition:
                 length += self._between_jumps(step.steps, step.condition)
             else:
-                with self.writer.loop(trip_count := self.writer.size(step.trip_count)):
-                    length += self.write_rows(step.steps) * trip_count
+                length += self.write_counted_loop(step)
         return length
+
+    def write_counted_loop(self, loop: Repeat) -> Word:
+        with self.writer.loop(trip_count := self.writer.size(loop.trip_count)):
+            return self.write_rows(loop.steps) * trip_count
 
     def value(self, parameter: Hashable) -> Word:
         """Of a parameter that all back ends have."""
@@ -95,8 +98,8 @@ class Binder(ABC):
         return self._places.get(buffer, len(self._places))  # the arena comes last
 
     def _row(self, code: Word, tasks: Word, parameters: Sequence[Word]) -> int:
-        self.writer.emit([code, tasks, length := HEADER_WORDS + len(parameters), *parameters])
-        return length
+        self.writer.emit(words := row_of(code, tasks, parameters))
+        return len(words)
 
     def _between_jumps(self, steps: Sequence[Step], condition: MemRef) -> Word:
         """One jump skips the rows if the condition is false, and one goes back to them if it is true."""
@@ -117,6 +120,10 @@ class Binder(ABC):
 
     def _start_of(self, memref: MemRef) -> tuple[int, Word]:
         return self.place(memref.buffer), self.value(OffsetOf(memref.buffer, memref.offset))
+
+
+def row_of(code: Word, tasks: Word, parameters: Sequence[Word]) -> list[Word]:
+    return [code, tasks, HEADER_WORDS + len(parameters), *parameters]
 
 
 def has_jumps(steps: Sequence[Step]) -> bool:

@@ -1,4 +1,4 @@
-"""The launch table: a row of 64-bit words for each stage, library call or jump that a run goes through."""
+"""The launch table: a row of 64-bit words for each stage, library call, jump or rolled loop that a run goes through."""
 
 from __future__ import annotations
 
@@ -17,13 +17,16 @@ if TYPE_CHECKING:
 HEADER_WORDS, LENGTH_AT = 3, 2
 """A row starts with its code, its number of tasks, and its length. The parameters follow."""
 
-CALL, CALL_IF, JUMP = 0, -1, -2
+CALL, CALL_IF, JUMP, ROLLED = 0, -1, -2, -3
 """The codes of rows that are no stages.
 
 A call has its number, from 1, in place of tasks. Its parameters are its windows, and a spare word from which a table
 can start afresh. That of a `CALL_IF` does nothing unless its first window, a bool, is true.
 
 A jump has its distance in place of tasks. Its parameters are a bool's array, its offset, and the value to jump on.
+
+A rolled loop has its trip count in place of tasks. Its parameters are the length of its body, the number of the body's
+words that change, their places, the body, and then those words for each iteration. The body has only stages' rows.
 """
 
 JUMP_WORDS = HEADER_WORDS + 3
@@ -86,6 +89,25 @@ class BoundJump(NamedTuple):
     """The word at which that row starts."""
     flag: Window
     when: bool
+
+
+def written_out(words: Sequence[int]) -> list[int]:
+    """The same rows, with each rolled loop's once for each iteration. No jump may cross such a loop."""
+    found, start = list[int](), 0
+    while start < len(words):
+        row = words[start : start + words[start + LENGTH_AT]]
+        start += len(row)
+        if row[0] != ROLLED:
+            found += row
+            continue
+        numbers = iter(row)
+        _, trip_count, _, length, changes = itertools.islice(numbers, HEADER_WORDS + 2)
+        places, body = list(itertools.islice(numbers, changes)), list(itertools.islice(numbers, length))
+        for _ in range(trip_count):
+            for place in places:
+                body[place] = next(numbers)
+            found += body
+    return found
 
 
 def rows(words: Sequence[int], calls: Sequence[CallForm]) -> Iterator[tuple[range, BoundCall | BoundJump | None]]:

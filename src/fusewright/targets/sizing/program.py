@@ -27,6 +27,8 @@ class SizeProgram(NamedTuple):
     loop, from the outermost, their count and their stride."""
     depth: int
     """The most loops that there are around anything."""
+    repeated: int
+    """How many of its words are emitted in loops."""
 
     def given(self, values: Mapping[str, int]) -> SizeProgram:
         """With some of its symbols fixed."""
@@ -57,11 +59,9 @@ class SizeProgram(NamedTuple):
         return words
 
     def _likely_room(self, sizes: Values) -> int:
-        """As if all that it emits were in its longest loop. Pages that are never touched cost nothing."""
-        once = int(self.registers[CAPACITY])
-        if not self.varying:
-            return once
-        return max(once, min(once * max(np.size(sizes[name]) for name in self.varying), _MOST_GUESSED_WORDS))
+        """As if every loop were the longest. Pages that are never touched cost nothing."""
+        longest = max(np.size(sizes[name]) for name in self.varying) if self.varying else 0
+        return int(self.registers[CAPACITY]) + min(self.repeated * longest, _MOST_GUESSED_WORDS)
 
     def _with_varying(self, sizes: Values) -> Array:
         tables = [np.asarray(sizes[name], np.int64).T for name in self.varying]

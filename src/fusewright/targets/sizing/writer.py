@@ -104,14 +104,14 @@ class SizeWriter:
         self._registers, self._constants = [0, 0], {0: ZERO}
         self._symbols: dict[str, SizeRegister] = {}
         self._tables: dict[str, int] = {}
-        self._levels = [_Level()]
+        self._levels, self._repeated = [_Level()], 0
         self._live_blocks = self._allocate(0)
 
     def finished(self) -> SizeProgram:
         (top,) = self._levels
         code, registers = np.array([*top.code, Opcode.STOP], np.int32), np.array(self._registers, np.int64)
         places = np.array([each.number for each in self._symbols.values()], np.intp)
-        return SizeProgram(code, registers, tuple(self._symbols), places, self._tables, self._depth)
+        return SizeProgram(code, registers, tuple(self._symbols), places, self._tables, self._depth, self._repeated)
 
     # Values
 
@@ -146,6 +146,10 @@ class SizeWriter:
     def smallest(self, size: Dim) -> Word:
         return self.size(size) if dims.symbols(size).isdisjoint(self._varying) else -self.largest(-size)
 
+    def changes_with_loop(self, word: Word) -> bool:
+        """With the innermost one."""
+        return isinstance(word, SizeRegister) and word.depth == len(self._levels) - 1
+
     def apply(self, opcode: Opcode, a: Word, b: Word) -> SizeRegister:
         depth = max(getattr(a, "depth", 0), getattr(b, "depth", 0))
         level, key = self._levels[depth], (opcode, self._number(a), self._number(b))
@@ -166,10 +170,12 @@ class SizeWriter:
         if isinstance(nonnegative, SizeRegister) or nonnegative < 0:
             self._levels[-1].code.extend([Opcode.REQUIRE, ZERO, self._number(nonnegative), ZERO])
 
-    def emit(self, words: Iterable[Word]) -> None:
+    def emit(self, words: Iterable[Word], before_loop: bool = False) -> None:
+        """`before_loop` is for words that the innermost loop does not change: they come once, before all of its own."""
         numbers = list(map(self._number, words))
-        self._levels[-1].code += Opcode.EMIT, len(numbers), ZERO, ZERO, *numbers
+        self._levels[-1 - before_loop].code += Opcode.EMIT, len(numbers), ZERO, ZERO, *numbers
         self._registers[CAPACITY] += len(numbers)
+        self._repeated += len(numbers) * (len(self._levels) - before_loop > 1)
 
     def patch(self, back: Word, value: Word) -> None:
         """Overwrite the word that was emitted so many words ago."""

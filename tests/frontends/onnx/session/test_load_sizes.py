@@ -5,6 +5,9 @@ import pytest
 from onnx_oracle import assert_close, feeds_for, normal, parse, run
 
 import fusewright as fw
+from fusewright.frontends.onnx.session.reporting import Profiler
+from fusewright.onnxruntime.session import run_watched
+from fusewright.targets.cpu.runtime.program import CpuProgram
 
 ATTENTION = parse(
     """g (float[B,T,32] x) => (float[B,T,32] y) {
@@ -128,3 +131,24 @@ def test_the_remainder_of_a_size_that_may_be_negative(fmod):
     loaded = fw.load(model := parse(f"g (float[N] x) => (int64[1] y) {{ {body} }}", five=[5], three=[3]))
     for n in 2, 4, 6, 7, 9:
         assert_close(loaded.run(None, feeds := feeds_for(model, N=n)), run(model, feeds))
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse"])
+def test_a_recurrence_costs_a_few_words_of_its_launch_for_each_step(direction, monkeypatch):
+    model = parse(
+        f'g (float[T,B,8] x) => (float[T,1,B,8] y) {{ y = GRU<hidden_size=8, direction="{direction}">(x, w, r) }}',
+        w=normal(1, 24, 8) / 3,
+        r=normal(1, 24, 8, seed=1) / 3,
+    )
+    launches, bind = [], CpuProgram.bind
+    monkeypatch.setattr(CpuProgram, "bind", lambda *given: launches.append(bind(*given)) or launches[-1])
+    loaded = fw.load(model)
+    for steps in 1, 2, 1000:
+        feeds = feeds_for(model, T=steps, B=3)
+        assert_close(loaded.run(None, feeds), run(model, feeds))
+    assert 1000 < len(launches[-1].table) < 10 * 1000
+
+    profiler = Profiler()
+    assert_close(run_watched(loaded, profiler, feeds), run(model, feeds))
+    profiler.end_run()
+    assert max(each.calls for each in profiler.costs()) >= 1000

@@ -13,10 +13,11 @@ from typing import NamedTuple
 from fusewright.kernel.expr import Axis, at_first_iteration
 from fusewright.kernel.loops import Stage
 from fusewright.layouts.strides import dense_strides
-from fusewright.schedule.plan import Kernel, Plan, all_steps
+from fusewright.schedule.plan import Kernel, Plan, Repeat, all_steps
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
-from fusewright.targets.common.binding import Binder, aligned, has_jumps
+from fusewright.targets.common.binding import Binder, aligned, has_jumps, row_of
+from fusewright.targets.common.table import HEADER_WORDS, ROLLED
 from fusewright.targets.cpu.codegen.code import StageCode
 from fusewright.targets.cpu.codegen.stage import FRACTION_BITS, LengthOfPiece, PiecesOf, ThreadStride
 from fusewright.targets.cpu.runtime.program import END_OF_TABLE, THREADS, CpuProgram, OutputForm
@@ -29,6 +30,8 @@ _TASKS_PER_THREAD = 8  # so that a thread which starts late or runs slowly holds
 _WORK_TO_RELEASE_GIL = 5_000  # taking it back from a busy thread can cost milliseconds
 _MOST_WORK_PER_TASK = 100_000_000  # an interruption waits for the tasks in hand
 _WORK_BETWEEN_LOOKS = 2_000_000  # at the clock, to see whether it is time to handle signals
+
+_MOST_ROLLED_WORDS = 4096  # a rolled loop's body is copied to the stack
 
 
 def cpu_program(plan: Plan, code: Mapping[Stage, StageCode]) -> CpuProgram:
@@ -70,7 +73,8 @@ class _CpuBinder(Binder):
         largest_task = _greatest([largest(work) // each.tasks for (work, _), each in self._splits.items()], 1)
         kernels = ((step, times) for step, times in all_steps(plan.steps) if isinstance(step, Kernel))
         total = sum(largest(code[x].work) * self.writer.size(times) for step, times in kernels for x in step.stages)
-        may_be_long = 1 if has_jumps(plan.steps) else less(_WORK_TO_RELEASE_GIL, total)
+        self._has_jumps = has_jumps(plan.steps)
+        may_be_long = 1 if self._has_jumps else less(_WORK_TO_RELEASE_GIL, total)
         self.spare_word = may_be_long * maximum(1, _WORK_BETWEEN_LOOKS // largest_task)
         """The tasks between two looks at the clock, with which every table starts. Zero keeps the GIL."""
 
@@ -94,6 +98,23 @@ class _CpuBinder(Binder):
             return thread_stride if type(parameter) is ThreadStride else self.value(parameter)
 
         return writer.symbol(code.entry.symbol), math.prod(pieces.values()), [*map(value, code.interface.parameters)]
+
+    def write_counted_loop(self, loop: Repeat) -> Word:
+        """An innermost loop of kernels is rolled into one row, since few of its words change."""
+        kernels, writer = [step for step in loop.steps if isinstance(step, Kernel)], self.writer
+        if len(kernels) < len(loop.steps) or self._has_jumps:
+            return super().write_counted_loop(loop)
+        with writer.loop(trip_count := maximum(writer.size(loop.trip_count), 0)):
+            body = [word for each in kernels for stage in each.stages for word in row_of(*self.stage_row(stage))]
+            if len(body) > _MOST_ROLLED_WORDS:
+                writer.emit(body)
+                return len(body) * trip_count
+            changing = {place: word for place, word in enumerate(body) if writer.changes_with_loop(word)}
+            fixed = [len(body), len(changing), *changing, *(0 if n in changing else x for n, x in enumerate(body))]
+            length = HEADER_WORDS + len(fixed) + len(changing) * trip_count
+            writer.emit([ROLLED, trip_count, length, *fixed], before_loop=True)
+            writer.emit(changing.values())
+        return length
 
     def _kind_of(self, stage: Stage) -> tuple[Dim, tuple[tuple[Axis, int], ...]]:
         """All that its split depends on."""

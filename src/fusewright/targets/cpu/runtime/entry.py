@@ -10,7 +10,7 @@ import ctypes
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from fusewright.support.cancellation import raise_if_cancelled
 from fusewright.support.guard_program import GuardProgram, Slot
 from fusewright.support.locks import BOOKKEEPING, COMPILING
 from fusewright.support.threads import allowed_here, pool_size
-from fusewright.targets.common.table import CALL, CALL_IF, HEADER_WORDS, JUMP
+from fusewright.targets.common.table import CALL, CALL_IF, HEADER_WORDS, JUMP, LENGTH_AT, ROLLED
 from fusewright.targets.cpu.codegen import machine
 from fusewright.targets.cpu.codegen.llvm import Function, Module
 from fusewright.targets.cpu.codegen.processors import Processor, host
@@ -44,6 +44,7 @@ def runtime_text(target: Processor) -> str:
     allocator.write_allocator(module)
     nest_support.write_nest_support(module)
     write_size_interpreter(module)
+    module.define("run_rolled", _run_rolled, [POINTER, INT, POINTER, POINTER, POINTER])
     module.define("entry", _entry, [POINTER, POINTER, INT], POINTER)
     return module.text()
 
@@ -74,8 +75,10 @@ def _entry(f: Function, own: Value, arguments: Value, count: Value) -> None:
     def run(state: State) -> State:
         (row,) = state
         code, tasks, length = (f.load_word(row, word) for word in range(HEADER_WORDS))
-        with f.when((code != JUMP) & (code != CALL_IF)):
-            f.call_void("run_stage", *shared, poll, code.bitcast(POINTER), arrays, f.advance(row, HEADER_WORDS), tasks)
+        with f.when((code != JUMP) & (code != CALL_IF) & (code != ROLLED)):
+            _run_stage_at(f, row, (*shared, poll), arrays)
+        with f.when(code == ROLLED):
+            f.call_void("run_rolled", *shared, poll, arrays, row)
 
         def jump() -> State:
             return (select(flag_of(row)[0] == (f.load_word(row, HEADER_WORDS + 2) != 0), tasks, length),)
@@ -87,6 +90,31 @@ def _entry(f: Function, own: Value, arguments: Value, count: Value) -> None:
     f.leave_if(pool.must_stop(f, poll), f.constant(0, POINTER))
     word = (last.bitcast(INT) - table.bitcast(INT)) / INT.itemsize
     f.leave(f.call("PyLong_FromLongLong", POINTER, select(f.load_word(last, 1) == 0, 0, word)))
+
+
+def _run_rolled(f: Function, shared: Value, threads: Value, poll: Value, arrays: Value, loop: Value) -> None:
+    """It changes a copy of the body, since other threads may be running the same table."""
+    trip_count, length, changes = (f.load_word(loop, word) for word in (1, HEADER_WORDS, HEADER_WORDS + 1))
+    places, body = f.advance(loop, HEADER_WORDS + 2), f.emit(POINTER, 1, f"alloca i64, i64 {length.text}")
+    with f.each(length) as word:
+        f.store(f.advance(body, word), f.load_word(places, changes + word))
+
+    def run(state: State) -> State:
+        _run_stage_at(f, row := f.advance(body, state[0]), (shared, threads, poll), arrays)
+        f.leave_if(pool.must_stop(f, poll))
+        return (state[0] + f.load_word(row, LENGTH_AT),)
+
+    with f.each(trip_count) as iteration:
+        values = f.advance(places, changes + length + iteration * changes)
+        with f.each(changes) as change:
+            f.store(f.advance(body, f.load_word(places, change)), f.load_word(values, change))
+        f.loop(lambda state: state[0] < length, run, (f.constant(0),))
+
+
+def _run_stage_at(f: Function, row: Value, threading: Sequence[Value], arrays: Value) -> None:
+    f.call_void(
+        "run_stage", *threading, f.load(row, POINTER), arrays, f.advance(row, HEADER_WORDS), f.load_word(row, 1)
+    )
 
 
 def cached_object_code(name: str, text_for: Callable[[Processor], str]) -> bytes:

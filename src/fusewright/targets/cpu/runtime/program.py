@@ -17,7 +17,7 @@ from fusewright.support.cancellation import raise_if_cancelled
 from fusewright.support.disk_cache import NotCached
 from fusewright.support.guard_program import GuardProgram, Slot
 from fusewright.symbolic.dims import Values
-from fusewright.targets.common.table import HEADER_WORDS, LENGTH_AT, BoundCall, BoundJump, CallForm, rows
+from fusewright.targets.common.table import HEADER_WORDS, LENGTH_AT, BoundCall, BoundJump, CallForm, rows, written_out
 from fusewright.targets.cpu.codegen.linking import EntryPoint, Linker
 from fusewright.targets.cpu.runtime.entry import Entry, runtime
 from fusewright.targets.sizing.program import SizeProgram
@@ -124,7 +124,7 @@ class CpuLaunch:
 
     def timed(self, lengths: Sequence[int]) -> Callable[[Sequence[Array]], tuple[list[Array], list[tuple[int, float]]]]:
         """Each kernel gets a table of its own."""
-        first, *words = self.table[: -len(END_OF_TABLE)].tolist()
+        first, words = int(self.table[0]), written_out(self.table[1 : -len(END_OF_TABLE)].tolist())
         steps, table_rows = (
             dict[int, tuple[int, Array | BoundCall | BoundJump, int]](),
             rows(words, self._program.calls),
