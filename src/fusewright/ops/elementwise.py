@@ -192,5 +192,21 @@ class Bitcast(Pointwise):
         return operands[0].bitcast(self.dtype)
 
 
+@immutable
+class FromBfloat16(Pointwise):
+    """The float32 whose upper half has the bits of a uint16."""
+
+    name = "from_bfloat16"
+
+    def infer(self, *inputs: Node) -> TensorType:
+        return TensorType(np.dtype(np.float32), inputs[0].shape)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return (arrays[0].astype(np.uint32) << np.uint32(16)).view(np.float32)
+
+    def emit(self, *operands: Value) -> Value:
+        return (operands[0].cast(np.uint32) << 16).bitcast(np.float32)
+
+
 def bitcast(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype == dtype else Tensor.of(Bitcast(dtype), x)

@@ -20,7 +20,7 @@ from fusewright.ir.types import Array, DType, TensorType
 from fusewright.kernel.builder import Value, mul_add
 from fusewright.kernel.encodings import Encoding
 from fusewright.ops.calls import Call
-from fusewright.ops.elementwise import Cast, Elementwise
+from fusewright.ops.elementwise import Cast, Elementwise, FromBfloat16
 from fusewright.ops.registry import define
 from fusewright.ops.tensor import Tensor, TensorLike, as_tensor
 from fusewright.ops.views import Mapped, View, behind_strides, compose_view, expand_dims, view
@@ -36,6 +36,8 @@ _FEWEST_ROWS = 4  # to pay for packing the columns
 _FEWEST_COLUMNS = 5
 _LARGEST_BY_ROWS, _LARGEST_BY_COLUMNS = 1 << 20, 1 << 16  # elements of a matrix that meets a vector
 _DEEPEST = 4096  # a deeper panel leaves the cache
+
+_NARROW = np.int8, np.uint8, np.int16, np.float16
 
 
 @immutable
@@ -162,7 +164,7 @@ class Product(Mapped):
     """Sums a view of its first input, times its second, over the view's last `depth` axes.
 
     The view's other axes lead the result, and the columns follow. The second input is what `pack` gives,
-    perhaps in a narrower dtype.
+    perhaps in a narrower dtype. A uint16 there has the bits of a bfloat16.
     """
 
     depth: int
@@ -196,7 +198,7 @@ class Product(Mapped):
 
     def factors(self, seen: Array, panels: Array) -> tuple[Array, Array]:
         """The numbers that the view and the panels stand for."""
-        return seen, panels
+        return seen, FromBfloat16().evaluate(panels) if panels.dtype == np.uint16 else panels
 
     def sizes(self) -> Shape:
         return *super().sizes(), self.columns
@@ -235,8 +237,8 @@ def product(source: Tensor, seen: IndexMap, panels: Tensor, depth: int, columns:
         raise ValueError(f"cannot multiply {source.dtype} by {panels.dtype}")
     if tile == WHOLE:
         return _by_library(view(source, seen), panels, depth)
-    stored = panels.node.inputs[0] if isinstance(panels.node.op, Cast) else None
-    if stored and stored.is_constant and stored.dtype.itemsize <= 2 and stored.dtype.kind != "b":
+    op, stored = panels.node.op, next(iter(panels.node.inputs), panels.node)
+    if stored.is_constant and (isinstance(op, FromBfloat16) or (isinstance(op, Cast) and stored.dtype in _NARROW)):
         panels = Tensor(stored)
     return Tensor.of(Product(seen, depth, columns, tile.fitted(columns, source.dtype).rows), source, panels)
 

@@ -26,19 +26,20 @@ from fusewright.frontends.onnx.ops.elementwise import OnnxCast
 from fusewright.frontends.onnx.ops.indexing import OnnxGather
 from fusewright.frontends.onnx.ops.quantization import Dequantize, Quantize
 from fusewright.frontends.onnx.ops.views import Regrouping, Transpose
+from fusewright.frontends.onnx.session.compaction import as_bfloat16, narrowest
 from fusewright.frontends.onnx.session.slabs import Slabs
 from fusewright.ir.graph import Graph
 from fusewright.ir.interpreter import interpret
 from fusewright.ir.node import Constant, Node
 from fusewright.ir.types import Array, DType, TensorType, is_compiled
+from fusewright.ops.elementwise import FromBfloat16
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared
-from fusewright.ops.products import TileShape
+from fusewright.ops.products import WHOLE, TileShape
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.support.threads import allowed_here, map_on_threads
 from fusewright.symbolic.sizes import Sizes
 
 _WORTH_THREADS = 1 << 22  # elements
-_SAMPLED = 1024  # elements, which mostly show that a weight cannot be narrowed
 _MOST_THREADS = 4  # each holds a few copies of a weight
 
 
@@ -83,8 +84,8 @@ class Weights:
                 formulas = op.prepare(context, *tensors)  # type: ignore[arg-type]
                 if context.checks:  # of a bad index among them, which a run reports
                     return None
-                is_narrow &= formulas.encoding is None
-                first, *others = (self._computed(x.node, is_narrow) for x in formulas.tensors)
+                is_encoded = formulas.encoding is not None
+                first, *others = (self._computed(x.node, is_narrow, is_encoded) for x in formulas.tensors)
         except (NotLowered, ValueError, IndexError, ArithmeticError):
             return None
         self.are_speculative |= isinstance(op, Conv) and bool(others)
@@ -95,13 +96,17 @@ class Weights:
             return Tensor(weight)
         return self._derived.setdefault(weight, Tensor.of(_Derived(weight, self._plain)))
 
-    def _computed(self, formula: Node, is_narrow: bool) -> Tensor:
+    def _computed(self, formula: Node, is_narrow: bool, is_encoded: bool) -> Tensor:
         if formula not in self._prepared:
             (value,) = interpret(Graph((), (formula,)), [])
-            value = _narrowest(value) if is_narrow else value
-            copy = self._slabs.copy_of(value)
-            self._prepared.setdefault(formula, Node(Constant(copy, is_private=True)))
-        return as_tensor(Tensor(self._prepared[formula]).astype(formula.dtype))
+            if not is_encoded:
+                value = narrowest(value) if is_narrow else value
+                # A stack of matrices, or any on a GPU, would be widened into memory by each run.
+                value = as_bfloat16(value) if value.ndim == 3 and self.tile != WHOLE else value
+            self._prepared.setdefault(formula, Node(Constant(self._slabs.copy_of(value), is_private=True)))
+        stored = Tensor(self._prepared[formula])
+        is_bfloat16 = stored.dtype == np.uint16 and formula.dtype == np.float32
+        return Tensor.of(FromBfloat16(), stored) if is_bfloat16 else as_tensor(stored.astype(formula.dtype))
 
 
 class _Derived(Constant):
@@ -123,19 +128,6 @@ class _Derived(Constant):
 
 def value_of(weight: Node) -> Any:
     return weight.op.evaluate() if weight.is_constant else interpreter.interpret(Graph((), (weight,)), [])[0]
-
-
-def _narrowest(value: Array) -> Array:
-    """Weights that the file has in 8 or 16 bits stay so, wherever that loses nothing."""
-    for dtype in (np.int8, np.int16, np.float16) if value.dtype.itemsize > 2 else ():
-        sample = value.flat[:_SAMPLED]
-        if _is_exact(sample.astype(dtype), sample) and _is_exact(narrow := value.astype(dtype), value):
-            return narrow
-    return value
-
-
-def _is_exact(narrow: Array, value: Array) -> bool:
-    return narrow.astype(value.dtype).tobytes() == value.tobytes()
 
 
 class LoadedGraph:

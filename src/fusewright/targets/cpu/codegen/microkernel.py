@@ -15,11 +15,14 @@ from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import BYTE, INT, POINTER, State, Value, lesser, mul_add
 from fusewright.kernel.encodings import Blocks, Encoding
 from fusewright.kernel.expr import Load, Store, axes_in, nonlinear_axes
 from fusewright.kernel.loops import Microkernel
+from fusewright.ops.elementwise import FromBfloat16
 from fusewright.ops.products import TileShape, multiply_add
 from fusewright.symbolic import dims
 from fusewright.targets.common.parameters import Parameters
@@ -233,5 +236,5 @@ class _MicrokernelEmitter(NamedTuple):
         panel, ahead, *sums = state
         ahead = self._prefetch_panel(ahead)
         stored, factors = f.load(panel, self.key.panel_dtype, width), (f.load(place, dtype) for place in places)
-        columns = f.widen_half(stored).cast(dtype)
+        columns = FromBfloat16().emit(stored) if stored.dtype == np.uint16 else f.widen_half(stored).cast(dtype)
         return f.advance(panel, width, stored.dtype), ahead, *map(multiply_add, factors, [columns] * len(sums), sums)
