@@ -152,3 +152,14 @@ def test_a_recurrence_costs_a_few_words_of_its_launch_for_each_step(direction, m
     assert_close(run_watched(loaded, profiler, feeds), run(model, feeds))
     profiler.end_run()
     assert max(each.calls for each in profiler.costs()) >= 1000
+
+
+@pytest.mark.parametrize("depth", [64, 1100])
+def test_equal_rows_of_a_product_give_equal_results(depth):
+    model = parse(f"g (float[N,{depth}] x) => (float[N,48] y) {{ y = MatMul(x, w) }}", w=normal(depth, 48) / 32)
+    loaded = fw.load(model)
+    for rows in range(1, 20):
+        feeds = {"x": np.repeat(normal(1, depth), rows, 0)}
+        (y,) = loaded.run(None, feeds)
+        assert_close([y], run(model, feeds))
+        assert (y == y[0]).all()

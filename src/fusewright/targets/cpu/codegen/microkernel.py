@@ -20,7 +20,7 @@ import numpy as np
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import BYTE, INT, POINTER, State, Value, lesser, mul_add
 from fusewright.kernel.encodings import Blocks, Encoding
-from fusewright.kernel.expr import Load, Store, axes_in, nonlinear_axes
+from fusewright.kernel.expr import Load, Store, at_first_iteration, axes_in, nonlinear_axes
 from fusewright.kernel.loops import Microkernel
 from fusewright.ops.elementwise import FromBfloat16
 from fusewright.ops.products import TileShape, multiply_add
@@ -69,7 +69,7 @@ def tile_for(target: Processor) -> TileShape:
 def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axes: Mapping[str, Value]) -> None:
     """A last tile that is well short has a microkernel of its own. Any other repeats its last row.
 
-    So has a single row against narrow weights, where any more arithmetic would take longer than reading them.
+    So has a single row of a matrix product, where any more arithmetic would take longer than reading the weights.
     """
     at_start = ChainMap(dict(axes), defaultdict(lambda: f.constant(0)))
     wanted, dtype = parameters.index(tile.rows.extent, axes), tile.sums.dtype
@@ -98,11 +98,18 @@ def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axe
     short = 2 * tile.most_rows // 3
     with f.when(wanted > short):
         call(tile.most_rows, short + 1)
-    with f.when((wanted <= short) & (wanted > 1) if narrow else wanted <= short):
+    if not narrow and not (is_unrolled and len(loops) == 1):
+        with f.when(wanted <= short):
+            call(short, 1)
+        return
+    # A single row of floats is summed in another order, so it must have no fellows: equal rows give equal results.
+    is_single = wanted <= 1
+    if not narrow:
+        is_single &= parameters.size(at_first_iteration(tile.rows.extent), 0) <= 1
+    with f.when((wanted <= short) & ~is_single):
         call(short, 1)
-    if narrow:
-        with f.when(wanted <= 1):
-            call(1, 1)
+    with f.when(is_single):
+        call(1, 1)
 
 
 def prefetch_for_epilogue(
@@ -153,11 +160,13 @@ class _MicrokernelEmitter(NamedTuple):
 
     @property
     def zeros(self) -> list[Value]:
-        return [self.f.spread(self.f.constant(0, self.key.dtype), self.key.width)] * self.key.rows
+        """A single row's terms go to several sums in turn, or each would wait for the one before."""
+        count = _UNROLLED if self.key.rows == 1 and self.key.is_unrolled else self.key.rows
+        return [self.f.spread(self.f.constant(0, self.key.dtype), self.key.width)] * count
 
     def store(self, totals: Sequence[Value], adds: bool = False) -> None:
         f, dtype, width = self.f, self.key.dtype, self.key.width
-        for row, total in enumerate(totals):
+        for row, total in enumerate([functools.reduce(operator.add, totals)] if self.key.rows == 1 else totals):
             place = f.advance(self.sums, row * width, dtype)
             f.store(place, total + f.load(place, dtype, width) if adds else total)
 
@@ -237,4 +246,5 @@ class _MicrokernelEmitter(NamedTuple):
         ahead = self._prefetch_panel(ahead)
         stored, factors = f.load(panel, self.key.panel_dtype, width), (f.load(place, dtype) for place in places)
         columns = FromBfloat16().emit(stored) if stored.dtype == np.uint16 else f.widen_half(stored).cast(dtype)
-        return f.advance(panel, width, stored.dtype), ahead, *map(multiply_add, factors, [columns] * len(sums), sums)
+        added = [multiply_add(factor, columns, total) for factor, total in zip(factors, sums, strict=False)]
+        return f.advance(panel, width, stored.dtype), ahead, *sums[len(added) :], *added
