@@ -2,6 +2,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export ORT_DISABLE_TELEMETRY=1
+unset PYTHONDONTWRITEBYTECODE # or each process that a test starts would compile the source again
 
 # Where a script keeps the environment that it sets up.
 environment=${XDG_CACHE_HOME:-$HOME/.cache}/fusewright-ci/$(basename "$0")

@@ -5,6 +5,7 @@ RANDOM_CONTROL=first:last runs other random models.
 
 import _thread
 import os
+import signal
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -205,7 +206,9 @@ def test_a_library_call_between_jumps_is_made_in_each_iteration(monkeypatch):
     assert fw.load(proto).explain(*counts(3)).calls
 
 
-def test_a_long_loop_hears_an_interruption():
+def test_a_long_loop_hears_an_interruption(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     loaded = fw.load(loop(STEP))
     loaded.run(None, *counts(2))
     threading.Timer(0.05, _thread.interrupt_main).start()
