@@ -6,13 +6,13 @@ import functools
 import gc
 import os
 import pickle
-import sys
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from leaks import assert_no_leak
 from oracle import agrees, agrees_in_effect, assert_same, normal
 from processes import run_python
 from sources import executed
@@ -352,10 +352,6 @@ def test_no_reference_is_lost_or_kept(warm, linked):
     (fast,), beyond = linked(), index + 6
     usual = {GLOBALS: globals(), "x": x, "index": index, "a": a, "box": box, "name": name}
 
-    def counts():
-        gc.collect()
-        return [sys.getrefcount(each) for each in (x, x.dtype, box, box.x, a, name, fast_path.MISSED)]
-
     def calls():
         for _ in range(200):
             jitted(x, index, a, box, name=name)
@@ -364,10 +360,7 @@ def test_no_reference_is_lost_or_kept(warm, linked):
             with pytest.raises(IndexError):
                 jitted(x, beyond, a, box, name=name)
 
-    calls()
-    before, blocks = counts(), sys.getallocatedblocks()
-    calls()
-    assert counts() == before and sys.getallocatedblocks() - blocks < 100
+    assert_no_leak(calls, x, x.dtype, box, box.x, a, name, fast_path.MISSED)
 
 
 def test_it_holds_no_argument_and_goes_with_its_function(warm, linked):

@@ -1,13 +1,12 @@
 """A guard program has two executors, Python and native code. They must agree on each kind of step."""
 
 import collections
-import gc
 import operator
-import sys
 import typing
 
 import numpy as np
 import pytest
+from leaks import assert_no_leak
 
 from fusewright.support.guard_program import GuardProgram, Miss, StepName
 from fusewright.targets.cpu.runtime import guard_steps
@@ -170,14 +169,18 @@ def test_a_step_neither_loses_a_reference_nor_keeps_one(name):
     execute = linked(program_for(write))
     given = [each for case in cases for each in case[:2] if each is not None and type(each) not in (int, bool)]
 
-    def counts_after_many_runs():
+    def many_runs():
         for a, b, _ in cases * 300:
             outcome(execute, a, b)
-        gc.collect()
-        return [sys.getrefcount(each) for each in (*given, THING, X.dtype, MISSED)], sys.getallocatedblocks()
 
-    (before, blocks_before), (after, blocks_after) = counts_after_many_runs(), counts_after_many_runs()
-    assert after == before and blocks_after - blocks_before < 100
+    assert_no_leak(many_runs, *given, THING, X.dtype, MISSED)
+
+
+@pytest.mark.parametrize("kept", [lambda: THING, object], ids=["reference", "block"])
+def test_a_leak_of_one_object_in_each_run_is_found(kept):
+    held = []
+    with pytest.raises(AssertionError, match="after each round"):
+        assert_no_leak(lambda: held.extend(kept() for _ in range(200)), THING)
 
 
 def test_the_first_program_that_does_not_miss_gives_the_result():
