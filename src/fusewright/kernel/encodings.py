@@ -78,4 +78,8 @@ class Blocks(NamedTuple):
         return self.words + 1 + (self.zero is None)
 
 
-Encoding: TypeAlias = Quads | Blocks
+class Halves(NamedTuple):
+    """Panels of bfloat16, each the upper half of a float32, and held as a uint16. The rows and the sums are float32."""
+
+
+Encoding: TypeAlias = Quads | Blocks | Halves

@@ -62,7 +62,7 @@ class NarrowProduct(Product):
     name = "product"
 
     def infer(self, *inputs: Node) -> TensorType:
-        assert self.encoding is not None
+        assert isinstance(self.encoding, Quads | Blocks)
         seen, panels = View(self.index_map).infer(inputs[0]), inputs[1]
         form, (*summed, width) = self.encoding, panels.shape[-self.depth - 1 :]
         steps = dims.product(seen.shape[-self.depth :]) // form.row_step

@@ -15,10 +15,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fusewright.ir.node import Node
+from fusewright.ir.node import Node, Op
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.kernel.builder import Value, mul_add
-from fusewright.kernel.encodings import Encoding
+from fusewright.kernel.encodings import Encoding, Halves
 from fusewright.ops.calls import Call
 from fusewright.ops.elementwise import Cast, Elementwise, FromBfloat16
 from fusewright.ops.registry import define
@@ -164,14 +164,14 @@ class Product(Mapped):
     """Sums a view of its first input, times its second, over the view's last `depth` axes.
 
     The view's other axes lead the result, and the columns follow. The second input is what `pack` gives,
-    perhaps in a narrower dtype. A uint16 there has the bits of a bfloat16.
+    perhaps in a narrower dtype.
     """
 
     depth: int
     columns: Dim
     tile_rows: int
     encoding: Encoding | None = field(default=None, repr=False)
-    """Only a `NarrowProduct` has one."""
+    """What the panels hold, unless it is plain numbers. Those of integers are for a `NarrowProduct`."""
 
     @property
     def leading(self) -> Shape:
@@ -198,13 +198,29 @@ class Product(Mapped):
 
     def factors(self, seen: Array, panels: Array) -> tuple[Array, Array]:
         """The numbers that the view and the panels stand for."""
-        return seen, FromBfloat16().evaluate(panels) if panels.dtype == np.uint16 else panels
+        return seen, Decoded(self.encoding).evaluate(panels) if isinstance(self.encoding, Halves) else panels
 
     def sizes(self) -> Shape:
         return *super().sizes(), self.columns
 
     def substitute(self, sizes: Mapping[str, Dim]) -> Product:
         return replace(self, index_map=self.index_map.substitute(sizes), columns=dims.substitute(self.columns, sizes))
+
+
+@immutable
+class Decoded(Op):
+    """The float32 weights that encoded ones stand for. A product reads the encoded ones instead."""
+
+    encoding: Halves
+
+    def infer(self, *inputs: Node) -> TensorType:
+        return FromBfloat16().infer(*inputs)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return FromBfloat16().evaluate(*arrays)
+
+    def expand(self, *inputs: Node) -> Node:
+        return Node(FromBfloat16(), *inputs)
 
 
 def pack(matrix: Tensor, depth: int, tile: TileShape) -> Tensor:
@@ -232,15 +248,26 @@ def first_column(panel: Dim, columns: Dim, width: int) -> Dim:
 
 
 def product(source: Tensor, seen: IndexMap, panels: Tensor, depth: int, columns: Dim, tile: TileShape) -> Tensor:
-    """`seen` must be affine. Constant panels that are stored narrow are widened as they are read."""
+    """`seen` must be affine. Panels that are stored narrow are widened as they are read."""
     if panels.dtype != source.dtype:
         raise ValueError(f"cannot multiply {source.dtype} by {panels.dtype}")
     if tile == WHOLE:
         return _by_library(view(source, seen), panels, depth)
-    op, stored = panels.node.op, next(iter(panels.node.inputs), panels.node)
-    if stored.is_constant and (isinstance(op, FromBfloat16) or (isinstance(op, Cast) and stored.dtype in _NARROW)):
-        panels = Tensor(stored)
-    return Tensor.of(Product(seen, depth, columns, tile.fitted(columns, source.dtype).rows), source, panels)
+    stored, encoding = _as_stored(panels.node) or (panels.node, None)
+    rows = tile.fitted(columns, source.dtype).rows
+    return Tensor.of(Product(seen, depth, columns, rows, encoding), source, Tensor(stored))
+
+
+def _as_stored(panels: Node) -> tuple[Node, Halves | None] | None:
+    """What the panels are widened from, if anything, and its encoding. A stack of them may have been given new axes."""
+    op, source = panels.op, next(iter(panels.inputs), panels)
+    if isinstance(op, Decoded):
+        return source, op.encoding
+    if isinstance(op, Cast) and source.is_constant and source.dtype in _NARROW:
+        return source, None
+    if isinstance(op, View) and source.shape[-3:] == panels.shape[-3:] and (found := _as_stored(source)):
+        return Node(op, found[0]), found[1]
+    return None
 
 
 def matrix_product(rows: Tensor, shape: Shape, panels: Tensor, columns: Dim, tile: TileShape) -> Tensor:

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -26,16 +27,15 @@ from fusewright.frontends.onnx.ops.elementwise import OnnxCast
 from fusewright.frontends.onnx.ops.indexing import OnnxGather
 from fusewright.frontends.onnx.ops.quantization import Dequantize, Quantize
 from fusewright.frontends.onnx.ops.views import Regrouping, Transpose
-from fusewright.frontends.onnx.session.compaction import as_bfloat16, narrowest
+from fusewright.frontends.onnx.session.compaction import Compaction, compacted, compactions_for
 from fusewright.frontends.onnx.session.slabs import Slabs
 from fusewright.ir.graph import Graph
 from fusewright.ir.interpreter import interpret
 from fusewright.ir.node import Constant, Node
 from fusewright.ir.types import Array, DType, TensorType, is_compiled
-from fusewright.ops.elementwise import FromBfloat16
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared
-from fusewright.ops.products import WHOLE, TileShape
-from fusewright.ops.tensor import Tensor, as_tensor
+from fusewright.ops.products import Decoded, TileShape
+from fusewright.ops.tensor import Tensor
 from fusewright.support.threads import allowed_here, map_on_threads
 from fusewright.symbolic.sizes import Sizes
 
@@ -66,7 +66,8 @@ class Weights:
 
     @property
     def held(self) -> list[Array]:
-        return [*self._plain.values(), *(each.op.evaluate() for each in self._prepared.values())]
+        stored = (each.inputs[0] if each.inputs else each for each in self._prepared.values())
+        return [*self._plain.values(), *(each.op.evaluate() for each in stored)]
 
     def plain(self, weight: Node) -> Array:
         if weight not in self._plain:
@@ -77,15 +78,14 @@ class Weights:
     def prepared(self, op: Operator, operands: Sequence[Node]) -> Prepared | None:
         """From its weights and those that go with them, which are all fixed. None if it has no kernel for such."""
         context = LoweringContext(Sizes({}), self.tile, [], op.op_type, (), self._may_speculate)
-        is_narrow = any(x.dtype.itemsize <= 2 for x in Graph((), (operands[0],)).nodes if x.is_constant)
         try:
             with np.errstate(all="ignore"):
                 tensors = [None if each is ABSENT else widened(self._as_tensor(each)) for each in operands]
                 formulas = op.prepare(context, *tensors)  # type: ignore[arg-type]
                 if context.checks:  # of a bad index among them, which a run reports
                     return None
-                is_encoded = formulas.encoding is not None
-                first, *others = (self._computed(x.node, is_narrow, is_encoded) for x in formulas.tensors)
+                compactions = [] if formulas.encoding else compactions_for(operands[0], self.tile)
+                first, *others = (Tensor(self._computed(x.node, compactions)) for x in formulas.tensors)
         except (NotLowered, ValueError, IndexError, ArithmeticError):
             return None
         self.are_speculative |= isinstance(op, Conv) and bool(others)
@@ -96,38 +96,37 @@ class Weights:
             return Tensor(weight)
         return self._derived.setdefault(weight, Tensor.of(_Derived(weight, self._plain)))
 
-    def _computed(self, formula: Node, is_narrow: bool, is_encoded: bool) -> Tensor:
+    def _computed(self, formula: Node, compactions: Sequence[Compaction]) -> Node:
+        """A constant, or the widening of one."""
+        if isinstance(formula.op, Decoded):
+            return Node(formula.op, self._computed(formula.inputs[0], ()))
         if formula not in self._prepared:
-            (value,) = interpret(Graph((), (formula,)), [])
-            if not is_encoded:
-                value = narrowest(value) if is_narrow else value
-                # A stack of matrices, or any on a GPU, would be widened into memory by each run.
-                value = as_bfloat16(value) if value.ndim == 3 and self.tile != WHOLE else value
-            self._prepared.setdefault(formula, Node(Constant(self._slabs.copy_of(value), is_private=True)))
-        stored = Tensor(self._prepared[formula])
-        is_bfloat16 = stored.dtype == np.uint16 and formula.dtype == np.float32
-        return Tensor.of(FromBfloat16(), stored) if is_bfloat16 else as_tensor(stored.astype(formula.dtype))
+            array, widening = compacted(interpret(Graph((), (formula,)), [])[0], compactions)
+            stored = Node(Constant(self._slabs.copy_of(array), is_private=True))
+            self._prepared.setdefault(formula, Node(widening, stored) if widening else stored)
+        return self._prepared[formula]
 
 
 class _Derived(Constant):
     """Computed whenever its value is wanted, so that only the prepared form stays in memory."""
 
     def __init__(self, weight: Node, at_hand: Mapping[Node, Array]) -> None:
-        """`at_hand` has weights that need not be read again, such as a table of embeddings that is a matrix too."""
         self.weight, self._at_hand, self._key = weight, at_hand, id(self)
 
     @property
     def value(self) -> Any:  # type: ignore[override]
-        graph = Graph((), (self.weight,))
-        known = tuple(each for each in graph.nodes if each in self._at_hand)
-        return interpreter.interpret(Graph(known, graph.outputs), [self._at_hand[each] for each in known])[0]
+        return value_of(self.weight, self._at_hand)
 
     def infer(self, *inputs: Node) -> TensorType:
         return TensorType(self.weight.dtype, self.weight.shape)
 
 
-def value_of(weight: Node) -> Any:
-    return weight.op.evaluate() if weight.is_constant else interpreter.interpret(Graph((), (weight,)), [])[0]
+def value_of(weight: Node, at_hand: Mapping[Node, Array] = MappingProxyType({})) -> Any:
+    """`at_hand` has weights that need not be read again, such as a table of embeddings that is a matrix too."""
+    if weight.is_constant:
+        return weight.op.evaluate()
+    known = tuple(each for each in Graph((), (weight,)).nodes if each in at_hand)
+    return interpreter.interpret(Graph(known, (weight,)), [at_hand[each] for each in known])[0]
 
 
 class LoadedGraph:

@@ -15,11 +15,9 @@ from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import BYTE, INT, POINTER, State, Value, lesser, mul_add
-from fusewright.kernel.encodings import Blocks, Encoding
+from fusewright.kernel.encodings import Blocks, Halves, Quads
 from fusewright.kernel.expr import Load, Store, at_first_iteration, axes_in, nonlinear_axes
 from fusewright.kernel.loops import Microkernel
 from fusewright.ops.elementwise import FromBfloat16
@@ -50,10 +48,11 @@ class _MicrokernelKey(NamedTuple):
     is_deep: bool
     """If so, the sums go to memory after each block of the innermost loop."""
     narrow: _NarrowKey | None
+    halves: Halves | None = None
 
 
 class _NarrowKey(NamedTuple):
-    encoding: Encoding
+    encoding: Quads | Blocks
     row_dtype: DType
     is_contiguous: bool
 
@@ -79,7 +78,8 @@ def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axe
     is_unrolled = loops[-1][1] == dtype.itemsize and dims.remainder(loops[-1][0], _UNROLLED) == 0
     is_deep = not isinstance(loops[-1][0], int) or loops[-1][0] > 2 * _BLOCK
     narrow, row_dtype = None, tile.left.buffer.dtype
-    if tile.encoding:
+    halves = tile.encoding if isinstance(tile.encoding, Halves) else None
+    if isinstance(tile.encoding, Quads | Blocks):
         narrow = _NarrowKey(tile.encoding, row_dtype, loops[-1][1] == row_dtype.itemsize)
         loops[-1], is_unrolled, is_deep = (loops[-1][0] // tile.encoding.row_step, loops[-1][1]), False, False
     numbers = [parameters.size(size, 0) for loop in loops for size in loop]
@@ -89,7 +89,7 @@ def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axe
         places = (f.constant(row) if row < surely else lesser(row, wanted - 1) for row in range(rows))
         starts = [parameters.address(tile.left, at_start.new_child({tile.rows.name: each})) for each in places]
         dtypes, prefetches = (dtype, tile.right.buffer.dtype), tile.ahead is not None
-        key = _MicrokernelKey(*dtypes, rows, tile.width, len(loops), is_unrolled, prefetches, is_deep, narrow)
+        key = _MicrokernelKey(*dtypes, rows, tile.width, len(loops), is_unrolled, prefetches, is_deep, narrow, halves)
         f.call_void(_define(f.module, key), parameters.start_of(tile.sums), panel, *ahead, *starts, *numbers)
 
     if isinstance(tile.rows.extent, int):
@@ -98,18 +98,15 @@ def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axe
     short = 2 * tile.most_rows // 3
     with f.when(wanted > short):
         call(tile.most_rows, short + 1)
-    if not narrow and not (is_unrolled and len(loops) == 1):
-        with f.when(wanted <= short):
-            call(short, 1)
-        return
-    # A single row of floats is summed in another order, so it must have no fellows: equal rows give equal results.
-    is_single = wanted <= 1
-    if not narrow:
-        is_single &= parameters.size(at_first_iteration(tile.rows.extent), 0) <= 1
-    with f.when((wanted <= short) & ~is_single):
+    is_short = wanted <= short
+    if narrow or (is_unrolled and len(loops) == 1):
+        # A single row of floats is summed in another order, so it must have no fellows: equal rows give equal results.
+        is_single = (wanted if narrow else parameters.size(at_first_iteration(tile.rows.extent), 0)) <= 1
+        is_short &= ~is_single
+        with f.when(is_single):
+            call(1, 1)
+    with f.when(is_short):
         call(short, 1)
-    with f.when(is_single):
-        call(1, 1)
 
 
 def prefetch_for_epilogue(
@@ -134,7 +131,7 @@ def prefetch_for_epilogue(
 def _define(module: Module, key: _MicrokernelKey) -> str:
     """It takes the sums, the panel, where to prefetch and by what step, the rows, and each loop's extent and stride."""
     narrow = (*key.narrow.encoding, *key.narrow[1:]) if key.narrow else ()
-    name, rows = ".".join(map(str, ("tile", *key[:-1], *narrow))), key.rows
+    name, rows = ".".join(map(str, ("tile", *key[:-2], *narrow))), key.rows
     if name not in module.definitions:
         with module.function(name, [*[POINTER] * 3, INT, *[POINTER] * rows, *[INT] * 2 * key.loops]) as f:
             sums, panel, ahead, step, *rest = f.parameters
@@ -245,6 +242,6 @@ class _MicrokernelEmitter(NamedTuple):
         panel, ahead, *sums = state
         ahead = self._prefetch_panel(ahead)
         stored, factors = f.load(panel, self.key.panel_dtype, width), (f.load(place, dtype) for place in places)
-        columns = FromBfloat16().emit(stored) if stored.dtype == np.uint16 else f.widen_half(stored).cast(dtype)
+        columns = f.widen_half(stored).cast(dtype) if self.key.halves is None else FromBfloat16().emit(stored)
         added = [multiply_add(factor, columns, total) for factor, total in zip(factors, sums, strict=False)]
         return f.advance(panel, width, stored.dtype), ahead, *sums[len(added) :], *added
