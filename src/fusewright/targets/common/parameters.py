@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from fusewright.symbolic.bounds import by_moving_factors
 from fusewright.symbolic.dims import SMALL_EXTENT, Compound, Dim, Factor
 
 _LARGEST_BUILT_IN = 8 * SMALL_EXTENT  # a small extent's stride
+_FEWEST_IN_STEP = 4  # bases that move alike, to share one index: a pointer for each would spill from the registers
 
 
 class SizeOf(NamedTuple):
@@ -54,6 +56,7 @@ class Parameters(ABC):
             constant = dims.constant_term(memory.index)
             key = memory.buffer, memory.index - constant
             self._lowest[key] = min(constant, self._lowest.get(key, constant))
+        self._base_counts = Counter(moving for _, moving in set(map(self._base_and_motion, accesses(stage.body))))
 
     @abstractmethod
     def _word(self, number: int) -> Value:
@@ -105,14 +108,23 @@ class Parameters(ABC):
         return self._base(OffsetOf(memory.buffer, fixed)), self.index(moving, axes)
 
     def address(self, memory: Load | Store, axes: Mapping[str, Value], scale: int = 1) -> Value:
-        constant = dims.constant_term(memory.index)
-        fixed, moving = _parts(memory.index)
-        nearby = constant - self._lowest[memory.buffer, memory.index - constant]
-        nearby = nearby if nearby <= _LARGEST_BUILT_IN else 0
-        moved = self._base(OffsetOf(memory.buffer, fixed - nearby))
-        for distance in self._by_loop(moving * scale, axes):
+        base, moving = self._base_and_motion(memory)
+        moved, distances = self._base(base), self._by_loop(moving * scale, axes)
+        if distances and self._base_counts[moving] >= _FEWEST_IN_STEP:
+            distances = [functools.reduce(operator.add, distances)]
+        for distance in distances:
             moved = self._f.advance(moved, distance, BYTE)
+        nearby = self._displacement(memory)
         return self._f.advance(moved, nearby, BYTE) if nearby else moved
+
+    def _base_and_motion(self, memory: Load | Store) -> tuple[OffsetOf, Dim]:
+        fixed, moving = _parts(memory.index)
+        return OffsetOf(memory.buffer, fixed - self._displacement(memory)), moving
+
+    def _displacement(self, memory: Load | Store) -> int:
+        constant = dims.constant_term(memory.index)
+        nearby = constant - self._lowest[memory.buffer, memory.index - constant]
+        return nearby if nearby <= _LARGEST_BUILT_IN else 0
 
     def start_of(self, buffer: Buffer) -> Value:
         return self._base(OffsetOf(buffer, 0))
