@@ -88,6 +88,13 @@ def statements(body: list[Statement]) -> Iterator[Statement]:
             yield from statements(statement.body)
 
 
+def nested(axes: Sequence[Axis], body: list[Statement]) -> list[Statement]:
+    """The statements inside a loop for each axis, the first one outermost."""
+    for axis in reversed(axes):
+        body = [ForLoop(axis, body)]
+    return body
+
+
 def loops_in(body: list[Statement]) -> list[ForLoop]:
     return [each for each in statements(body) if isinstance(each, ForLoop)]
 

@@ -23,6 +23,7 @@ from fusewright.schedule import plan
 from fusewright.schedule.fusion.analysis import FusionAnalysis
 from fusewright.schedule.fusion.fuser import fuse
 from fusewright.schedule.fusion.groups import Group, lower, memref_of
+from fusewright.schedule.gemm.bands import banded
 from fusewright.schedule.gemm.blocking import as_one_block, block_images, by_blocks
 from fusewright.schedule.gemm.products import tiled_stage
 from fusewright.schedule.gemm.strip_mining import StripMiner
@@ -131,17 +132,18 @@ class _Scheduler:
                 inherited = memrefs.get(analysis.roots[node])  # the versions of an array share its buffer
                 memrefs[node] = inherited or [self.allocate("temporary", node.type, analysis.layout(node))]
 
-        in_blocks = block_images(groups, memrefs, analysis) if self._target.has_vector_registers else {}
+        mined = {group: fused for fused in banded(groups, memrefs) for group in fused.groups}
+        in_blocks = block_images(groups, memrefs, analysis, mined) if self._target.has_vector_registers else {}
         miner = StripMiner(graph, groups, memrefs, self._sizes, self._fastmath)
-        mined = {group: fused for fused in miner.fusions(in_blocks) for group in fused.groups}
+        mined |= {group: fused for fused in miner.fusions({*in_blocks, *mined}) for group in fused.groups}
         in_strips = {x.node for group, fused in mined.items() if group is not fused.groups[-1] for x in group.writes}
         stored = ((x, why) for x, why in reversed(refusals.items()) if x not in in_strips)
         self.refusals += [plan.Refusal(x.op.name, graph.origin(x).line, why) for x, why in stored]
         for group in groups:
             if group in mined:
-                fused, strips = mined[group]
+                fused, make, setting = mined[group]
                 if group is fused[-1]:
-                    yield plan.Kernel(self._kernels.stages(fused, memrefs, miner.stages, strips), _lines(graph, fused))
+                    yield plan.Kernel(self._kernels.stages(fused, memrefs, make, setting), _lines(graph, fused))
             elif group.writes:
                 yield plan.Kernel(self._kernel(group, memrefs, in_blocks.get(group, {})), _lines(graph, [group]))
             else:

@@ -72,8 +72,10 @@ _Accesses: TypeAlias = Mapping[Group, Sequence[_ImageAccess]]
 _Forms: TypeAlias = Mapping[Group, Mapping[Any, Hashable]]
 
 
-def block_images(groups: Sequence[Group], memrefs: MemRefs, analysis: FusionAnalysis) -> dict[Group, MemRefs]:
-    """For each kernel that touches blocks, the memrefs that it uses in place of the given ones."""
+def block_images(
+    groups: Sequence[Group], memrefs: MemRefs, analysis: FusionAnalysis, plain: Iterable[Group]
+) -> dict[Group, MemRefs]:
+    """For each kernel that touches blocks, the memrefs that it uses in place of the given ones. No `plain` one does."""
     panels = {
         node.op.columns: dims.evaluate(node.inputs[1].shape[-1], {})
         for node in (group.product.node for group in groups if group.product)
@@ -85,7 +87,7 @@ def block_images(groups: Sequence[Group], memrefs: MemRefs, analysis: FusionAnal
     accesses = {group: list(_accesses(group, memrefs, analysis, width)) for group in groups}
     by_size = sorted(groups, key=lambda group: _typical(*(axis.extent for axis in group.nest)))
     makers = {each.root: group for group in by_size for each in accesses[group] if each.role == "write"}
-    free = _free_values(accesses, makers, memrefs, analysis, width)
+    free = _free_values(accesses, makers, memrefs, analysis, width) - {x.root for each in plain for x in accesses[each]}
     accesses = {group: found for group in groups if (found := [x for x in accesses[group] if x.root in free])}
     steps = [_layout_choices(group, touches, makers) for group, touches in accesses.items()]
     chosen = assign_layouts(steps, (), False, lambda root, *_: COSTS.second_copy * _typical(*root.shape))
@@ -139,11 +141,10 @@ def by_blocks(stores: list[Store], width: int) -> list[Store]:
 
     If each channel has a filter, a few channels at a time go along a whole row of pixels instead.
     """
-    *outer, channels = nest = stores[0].axes
-    has_filters = _has_filters(nest, _axes_of_loads(stores))
+    (*outer, channels), is_filtering = stores[0].axes, has_filters(stores)
     blocks, within = Axis(channels.name + "b", channels.extent // width), Axis(channels.name + "w", width)
     stores = expr.shifted(stores, channels, blocks.index * width + within.index, [within])
-    axes = (*outer[:-2], blocks, *outer[-2:-1], within, outer[-1]) if has_filters else (blocks, *outer, within)
+    axes = (*outer[:-2], blocks, *outer[-2:-1], within, outer[-1]) if is_filtering else (blocks, *outer, within)
     return [replace(store, axes=axes) for store in stores]
 
 
@@ -153,7 +154,7 @@ def as_one_block(stores: list[Store]) -> list[Store]:
     channels = nest[-1].extent if len(nest) >= 3 else None
     if not isinstance(channels, int) or nest[-1].is_small:
         return stores
-    is_filtering = all(store.axes == nest for store in stores) and _has_filters(nest, _axes_of_loads(stores))
+    is_filtering = all(store.axes == nest for store in stores) and has_filters(stores)
     return by_blocks(stores, channels) if is_filtering and not _is_reduced(stores, nest[-1]) else stores
 
 
@@ -162,11 +163,11 @@ def _is_reduced(stores: Sequence[Store], axis: Axis) -> bool:
     return any(isinstance(x.form, ReductionExpr) and axis in x.form.axes for x in expressions(stores))
 
 
-def _axes_of_loads(stores: Sequence[Store]) -> Iterator[Set[str]]:
-    return (each.free for each in expressions(stores) if isinstance(each.form, Load))
+def has_filters(stores: Sequence[Store]) -> bool:
+    return _reads_filters(stores[0].axes, (each.free for each in expressions(stores) if isinstance(each.form, Load)))
 
 
-def _has_filters(nest: Nest, reads: Iterable[Set[str]]) -> bool:
+def _reads_filters(nest: Nest, reads: Iterable[Set[str]]) -> bool:
     """Whether something is read along the channels and a reduced axis, and is the same for every pixel."""
     names = {axis.name for axis in nest}
     return len(nest) > 1 and any(axes & names == {nest[-1].name} and axes - names for axes in reads)
@@ -230,7 +231,7 @@ def _cost(group: Group, reads_blocks: bool, writes_blocks: bool) -> float:
         is_large = elements * site.node.dtype.itemsize > _SECOND_CACHE
         reading = COSTS.tile_reading * _typical(*op.index_map.shape[-op.depth :])
         return elements * (reads_blocks * reading + writes_blocks * is_large * COSTS.large_result)
-    if reads_blocks and _has_filters(group.nest, (axes_in(*at) for site in group.sites for _, at in site.reads)):
+    if reads_blocks and _reads_filters(group.nest, (axes_in(*at) for site in group.sites for _, at in site.reads)):
         return elements * COSTS.filtering
     is_wide = any(_bytes_of_a_pixel(site, group.nest[-1]) > _FIRST_CACHE for site in group.sites)
     looping = COSTS.window if is_wide else COSTS.short_rows

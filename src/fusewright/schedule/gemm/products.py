@@ -37,7 +37,6 @@ class _Operands(NamedTuple):
     depth: tuple[Axis, ...]
     left: Load
     right: Load
-    panel: Axis
     panel_rows: Dim
     panel_bytes: Dim
     stay_in_cache: bool
@@ -57,31 +56,54 @@ class Strips(NamedTuple):
         return *self.outer, self.axis
 
 
-def tiled_stage(group: Group, site: Occurrence, memrefs: MemRefs, strips: Strips | None = None) -> Stage:
-    """The stage of a group whose product is at `site`. With `strips`, only what lies within their loops."""
-    op, dtype, width = site.node.op, site.node.dtype, site.node.inputs[1].shape[-1]
+class Band(NamedTuple):
+    """Some of a kernel's rows, with the columns of one panel."""
+
+    loops: tuple[Axis, ...]
+    """Those that choose it. The last is that over the panels."""
+    rows: tuple[Axis, ...]
+    positions: Mapping[str, Dim]
+    """Where the kernel's other axes are, in terms of those."""
+
+
+def column_axes(site: Occurrence) -> tuple[Axis, Axis, int]:
+    """The loop over a product's panels, that over the new columns of one, and the width of a panel."""
+    op, (*others, width) = site.node.op, site.node.inputs[1].shape
     assert isinstance(op, Product) and isinstance(width, int)
-    operands, sums = _operands(site, op, memrefs), Buffer("row", "tile", dtype, op.tile_rows * width)
-    panel, any_row = operands.panel, Axis.named("row", op.tile_rows)
-    column = Axis.named("column", _trip_count(op.columns, panel.index * width, width))
+    panel = Axis.named("panel", others[-op.depth - 1])
+    return panel, Axis.named("column", trip_count(op.columns, panel.index * width, width)), width
+
+
+def tiled_stage(group: Group, site: Occurrence, memrefs: MemRefs, part: Strips | Band | None = None) -> Stage:
+    """The stage of a group whose product is at `site`. With a `part`, only what lies within its loops."""
+    op, dtype, (panel, column, width) = site.node.op, site.node.dtype, column_axes(site)
+    assert isinstance(op, Product)
+    operands, sums = _operands(site, op, panel, memrefs), Buffer("row", "tile", dtype, op.tile_rows * width)
+    any_row = Axis.named("row", op.tile_rows)
     repeated = panel.index * width - first_column(panel.index, op.columns, width)
     total = expr.load(sums, (any_row.index * width + repeated + column.index) * dtype.itemsize)
     stores = lower(group, memrefs, given={site: total})
 
     leading = [axis for axis in group.nest if axis.name not in axes_in(site.index[-1])]
-    if strips:
-        outer, rows = [*strips.outer], [strips.rows]
+    if isinstance(part, Band):
+        leading, left = [*part.rows], replace(operands.left, index=dims.substitute(operands.left.index, part.positions))
+        stores, operands = moved(stores, part.positions, part.rows), operands._replace(left=left)
+    if isinstance(part, Strips):
+        outer, rows = [*part.outer], [part.rows]
     else:
         outer, rows = _outer_axes_and_rows(leading, operands, stores, op.tile_rows)
     count = dims.product(axis.extent for axis in rows)
-    block, tile, first_row = _blocks(count, op.tile_rows, operands.stay_in_cache, strips)
-    row = replace(any_row, extent=_trip_count(count, first_row, op.tile_rows))
+    if isinstance(part, Band):
+        tile = Axis.named("tile", dims.ceil_divide(count, op.tile_rows))
+        outer, first_row = [*part.loops, *outer], tile.index * op.tile_rows
+    else:
+        block, tile, first_row = _blocks(count, op.tile_rows, operands.stay_in_cache, part)
+        outer += block, panel
+    row = replace(any_row, extent=trip_count(count, first_row, op.tile_rows))
     indices = _unravelled(first_row + row.index, rows)
     indices |= dict.fromkeys(axes_in(site.index[-1]), panel.index * width + column.index)
 
-    stage = build_loop_nest(
-        _moved(stores, indices, (*outer, block, panel, tile, row, column)), strips.loops if strips else ()
-    )
+    stage = build_loop_nest(moved(stores, indices, (*outer, tile, row, column)), part.loops if part else ())
     left = replace(operands.left, index=dims.substitute(operands.left.index, indices))
     depth, ahead = _coalesced(operands.depth, left), _prefetch(operands, tile, width)
     loop = next(each for each in statements(stage.body) if isinstance(each, ForLoop) and each.axis == tile)
@@ -90,7 +112,7 @@ def tiled_stage(group: Group, site: Occurrence, memrefs: MemRefs, strips: Strips
     return stage
 
 
-def _operands(site: Occurrence, op: Product, memrefs: MemRefs) -> _Operands:
+def _operands(site: Occurrence, op: Product, panel: Axis, memrefs: MemRefs) -> _Operands:
     behind, seen = rows_of(site.node, through_view=site.node.inputs[0] not in memrefs)
     source, panels, leading = memrefs[behind][0], memrefs[site.node.inputs[1]][0], site.index[:-1]
     depth = [Axis.named(f"k{n}", extent) for n, extent in enumerate(seen.shape[-op.depth :])]
@@ -101,15 +123,14 @@ def _operands(site: Occurrence, op: Product, memrefs: MemRefs) -> _Operands:
     left = Domain({axis.name: axis.extent for axis in depth}).simplify(source.bytes_at(seen([*leading, *summed]))[0])
 
     assert panels.strides == StridedLayout.dense(panels.type).strides and not panels.block, "a tile reads dense panels"
-    *stack, count = panels.type.shape[: -op.depth - 1]
-    panel, panel_bytes = Axis.named("panel", count), panels.strides[-op.depth - 2]
+    stack, panel_bytes = panels.type.shape[: -op.depth - 2], panels.strides[-op.depth - 2]
     summed = [0] * op.depth if op.encoding else summed  # words do not go in step with a row's elements
-    right = Load(panels.buffer, panels.bytes_at([*broadcast_index(leading, tuple(stack)), panel.index, *summed, 0])[0])
+    right = Load(panels.buffer, panels.bytes_at([*broadcast_index(leading, stack), panel.index, *summed, 0])[0])
     # A stack of weights comes from memory, whereas one that a kernel has just packed is met a matrix at a time.
-    nbytes = panels.type.nbytes if panels.buffer.kind == "constant" else panel_bytes * count
+    nbytes = panels.type.nbytes if panels.buffer.kind == "constant" else panel_bytes * panel.extent
     stay_in_cache = isinstance(nbytes, int) and nbytes <= _CACHED_BYTES
     panel_rows = dims.product(panels.type.shape[-op.depth - 1 : -1])
-    return _Operands(tuple(depth), Load(source.buffer, left), right, panel, panel_rows, panel_bytes, stay_in_cache)
+    return _Operands(tuple(depth), Load(source.buffer, left), right, panel_rows, panel_bytes, stay_in_cache)
 
 
 def _outer_axes_and_rows(
@@ -143,7 +164,7 @@ def _blocks(rows: Dim, tile_rows: int, panels_stay_in_cache: bool, strips: Strip
     else:
         each = dims.ceil_divide(tiles, dims.ceil_divide(tiles, _TILES_IN_A_BLOCK))
         block = Axis.named("block", dims.ceil_divide(tiles, each))
-    tile = Axis.named("tile", _trip_count(tiles, block.index * each, each))
+    tile = Axis.named("tile", trip_count(tiles, block.index * each, each))
     return block, tile, (block.index * each + tile.index) * tile_rows
 
 
@@ -151,11 +172,12 @@ def _prefetch(operands: _Operands, tile: Axis, width: int) -> tuple[Dim, Dim] | 
     """Where each tile prefetches its share of the next panel, and by what step, so that none is waited for."""
     if tile.extent == 1:
         return None
-    share = dims.ceil_divide(width * operands.right.buffer.dtype.itemsize, expr.at_first_iteration(tile.extent))
+    tiles = dims.maximum(expr.at_first_iteration(tile.extent), 1)
+    share = dims.ceil_divide(width * operands.right.buffer.dtype.itemsize, tiles)
     return operands.panel_bytes + tile.index * share * operands.panel_rows, share
 
 
-def _trip_count(total: Dim, start: Dim, longest: Dim) -> Dim:
+def trip_count(total: Dim, start: Dim, longest: Dim) -> Dim:
     """The length of the piece of `total` that begins at `start`: only the last piece may be short."""
     return longest if dims.remainder(total, longest) == 0 else dims.minimum(longest, total - start)
 
@@ -167,18 +189,18 @@ def _unravelled(flat: Dim, axes: Sequence[Axis]) -> dict[str, Dim]:
     return {axis.name: at for axis, at in zip(axes, index, strict=True)}
 
 
-def _moved(stores: list[Store], indices: Mapping[str, Dim], axes: tuple[Axis, ...]) -> list[Store]:
+def moved(stores: list[Store], indices: Mapping[str, Dim], axes: tuple[Axis, ...]) -> list[Store]:
     """The stores in the loops `axes`, with `indices` in place of the axes that they had."""
     within_panel = Domain({axes[-1].name: axes[-1].extent})
 
-    def moved(index: Dim) -> Dim:
+    def at(index: Dim) -> Dim:
         return within_panel.simplify(dims.substitute(index, indices))
 
     def visit(each: Expr) -> Expr:
-        form = replace(each.form, index=moved(each.form.index)) if isinstance(each.form, Load | Position) else each.form
+        form = replace(each.form, index=at(each.form.index)) if isinstance(each.form, Load | Position) else each.form
         return Expr(form, each.dtype, *each.operands)
 
-    return [replace(store, axes=axes, index=moved(store.index)) for store in expr.with_values(stores, visit)]
+    return [replace(store, axes=axes, index=at(store.index)) for store in expr.with_values(stores, visit)]
 
 
 def _coalesced(depth: Sequence[Axis], left: Load) -> tuple[Axis, ...]:

@@ -8,7 +8,7 @@ kernel reads which rows, not by a pattern, and so serves every front end.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
 from fusewright.kernel import expr
 from fusewright.kernel.expr import Axis, Buffer
-from fusewright.kernel.loops import ForLoop, Stage
+from fusewright.kernel.loops import Stage, nested
 from fusewright.ops.products import Product, rows_of
 from fusewright.ops.views import View
 from fusewright.schedule.fusion.groups import Group, Index, Occurrence, lower
@@ -34,11 +34,13 @@ _NARROW = 128  # the other operands are read again for each strip, so they must 
 _FEWEST_ROWS = 8 * _ROWS  # for the threads to share
 
 
-class StripMined(NamedTuple):
+class FusedGroups(NamedTuple):
     """Groups that run as one stage, in the place of the last of them."""
 
     groups: list[Group]
-    strips: Strips
+    stages: Callable[..., list[Stage]]
+    """Makes it, from the groups, their memrefs and the setting."""
+    setting: Hashable
 
 
 class StripMiner:
@@ -52,7 +54,7 @@ class StripMiner:
                 self._sites[site.node].append((group, site))
         self._readers = graph.readers() if self._sites else {}
 
-    def fusions(self, busy: Container[Group]) -> Iterator[StripMined]:
+    def fusions(self, busy: Container[Group]) -> Iterator[FusedGroups]:
         """The groups that are worth fusing. None is `busy`, and none is fused twice."""
         taken: set[Group] = set()
         for last in self._groups if self._sites else ():
@@ -64,7 +66,7 @@ class StripMiner:
             is_free = not any(each in busy or each in taken for each in groups)
             if groups and is_free and self._pays(groups[0], site, strips):
                 taken.update(groups)
-                yield StripMined(groups, strips)
+                yield FusedGroups(groups, self._stages, strips)
 
     def _ending_in(self, last: Group, site: Occurrence) -> list[Group] | None:
         """A product, perhaps a kernel over its rows, and `last`, if each alone reads what the one before it writes."""
@@ -101,7 +103,7 @@ class StripMiner:
         return all(
             write.index[:-1] == leading
             and write.node not in self._outputs
-            and _is_plain_temporary(self._memrefs[write.node])
+            and is_plain_temporary(self._memrefs[write.node])
             and all(reads_same_row(node, write.node) for node in self._readers[write.node])
             for write in writer.writes
         )
@@ -120,7 +122,7 @@ class StripMiner:
             return False
         return all(map(self._sizes.guard_sign, (*(_NARROW - each for each in narrow), rows - _FEWEST_ROWS)))
 
-    def stages(self, groups: Sequence[Group], memrefs: MemRefs, strips: Strips) -> list[Stage]:
+    def _stages(self, groups: Sequence[Group], memrefs: MemRefs, strips: Strips) -> list[Stage]:
         """The one stage of groups that are fused."""
         inner = {x.node: [_strip_for(x.node, strips)] for group in groups[:-1] for x in group.writes}
         memrefs = {**memrefs, **inner}
@@ -130,10 +132,7 @@ class StripMiner:
             else self._by_rows(group, memrefs, strips)
             for group in groups
         )
-        body = [statement for stage in stages for statement in stage.body]
-        for axis in reversed(strips.loops):
-            body = [ForLoop(axis, body)]
-        return [Stage(body)]
+        return [Stage(nested(strips.loops, [statement for stage in stages for statement in stage.body]))]
 
     def _by_rows(self, group: Group, memrefs: MemRefs, strips: Strips) -> Stage:
         first, leading = strips.axis.index * _ROWS, (*strips.outer, strips.rows)
@@ -162,7 +161,7 @@ def _strips_of(group: Group, site: Occurrence) -> Strips | None:
     return Strips(outer, axes[rows], Axis.named("strip", dims.ceil_divide(axes[rows].extent, _ROWS)), _ROWS)
 
 
-def _is_plain_temporary(memrefs: Sequence[MemRef]) -> bool:
+def is_plain_temporary(memrefs: Sequence[MemRef]) -> bool:
     return [(memref.buffer.kind, memref.buffer.dtype) for memref in memrefs] == [("temporary", memrefs[0].type.dtype)]
 
 

@@ -8,7 +8,7 @@ import pytest
 from onnx_oracle import assert_close, feeds_for, normal, parse, run
 
 import fusewright as fw
-from fusewright.schedule.gemm import blocking
+from fusewright.schedule.gemm import bands, blocking
 
 FIRST, LAST = map(int, os.environ.get("RANDOM_PROGRAMS", "0:30").split(":"))
 
@@ -150,7 +150,8 @@ def test_every_kind_of_layer_runs_on_blocks(monkeypatch):
         ("MaxPool<kernel_shape=[3, 3], pads=[1, 1, 1, 1]>(a)", 960, True),
     ],
 )
-def test_blocks_are_chosen_for_filters_and_where_a_pixel_overflows_the_cache(layer, channels, is_blocked):
+def test_blocks_are_chosen_for_filters_and_where_a_pixel_overflows_the_cache(layer, channels, is_blocked, monkeypatch):
+    monkeypatch.setattr(bands, "_DEEPEST", 0)  # or the image would never be stored
     text = f"wide (float[1, 8, 7, 7] x) => (float[1, 8, 7, 7] y) {{ a = Conv(x, w0) b = {layer} y = Conv(b, w2) }}"
     model = parse(text, w0=(channels, 8, 1, 1), w1=(channels, 1, 3, 3), w2=(8, channels, 1, 1))
     loaded, feeds = fw.load(model), feeds_for(model)
