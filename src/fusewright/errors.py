@@ -63,6 +63,10 @@ class Inaccurate(Exception):
     """A speculation failed, so the run has to be repeated without any."""
 
 
+class WrongAssumption(Exception):
+    """What a model's code took for granted of its data is not so. The run has to be repeated with general code."""
+
+
 class DeviceError(Error):
     """A GPU that cannot be used, or arrays that are not all on the same device."""
 

@@ -27,7 +27,7 @@ class IOBinding:
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         if name not in self._names:
             raise RuntimeError(f"the model has no input {name!r}")
-        self._inputs[name] = arr_on_cpu
+        self._inputs[name] = unwrapped(arr_on_cpu)
 
     def bind_input(
         self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int
@@ -36,7 +36,7 @@ class IOBinding:
         self.bind_cpu_input(name, array_at(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        self.bind_cpu_input(name, unwrapped(ortvalue))
+        self.bind_cpu_input(name, ortvalue)
 
     def bind_output(
         self,

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusewright.errors import UnsupportedError
+from fusewright.frontends.onnx.session.growing import is_cache
 
 # The types that NumPy has, by their numbers in ONNX's `TensorProto.DataType`.
 _DTYPES = {
@@ -128,10 +129,15 @@ class OrtValue:
 
 
 def unwrapped(value: Any) -> Any:
-    """What one of our values holds, or one of ONNX Runtime's. Anything else is left as it is."""
+    """What one of our values holds, or one of ONNX Runtime's. Anything else is left as it is.
+
+    A cache does not count as fed back, so that the next one is in C order too: its address may be asked for.
+    """
     if isinstance(value, OrtValue):
-        return value._value
-    return value.numpy() if hasattr(value, "is_tensor_sequence") else value
+        value = value._value
+    elif hasattr(value, "is_tensor_sequence"):
+        value = value.numpy()
+    return value.view() if is_cache(value) else value
 
 
 def require_host(device_type: str) -> None:

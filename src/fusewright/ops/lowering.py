@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from fusewright.errors import Inaccurate, InputError
+from fusewright.errors import Inaccurate, InputError, WrongAssumption
 from fusewright.ir.node import Node
 from fusewright.ir.types import Array, DType, TensorType
 from fusewright.kernel.encodings import Encoding
@@ -64,6 +64,13 @@ class LoweringContext:
     """The program's inputs that its integer operands come from."""
     may_speculate: bool = False
     """Whether weights may be prepared for a method that calls `speculate`."""
+    may_assume: Callable[[], bool] = bool
+
+    def assume(self, holds: TensorLike) -> bool:
+        """Whether the op may take a scalar bool to be true. If it proves false, the run is repeated and may not."""
+        if may := self.may_assume():
+            self.checks.append(Node(Check(WrongAssumption, ""), *self.checks[-1:], as_tensor(~as_tensor(holds)).node))
+        return may
 
     def speculate(self, evidence: Tensor, judge: Judge) -> None:
         """Has the run repeated without methods like this one, unless `judge` accepts the evidence."""

@@ -137,7 +137,8 @@ def model_after(model: ModelGraph, steps: Sequence[PlanStep]) -> list[NodeBox]:
             given = zip(part.planned.plan.arrays, part.arguments, strict=False)
             writers = {buffer: boxes[node] for buffer, node in given if node in boxes}
             made += [_step_box(step, writers) for step in own]
-            boxes |= {node: writers[x] for x, node in zip(_outputs(part), part.results, strict=False) if x in writers}
+            results = *(part.planned.plan.arrays[place] for place in part.planned.optimized.written), *_outputs(part)
+            boxes |= {node: writers[x] for x, node in zip(results, part.results, strict=False) if x in writers}
     return _without_unused_ends([*made, *_model_outputs(model, boxes)])
 
 

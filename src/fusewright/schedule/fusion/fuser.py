@@ -218,8 +218,13 @@ def _share_a_domain(group: Group, nest: Nest, facts: Facts, sizes: Sizes) -> boo
     pairs = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(nest, group.nest, strict=False))
     # Threads divide only the shared axes, so a short one is not enough unless both go row by row anyway.
     both_go_by_rows = all(each.has_reduction or each.swept for each in (facts, group.facts))
-    are_short = (axis.is_small if depth else sizes.may_be_short(axis.extent) for depth, (axis, _) in enumerate(pairs))
-    return any(both_go_by_rows or not each for each in are_short)
+    shared = [axis for axis, _ in pairs]
+    return bool(shared) and (both_go_by_rows or not _are_short(shared, sizes))
+
+
+def _are_short(outermost: Sequence[Axis], sizes: Sizes) -> bool:
+    """Whether these loops may have too few iterations for the threads."""
+    return sizes.may_be_short(outermost[0].extent) and all(axis.is_small for axis in outermost[1:])
 
 
 def _is_costly(node: Node, facts: Facts) -> bool:
@@ -240,6 +245,8 @@ def _refusal(node: Node, facts: Facts, uses: Sequence[Use], sizes: Sizes) -> str
             return "it is costly, and a broadcast would compute it again and again"
         if _is_revisited(node, facts, use, sizes):
             return "it is costly, and a view would compute it again and again"
+    if facts.cost >= _CHEAP and any(_is_a_few_rows(use, sizes) for use in uses):
+        return "it is small, and a broadcast would compute it again and again"
     if len(uses) < 2:
         return None
     # Sweeps over one row share a value by keeping it. Others may have to compute it again, which long chains multiply.
@@ -258,6 +265,15 @@ def _can_hoist(facts: Facts, use: Use) -> bool:
     if not use.outer_nest:  # each thread would do it all again
         return not use.own_nest and not facts.has_reduction
     return len(use.own_nest) - len(use.outer_nest) <= 1
+
+
+def _is_a_few_rows(use: Use, sizes: Sizes) -> bool:
+    """Whether a large kernel reads a few rows again and again, as attention does a decoder's query and its mask.
+
+    Storing them costs next to nothing. Hoisting them would leave threads only the short loops around them to divide.
+    """
+    is_row = bool(use.outer_nest) and len(use.own_nest) == len(use.outer_nest) + 1
+    return is_row and _are_short(use.outer_nest, sizes) and not all(axis.is_small for axis in use.nest)
 
 
 def _is_revisited(node: Node, facts: Facts, use: Use, sizes: Sizes) -> bool:

@@ -10,6 +10,7 @@ trace, and so one native call. No declared shape is believed: a trace takes its 
     program.py    the run itself: executables, with host steps between them
     executable.py from a run's values to a launch
     shortcuts.py  a run without checks, for feeds of a geometry that has come before
+    growing.py    the buffers of a decoder's keys and values, which runs extend in place
     cache.py      executables in the disk cache, so that a later process skips building and tracing
 
 Those import neither onnx nor the compiler, and are all that a warm start needs. The others compile:
@@ -19,6 +20,7 @@ Those import neither onnx nor the compiler, and are all that a warm start needs.
     weights.py    what is settled on loading: packed weights, the order of steps, liveness; `slabs.py` has their memory
     tracing.py    lowers a stretch of steps, with symbols for the sizes of what a run has so far
     scopes.py     lowers one step to primitives, with guards for what it learns of those sizes
+    appending.py  finds the caches among a trace's results, and has its kernels write only their new rows
     control_flow.py, carrying.py
                   lower If, Loop and Scan to branches and loops of the plan
     paging.py     cuts a Loop into launches, if the length of its scan outputs is not known beforehand

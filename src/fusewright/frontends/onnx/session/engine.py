@@ -14,7 +14,7 @@ from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 from fusewright.driver.executable import CacheInfo
-from fusewright.errors import Inaccurate, InputError
+from fusewright.errors import Inaccurate, InputError, WrongAssumption
 from fusewright.frontends.onnx.session.cache import ModelCache, ModelKey
 from fusewright.frontends.onnx.session.program import Counts, ModelProgram, Runner
 from fusewright.frontends.onnx.session.shortcuts import Shortcut, shortcut_for, unshared
@@ -52,7 +52,7 @@ class Engine:
         self._programs = _Programs(source, custom_ops, device_named(device))
         self.inputs, self.overridable, self.outputs, self.metadata, self._signature = self._programs.interface
         self._places = {each.name: place for place, each in enumerate(self.outputs)}
-        self._counts = self._programs.counts
+        self._counts, self._may_assume = self._programs.counts, True
         self._shortcuts: BoundedDict[Hashable, Shortcut | bool] = BoundedDict(_MOST_SHORTCUTS)
         """The dispatch fast path, by the names and geometry of a run's feeds. True if they have come just once, and
         False if they can have none."""
@@ -99,6 +99,9 @@ class Engine:
             results = shortcut(feeds)
         except Inaccurate:
             return self._run(output_names, feeds, None, None, has_failed_speculation=True)
+        except WrongAssumption:
+            self._stop_assuming()
+            results = None
         if results is None:
             return self._run(output_names, feeds, None, None)
         self._counts.hits += 1
@@ -120,16 +123,25 @@ class Engine:
         if has_failed_speculation:
             key = key._replace(has_failed_speculation=True)
         try:
-            program, results = self._programs.run(feeds, key, runner)
+            program, results = self._programs.run(feeds, key, may_assume := self._may_assume, runner)
         except Inaccurate:
             return self._run(output_names, given, runner, None, has_failed_speculation=True)
+        except WrongAssumption:
+            self._stop_assuming()
+            return self._run(output_names, given, runner, None, has_failed_speculation)
         self._counts.hits += traces == self._counts.traces
         if geometry in self._shortcuts:
             is_as_given = all(feeds.get(name) is value for name, value in given.items())
-            self._shortcuts.put(geometry, (is_as_given and shortcut_for(program, feeds, places)) or False)
+            shortcut = is_as_given and shortcut_for(program, feeds, places, may_assume)
+            self._shortcuts.put(geometry, shortcut or False)
         elif geometry:
             self._shortcuts.put(geometry, True)
         return unshared([results[place] for place in places], feeds)
+
+    def _stop_assuming(self) -> None:
+        """For good, since data that was unusual once is likely to be so again, and each failure costs a run."""
+        self._may_assume = False
+        self._shortcuts.clear()
 
     def _places_of(self, output_names: Sequence[str] | None) -> Sequence[int]:
         if output_names is not None and isinstance(output_names, str | Mapping):
@@ -172,18 +184,20 @@ class _Programs:
     def compiles(self) -> int:
         return self._variants.compiler.compiles if self._variants else 0
 
-    def run(self, feeds: Mapping[str, Any], key: ProgramKey, runner: Runner | None) -> tuple[ModelProgram, list[Any]]:
+    def run(
+        self, feeds: Mapping[str, Any], key: ProgramKey, may_assume: bool, runner: Runner | None
+    ) -> tuple[ModelProgram, list[Any]]:
         """With the program that has served."""
         program, cache = self._variants and self._variants.programs.get(key), self._cache
         if not program:
-            if cache and not runner and (served := self._run_deserialized(cache, key, feeds)):
+            if cache and not runner and (served := self._run_deserialized(cache, key, feeds, may_assume)):
                 return served
             with self._lock():
                 variants = self._compiling()
                 program = variants.programs.get(key) or variants.build(key, cache)
         is_first = not self.counts.traces
         with cache.writing_ahead(program.context.weights.held) if cache and is_first else nullcontext():
-            results = program.run_on(feeds, runner)
+            results = program.run_on(feeds, may_assume, runner)
         if cache and program.context.unsaved:
             with self._lock():
                 self._compiling().save(key, program, cache)
@@ -225,7 +239,7 @@ class _Programs:
         return is_copied and all(each is not None for each in self._read_ahead)
 
     def _run_deserialized(
-        self, cache: ModelCache, key: ProgramKey, feeds: Mapping[str, Any]
+        self, cache: ModelCache, key: ProgramKey, feeds: Mapping[str, Any], may_assume: bool
     ) -> tuple[ModelProgram, list[Any]] | None:
         if key not in self._deserialized:
             with self._lock():
@@ -233,5 +247,5 @@ class _Programs:
                     self._deserialized.put(key, cache.load(key))
         with suppress(NotCached):
             if program := self._deserialized.get(key):
-                return program, program.run_on(feeds)
+                return program, program.run_on(feeds, may_assume)
         return None

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fusewright.driver.executable import Binding, Compiled, Executable
-from fusewright.ir.types import Array, DType
+from fusewright.frontends.onnx.session.growing import Growth, is_cache, spare_rows
+from fusewright.ir.node import Input, Node
+from fusewright.ir.types import Array, DType, TensorType
 from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Values
 from fusewright.targets.sizing.guards import GuardSet
@@ -18,11 +20,13 @@ from fusewright.targets.sizing.program import SizeProgram
 if TYPE_CHECKING:
     from fusewright.frontends.onnx.session.host import HostStep
     from fusewright.ir.graph import Graph
-    from fusewright.ir.node import Node
     from fusewright.targets.target import Launch
 
 Environment: TypeAlias = "Mapping[Node, Any]"
 """The values that a run has so far. The nodes only name them, so a deserialized program has numbers in their place."""
+
+MAY_ASSUME = Node(Input("whether ops may assume", TensorType(np.dtype(bool), ())))
+"""A value that the main graph has beside its inputs. A trace that would assume something of its data inspects it."""
 
 
 class KnownForm(NamedTuple):
@@ -31,6 +35,18 @@ class KnownForm(NamedTuple):
     dtype: DType
     rank: int
     elements: int
+
+
+class CacheForm(NamedTuple):
+    """Caches of one shape, to which a trace appends."""
+
+    pasts: tuple[Node, ...]
+    axis: int
+    room: str
+    """The symbol for the spare rows of their buffers."""
+
+    def are_fed_back(self, values: Environment) -> bool:
+        return all(map(is_cache, map(values.__getitem__, self.pasts)))
 
 
 @immutable(eq=False)
@@ -54,8 +70,10 @@ class ModelTrace:
     iteration_guards: GuardSet
     """Those that name a counter. It is given values only once the other guards have bounded its trip count."""
     known: Mapping[Node, KnownForm]
+    caches: tuple[CacheForm, ...]
+    """Their pasts are the first arguments, and their presents the first results."""
     numbers: SizeProgram
-    """Emits the trip counts, and then the shape and the elements of each known result."""
+    """Emits the trip counts, the shape and the elements of each known result, and the new lengths of the caches."""
     graph: Graph
     """A deserialized trace has none."""
     arguments: tuple[Node, ...]
@@ -72,6 +90,7 @@ class TraceBinding:
     trace: ModelTrace
     sizes: Values
     known: Mapping[Node, Array]
+    growths: Sequence[Growth] = ()
     launch: Launch | None = None
     """None if the trace has nothing for kernels to do."""
     planned: Any = None
@@ -89,7 +108,7 @@ class ModelExecutable(Executable[Environment, TraceBinding]):
     def signature(self, inputs: Environment) -> Hashable:
         shapes = [(x.shape, x.dtype) if type(x := inputs[n]) is np.ndarray else None for n in self.trace.measured]
         contents = [x.tobytes() if type(x := inputs[n]) is np.ndarray else None for n in self.trace.inspected]
-        return *shapes, *contents
+        return *shapes, *contents, *(each.are_fed_back(inputs) for each in self.trace.caches)
 
     def measure(self, inputs: Environment) -> Values | None:
         trace = self.trace
@@ -101,7 +120,7 @@ class ModelExecutable(Executable[Environment, TraceBinding]):
 
     def specialize(self, inputs: Environment, sizes: Values) -> TraceBinding | None:
         trace = self.trace
-        numbers = iter(trace.numbers.words(sizes).tolist() if trace.counters or trace.known else ())
+        numbers = iter(trace.numbers.words(sizes).tolist() if trace.counters or trace.known or trace.caches else ())
         if trace.counters:
             sizes = {**sizes, **{name: np.arange(next(numbers)) for name in trace.counters}}
             if not trace.iteration_guards.hold(sizes):
@@ -109,9 +128,13 @@ class ModelExecutable(Executable[Environment, TraceBinding]):
         known = {node: _known_array(form, numbers) for node, form in trace.known.items()}
         if not self._plan_for:
             return TraceBinding(trace, sizes, known)
+        growths = []
+        for each, length in zip(trace.caches, numbers, strict=True):
+            growths.append(Growth(len(each.pasts), each.axis, length, spare_rows(length) * each.are_fed_back(inputs)))
+            sizes = {**sizes, each.room: growths[-1].room}
         if (planned := self._plan_for(sizes)) is None:
             return None
-        return TraceBinding(trace, sizes, known, Binding(planned, sizes).link(), planned)
+        return TraceBinding(trace, sizes, known, growths, Binding(planned, sizes).link(), planned)
 
 
 def forms_of(measured: Sequence[Node], inspected: Sequence[Node], values: Environment) -> Hashable:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fusewright.frontends.onnx.session.executable import Environment, ModelExecutable, TraceBinding
+from fusewright.frontends.onnx.session.executable import MAY_ASSUME, Environment, ModelExecutable, TraceBinding
+from fusewright.frontends.onnx.session.growing import launch_growing
 from fusewright.ir.types import Array
 from fusewright.support.cancellation import raise_if_cancelled
 from fusewright.support.disk_cache import NotCached
@@ -76,21 +77,23 @@ class ModelProgram:
         self.executables: dict[int, Sequence[ModelExecutable]] = {}
         """By the step at which they start. The last to be used comes first."""
 
-    def run_on(self, feeds: Mapping[str, Any], runner: Runner | None = None) -> list[Any]:
-        return self.run([feeds.get(name) for name in self.frame.names], runner)
+    def run_on(self, feeds: Mapping[str, Any], may_assume: bool, runner: Runner | None = None) -> list[Any]:
+        return self.run([feeds.get(name) for name in self.frame.names], runner, {MAY_ASSUME: np.array(may_assume)})
 
-    def run(self, inputs: Sequence[Any], runner: Runner | None) -> list[Any]:
+    def run(self, inputs: Sequence[Any], runner: Runner | None, settings: Environment) -> list[Any]:
         """The results may be the inputs themselves, or constants."""
         frame, place = self.frame, 0
-        values: dict[Node, Any] = frame.constants.copy()
-        values.update(zip(frame.inputs, map(dense, inputs), strict=True))
+        values: dict[Node, Any] = {**frame.constants, **settings}
+        values.update(zip(frame.inputs, inputs, strict=True))
         while place < frame.steps:
             bound = self.binding(place, values)
             trace, place = bound.trace, bound.trace.end
             values |= bound.known
             if bound.launch:
-                arguments = [values[node] for node in trace.arguments]
-                results = runner.kernels(self.loaded, bound, arguments) if runner else bound.launch(arguments)
+                launch = functools.partial(runner.kernels, self.loaded, bound) if runner else bound.launch
+                arguments, pasts = [values[node] for node in trace.arguments], sum(x.caches for x in bound.growths)
+                arguments[pasts:] = map(dense, arguments[pasts:])
+                results = launch_growing(launch, bound.growths, arguments) if pasts else launch(arguments)
                 values.update(zip(trace.results, results, strict=False))
             if trace.on_host:
                 self.run_on_host(trace.on_host, values, runner)
@@ -102,10 +105,11 @@ class ModelProgram:
         def run_body(graph: Graph, given: Sequence[Any]) -> list[Any]:
             raise_if_cancelled()
             number = next(number for number, body in enumerate(step.op.bodies) if body.graph is graph)
-            return self.bodies[step.place, number].run(given, runner)
+            return self.bodies[step.place, number].run(given, runner, {})
 
         raise_if_cancelled()
-        operands, options = [values.get(x) for x in step.operands], {"run_body": run_body} if step.op.bodies else {}
+        operands = [dense(values.get(x)) for x in step.operands]
+        options = {"run_body": run_body} if step.op.bodies else {}
         compute = functools.partial(step.run, operands, self._custom_ops, **options)
         made = values[step.result] = dense(runner.on_host(self.loaded, step.result, compute) if runner else compute())
         for node, place in step.parts.items():

@@ -103,7 +103,7 @@ def _result_types(traced: Graph, sizes: Values) -> Iterator[tuple[Node, TensorTy
     results = Graph((), tuple(each for each in traced.outputs if each.type != NO_ARRAY))
     checking = set(traced.nodes).difference(results.nodes)
     for node, origin in traced.origins.items():
-        if node not in checking and node.type != NO_ARRAY and not hasattr(origin.value.type, "parts"):
+        if origin.value and node not in checking and node.type != NO_ARRAY and not hasattr(origin.value.type, "parts"):
             yield origin.value, TensorType(node.dtype, tuple(dims.largest(extent, sizes) for extent in node.shape))
 
 

@@ -59,6 +59,7 @@ class TraceState:
         """For steps and loops. A model's steps serve as its lines, which the passes hand on to each kernel."""
         self.supposed: set[str] = set()
         """The symbols that are 1 in this run, and are traced as if they were larger."""
+        self.may_assume: Callable[[], bool] = bool
 
     def review(self, node: Node) -> None:
         """One query against other keys, as in a decoder's step, gets code of its own, which does not pack the keys."""
@@ -123,7 +124,14 @@ class GraphScope(ABC):
 
     def context_for(self, node: Node) -> LoweringContext:
         loaded = self.loaded
-        return LoweringContext(self.sizes, loaded.weights.tile, self.checks, loaded.label(node), loaded.sources[node])
+        label, sources = loaded.label(node), loaded.sources[node]
+        return LoweringContext(
+            self.sizes, loaded.weights.tile, self.checks, label, sources, may_assume=self._may_assume
+        )
+
+    def _may_assume(self) -> bool:
+        """The answer becomes a guard. A loop makes its checks too late, and a body that Python steers is not told."""
+        return not self.carrier and self.shared.may_assume()
 
     # Operands
 

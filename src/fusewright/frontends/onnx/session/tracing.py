@@ -20,9 +20,18 @@ from fusewright.frontends.onnx.facts import SizeTensor
 from fusewright.frontends.onnx.nodes import Part
 from fusewright.frontends.onnx.operator import op_of
 from fusewright.frontends.onnx.ops.slicing import FAR
+from fusewright.frontends.onnx.session.appending import LikeCaches, append_in_place, find_caches
 from fusewright.frontends.onnx.session.carrying import NeedsValue
 from fusewright.frontends.onnx.session.control_flow import LOWERINGS
-from fusewright.frontends.onnx.session.executable import Environment, KnownForm, ModelTrace, elements_of, forms_of
+from fusewright.frontends.onnx.session.executable import (
+    MAY_ASSUME,
+    CacheForm,
+    Environment,
+    KnownForm,
+    ModelTrace,
+    elements_of,
+    forms_of,
+)
 from fusewright.frontends.onnx.session.host import HostStep
 from fusewright.frontends.onnx.session.scopes import GraphScope, MustSpecialize, TraceState, are_few_integers
 from fusewright.frontends.onnx.session.weights import LoadedGraph, kernels_hold
@@ -32,6 +41,7 @@ from fusewright.ir.types import Array, TensorType
 from fusewright.ops.loops import unrolled_loops
 from fusewright.ops.lowering import NotLowered, last_check
 from fusewright.ops.memory import Empty
+from fusewright.ops.products import WHOLE
 from fusewright.ops.tensor import Tensor
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape, Values
@@ -79,6 +89,9 @@ class _ModelTracer(GraphScope):
         """The extents that are `specialized` stay 1 if they are."""
         super().__init__(loaded, TraceState(LOWERINGS), checks=[], carrier=None)
         self._values, self._specialized = values, specialized
+        self._may_append = MAY_ASSUME in values and loaded.weights.tile != WHOLE  # a GPU would write to its own copy
+        if self._may_append:
+            self.shared.may_assume = lambda: self.sizes.pin(*self.elements(MAY_ASSUME)) == 1
         self._sizes_by_name: dict[str, Dim] = {}
         self._extents: list[str] = []
         self._elements: list[str] = []
@@ -98,11 +111,17 @@ class _ModelTracer(GraphScope):
         live = {x: self.lowered[x] for x in steps[start:end] if self.loaded.last_read.get(x, -1) >= end}
         known = {node: x if isinstance(x, SizeTensor) else x.node.type for node, x in live.items() if not _is_data(x)}
         results = {node: x.node for node, x in live.items() if node not in known}
-        # Checks come first, so that each runs as soon as it can, and its operands need not be kept.
-        outputs = (*last_check(self.checks), *results.values())
-        needed = set(Graph((), outputs).nodes)
-        arguments = {node: x.node for node, x in self._measured.items() if x is not None and x.node in needed}
-        graph = Graph(tuple(arguments.values()), outputs, origins=self.shared.origins)
+        fed = {x.node: node for node, x in self._measured.items() if x is not None}
+        caches = self._caches(fed, results)
+        presents = {past: present for each in caches for past, present in each.presents.items()}
+        named = {x: node for node, x in results.items() if node in self.loaded.graph.outputs}
+        results = {named[x]: x for x in presents.values()} | results
+        # Checks come before the others, so that each runs as soon as it can, and its operands need not be kept.
+        outputs = [*results.values()]
+        outputs[len(presents) : len(presents)] = last_check(self.checks)
+        needed = set(Graph((), tuple(outputs)).nodes)
+        arguments = {fed[x]: x for x in (*presents, *fed) if x in needed}
+        graph = Graph(tuple(arguments.values()), tuple(outputs), origins=self.shared.origins)
         measured, inspected = tuple(self._measured), tuple(self._inspected)
         on_host = self._host_step(end) if ends_on_host else None
         end += 1 + len(on_host.parts) if on_host else 0
@@ -112,6 +131,7 @@ class _ModelTracer(GraphScope):
         numbers = SizeWriter({})
         numbers.emit(map(numbers.size, trip_counts.values()))
         numbers.emit(numbers.size(size) for of in known.values() for size in (*of.shape, *getattr(of, "contents", ())))
+        numbers.emit(numbers.size(each.length) for each in caches)
         return ModelTrace(
             start=start,
             end=end,
@@ -123,13 +143,21 @@ class _ModelTracer(GraphScope):
             counters=tuple(trip_counts),
             iteration_guards=GuardSet(in_loops, dict.fromkeys(trip_counts, 1)),
             known={node: KnownForm(x.dtype, x.rank, len(getattr(x, "contents", ()))) for node, x in known.items()},
+            caches=tuple(CacheForm(tuple(map(fed.__getitem__, x.presents)), x.axis, x.room) for x in caches),
             numbers=numbers.finished(),
-            graph=graph,
+            graph=append_in_place(graph, caches) if caches else graph,
             arguments=tuple(arguments),
             results=tuple(results),
             on_host=on_host,
             dying=self.loaded.dying_between(start, end),
         )
+
+    def _caches(self, fed: dict[Node, Node], results: dict[Node, Node]) -> list[LikeCaches]:
+        graph = self.loaded.graph
+        inputs = (x for x, node in fed.items() if self._may_append and node in graph.inputs)
+        caches = find_caches(inputs, (x for node, x in results.items() if node in graph.outputs), self.sizes)
+        self.sizes.values |= {each.room: _SUPPOSED_EXTENT for each in caches}
+        return caches
 
     def probes(self, traced: ModelTrace) -> Iterator[Values]:
         """Sizes that its plan should serve: those that it was traced on, and some with all the symbols equal."""
@@ -138,6 +166,7 @@ class _ModelTracer(GraphScope):
         for extent in _PROBED_EXTENTS if free else ():
             values = dict.fromkeys(free, extent)
             sizes = {name: dims.evaluate(size, values) for name, size in self._sizes_by_name.items()}
+            sizes |= {each.room: extent - 1 for each in traced.caches}
             if traced.guards.hold(sizes):
                 counts = traced.numbers.words(sizes).tolist()
                 yield sizes | {name: np.arange(count) for name, count in zip(traced.counters, counts, strict=False)}

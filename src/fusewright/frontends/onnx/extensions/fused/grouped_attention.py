@@ -22,6 +22,7 @@ from fusewright.ops.comparison import where
 from fusewright.ops.lowering import LoweringContext
 from fusewright.ops.memory import gather
 from fusewright.ops.nn.attention import (
+    append_to_cache,
     attend,
     cached_length,
     counting,
@@ -70,6 +71,8 @@ class _Progress(NamedTuple):
     starts: Numeric
     ends: Numeric
     longest: Dim
+    is_even: bool = False
+    """Whether the new rows of every sequence start at the end of the past, and end the cache."""
 
 
 class _Extended(NamedTuple):
@@ -181,6 +184,10 @@ class GroupQueryAttention(WithHeads):
         if x.query_lengths is None:
             most = total if is_windowed else dims.minimum(total, before + key.shape[2])
             s.check_range("seqlens_k", last, dims.minimum(queries - 1, (total - queries) * queries), most - 1)
+            is_appended = not is_windowed and key.shape[2] != 0 and s.is_equal(total, before + queries)
+            if is_appended and (before == 0 or s.assume((last + 1 == as_tensor(total)).all())):
+                starts = s.expand(as_tensor(before).astype(np.int64), (batch,))
+                return _Progress(starts, last + 1, total, is_even=True)
             return _Progress(np.maximum(last + 1 - as_tensor(queries), 0), last + 1, total)
         added = s.conform(x.query_lengths, (batch,))
         s.check_range("seqlens_k", last, 0, total - 1)
@@ -223,6 +230,9 @@ class GroupQueryAttention(WithHeads):
 
     def _grow(self, s: LoweringContext, past: Tensor | None, new: Tensor, progress: _Progress) -> _Extended:
         """A layer that shares the keys of another has no new ones."""
+        if progress.is_even:
+            present = append_to_cache(s, past, new)
+            return _Extended(present, present, None)
         kept = progress.ends if new.shape[2] == 0 else progress.starts
         present = write_to_cache(s, past, new, kept, s.greatest(progress.longest, cached_length(past)))
         return _Extended(present, s.slice(present, 2, 0, progress.longest), None)
