@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx_oracle import assert_close, feeds_for, normal, parse, run, runtime
+from other_processors import WITH_BFLOAT16, pretend
 
 import fusewright as fw
 from fusewright.cli import main
@@ -117,6 +118,7 @@ def test_run_writes_strings_and_sequences_without_pickles():
         ("run m.onnx --inputs .", "has no input_0.pb", 1),
         ("run in.npz --inputs in.npz", "in.npz", 1),
         ("run --inputs in.npz", "MODEL is needed", 2),
+        ("bench m.onnx --precision half", "invalid choice: 'half'", 2),
         ("bench m.onnx --runs 0", "not a whole number above zero", 2),
         ("bench m.onnx --input-shape x:3,31", "the input 'x' has the shape [3, 31]", 1),
         ("bench m.onnx --input-shape x:100000000,32", "too large", 1),
@@ -168,6 +170,19 @@ def test_bench_sums_like_kernels_and_shows_what_numpy_runs(capsys):
     assert layers["gflops"] * layers["ms"] * 1e6 == pytest.approx(2 * 2 * 7 * 32 * 32)
     assert steps["Sin"]["gb_per_s"] * steps["Sin"]["ms"] * 1e6 == pytest.approx(2 * 7 * 32 * 4)
     assert (steps["NonZero"]["runs_in"], steps["NonZero"]["nodes"]) == ("numpy", ["find"])
+
+
+def test_bench_reports_the_error_of_its_precision(capsys, monkeypatch):
+    pretend(monkeypatch, WITH_BFLOAT16)
+    text = "g (float[N,32] x, float[N,32] z) => (y, v, k) { y = MatMul(x, w) v = Neg(z) k = Shape(x) }"
+    onnx.save(model := parse(text, w=(32, 20)), "m.onnx")
+    arguments = "bench", "m.onnx", "--inputs", "in.npz", "--runs", "1", "--precision", "bfloat16"
+    errors, want = reported(capsys, *arguments)["errors"], run(model, FEEDS)[0]
+    error = fw.load(model, precision="bfloat16").run(None, FEEDS)[0] - want
+    assert errors["y"]["largest"] == pytest.approx(abs(error).max(), 0.01) and errors["y"]["changed"] > 0.9
+    assert errors["y"]["relative"] == pytest.approx(np.linalg.norm(error) / np.linalg.norm(want), 0.01)
+    assert (errors["v"], errors["k"]) == ({"changed": 0, "largest": 0, "relative": 0}, {"changed": 0})
+    assert command(*arguments) == 0 and f"{errors['y']['relative']:.2g}\n" in capsys.readouterr().out
 
 
 PAIRED = parse(

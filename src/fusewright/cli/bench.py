@@ -29,6 +29,7 @@ def add_to(commands: Commands) -> None:
     add = feeds.add_command(commands, "bench", summary, _run, makes_up=True, varies=True).add_argument
     add("--runs", type=parse_count, metavar="N", help=f"how many runs to time (default: those of {_SECONDS:.0f} s)")
     add("--top", type=parse_count, metavar="N", default=30, help="how many kernels to list (default: 30)")
+    add("--precision", choices=["float32", "bfloat16"], default="float32", help="of the factors of products")
     add("--against", choices=["onnxruntime"], help="time this runtime too, on as many threads")
 
 
@@ -41,7 +42,7 @@ def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> 
 
     if given.against and not has_onnx_runtime():
         raise Error('--against needs ONNX Runtime: pip install "fusewright[check]"')
-    session, load_seconds = _timed(lambda: InferenceSession(given.model))
+    session, load_seconds = _timed(lambda: InferenceSession(given.model, precision=given.precision))
     maker = MadeUpFeeds(session, given)
     inputs, (_, first_seconds) = maker.first_that_runs(lambda x: _timed(lambda: session.run(None, x)))
     # The last set warms up, and the others are timed, so the first time at each new size counts.
@@ -52,6 +53,7 @@ def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> 
     summary: dict[str, Any] = {
         "inputs": feeds.shapes_of(inputs),
         "threads": thread_count(),
+        "precision": given.precision,
         "load_ms": load_seconds * 1e3,
         "first_run_ms": first_seconds * 1e3,
         "latency_ms": _latency(times),
@@ -61,6 +63,8 @@ def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> 
         limits = len(times), len(times), 0  # the rival gets the very same sizes
     summary["steps"] = _steps(session, inputs, min(len(times), _MOST_PROFILED_RUNS))
     stop_if_interrupted()
+    if given.precision != "float32":
+        summary["errors"] = _errors(session, InferenceSession(given.model), inputs)
     if given.against:
         summary["against"] = _in_onnx_runtime(given.model, thread_count(), sets, limits)
     report(
@@ -72,6 +76,7 @@ def _run(given: argparse.Namespace, stop_if_interrupted: Callable[[], None]) -> 
         "",
         *_step_lines(summary["steps"], given.top),
         "",
+        *(_error_lines(summary["errors"]) if "errors" in summary else ()),
         *(_variety_lines(summary["varied"]) if given.ranges else ()),
         *_latency_lines(summary),
     )
@@ -135,6 +140,27 @@ def _steps(session: InferenceSession, inputs: dict[str, Any], runs: int) -> list
     ]
 
 
+def _errors(session: InferenceSession, exact: InferenceSession, inputs: dict[str, Any]) -> dict[str, Any]:
+    """For each output, how far it is from the exact session's."""
+    names = (each.name for each in session.get_outputs())
+    return dict(zip(names, map(_error, session.run(None, inputs), exact.run(None, inputs)), strict=True))
+
+
+def _error(got: Any, want: Any) -> dict[str, float] | None:
+    """None if they are not arrays of one shape. Only floats that are finite in both have a distance."""
+    import numpy as np
+
+    if not isinstance(want, np.ndarray) or got.shape != want.shape:
+        return None
+    differs = (got != want) & ((got == got) | (want == want))
+    error = {"changed": int(np.count_nonzero(differs)) / max(want.size, 1)}
+    if want.dtype.kind == "f":
+        got, want = (each[np.isfinite(got) & np.isfinite(want)].astype(float) for each in (got, want))
+        error["largest"] = float(abs(got - want).max(initial=0))
+        error["relative"] = float(np.linalg.norm(got - want) / (np.linalg.norm(want) or 1))
+    return error
+
+
 def _in_onnx_runtime(path: str, threads: int, sets: list[dict[str, Any]], limits: Sequence[float]) -> dict[str, Any]:
     """In a process of its own, where a crash does no harm, and where `install` has not put us in its place."""
     from fusewright.frontends.onnx.check.runners import CannotRun, IsolatedRuntime
@@ -145,6 +171,16 @@ def _in_onnx_runtime(path: str, threads: int, sets: list[dict[str, Any]], limits
     except CannotRun as error:
         raise Error(f"ONNX Runtime cannot run the model: {error}") from None
     return {"name": f"onnxruntime {version}", "latency_ms": _latency(times)}
+
+
+def _error_lines(errors: dict[str, Any]) -> list[str]:
+    if all(each and not each["changed"] for each in errors.values()):
+        return ["The outputs are those of float32. Products are rounded only on a processor that is quicker so.", ""]
+    rows = [["Against float32", "changed", "largest error", "relative error"]]
+    for name, error in errors.items():
+        distances = (f"{error[key]:.2g}" if key in (error or ()) else "" for key in ("largest", "relative"))
+        rows.append([name, f"{error['changed']:.1%}" if error else "not compared", *distances])
+    return [*_aligned(rows, "<>>>"), ""]
 
 
 def _variety_lines(varied: dict[str, Any]) -> list[str]:

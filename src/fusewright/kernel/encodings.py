@@ -79,7 +79,19 @@ class Blocks(NamedTuple):
 
 
 class Halves(NamedTuple):
-    """Panels of bfloat16, each the upper half of a float32, and held as a uint16. The rows and the sums are float32."""
+    """Panels of bfloat16, which is the upper half of a float32, and is held as a uint16. The sums are float32."""
+
+    are_paired: bool
+    """If so, a word has two of them, and the rows are bfloat16 too. If not, there are no words: a panel has one for
+    each column, which is widened to meet rows of float32."""
+
+    @property
+    def row_step(self) -> int:
+        return 2 if self.are_paired else 1
+
+    @property
+    def panel_step(self) -> int:
+        return 1
 
 
 Encoding: TypeAlias = Quads | Blocks | Halves

@@ -30,6 +30,7 @@ from fusewright.onnxruntime.values import OrtValue, unwrapped
 from fusewright.support.cancellation import call_cancellable
 from fusewright.support.locks import IMPORTING
 from fusewright.support.threads import call_limited_to, pool_size
+from fusewright.targets.lookup import at_precision
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -51,17 +52,22 @@ def load(
     provider_options: Sequence[Mapping[Any, Any]] | None = None,
     *,
     device: str = "cpu",
+    precision: str = "float32",
     custom_ops: Mapping[str, Callable[..., Any]] | None = None,
 ) -> InferenceSession:
     """An ONNX model that runs on generated kernels, from a path, bytes or a ModelProto.
 
-    The `device` is "cpu" or "cuda". `custom_ops` has a function for each op that the standard lacks, under
-    "domain::Name". It is called with the node's inputs as arrays and its attributes as keywords, and gives an array or
-    a tuple of them. The other arguments are those of ONNX Runtime's `InferenceSession`, whose own options serve too.
+    The `device` is "cpu" or "cuda". The `precision` "bfloat16" allows the factors of matrix products and convolutions
+    to be rounded to it, on a CPU that is quicker so. `custom_ops` has a function for each op that the standard lacks,
+    under "domain::Name". It is called with the node's inputs as arrays and its attributes as keywords, and gives an
+    array or a tuple of them. The other arguments are those of ONNX Runtime's `InferenceSession`, whose own options
+    serve too.
 
     A bad file raises `ModelError`, and a model with ops that cannot be run `UnsupportedError`.
     """
-    return InferenceSession(model, sess_options, providers, provider_options, device=device, custom_ops=custom_ops)
+    return InferenceSession(
+        model, sess_options, providers, provider_options, device=device, precision=precision, custom_ops=custom_ops
+    )
 
 
 class InferenceSession:
@@ -84,6 +90,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
         *,
         device: str = "cpu",
+        precision: str = "float32",
         custom_ops: Mapping[str, Callable[..., Any]] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -92,6 +99,7 @@ class InferenceSession:
         elif isinstance(path_or_bytes, bytes):
             self._model_bytes = path_or_bytes
         self._device, self._providers = device, providers_on(device, providers, provider_options)
+        device = at_precision(device, precision)
         options = self._sess_options = own_copy(sess_options)
         self._threads = thread_limit(options)
         self._profile = SessionProfile(options.profile_file_prefix) if options.enable_profiling else None

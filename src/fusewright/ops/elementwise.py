@@ -24,6 +24,8 @@ ScalarBody: TypeAlias = Callable[..., Value]
 TypeRule: TypeAlias = Callable[[tuple[Any, ...]], tuple[DType, ...]]
 """From the operands' promotion classes to the dtypes that they are converted to, and then the result's."""
 
+_BFLOAT16_NAN = 0x7FC0
+
 
 class Pointwise(Op):
     """An op whose every element comes from the same position of its broadcast inputs."""
@@ -206,6 +208,28 @@ class FromBfloat16(Pointwise):
 
     def emit(self, *operands: Value) -> Value:
         return (operands[0].cast(np.uint32) << 16).bitcast(np.float32)
+
+
+@immutable
+class ToBfloat16(Pointwise):
+    """The bits of the bfloat16 that is nearest to a float32, and even in a tie. A NaN stays one."""
+
+    name = "to_bfloat16"
+
+    def infer(self, *inputs: Node) -> TensorType:
+        return TensorType(np.dtype(np.uint16), inputs[0].shape)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        (x,) = arrays
+        return np.where(x == x, self._rounded(x.view(np.uint32)), _BFLOAT16_NAN).astype(np.uint16)
+
+    def emit(self, *operands: Value) -> Value:
+        (x,) = operands
+        return select(x == x, self._rounded(x.bitcast(np.uint32)), _BFLOAT16_NAN).cast(np.uint16)
+
+    @staticmethod
+    def _rounded(bits: Any) -> Any:
+        return (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
 
 
 def bitcast(x: Tensor, dtype: DType) -> Tensor:

@@ -20,7 +20,8 @@ from fusewright.ir.types import Array, DType, TensorType
 from fusewright.kernel.builder import Value, mul_add
 from fusewright.kernel.encodings import Encoding, Halves
 from fusewright.ops.calls import Call
-from fusewright.ops.elementwise import Cast, Elementwise, FromBfloat16
+from fusewright.ops.composite import Composite, enclose
+from fusewright.ops.elementwise import Cast, Elementwise, FromBfloat16, ToBfloat16
 from fusewright.ops.registry import define
 from fusewright.ops.tensor import Tensor, TensorLike, as_tensor
 from fusewright.ops.views import Mapped, View, behind_strides, compose_view, expand_dims, view
@@ -38,6 +39,7 @@ _LARGEST_BY_ROWS, _LARGEST_BY_COLUMNS = 1 << 20, 1 << 16  # elements of a matrix
 _DEEPEST = 4096  # a deeper panel leaves the cache
 
 _NARROW = np.int8, np.uint8, np.int16, np.float16
+_FLOAT = np.dtype(np.float32)
 
 
 @immutable
@@ -84,16 +86,14 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     return Tensor.of(Contract(), as_tensor(a), as_tensor(b))
 
 
-def choose_strategy(
-    sizes: Sizes, shape: Shape, depth: Dim, *, has_blas: bool, is_packed: bool = False
-) -> Literal["sum", "tiles", "blas"]:
+def choose_strategy(sizes: Sizes, shape: Shape, depth: Dim, *, has_blas: bool) -> Literal["sum", "tiles", "blas"]:
     """For a product whose result has this shape. Whatever the choice relies on becomes a guard.
 
     A function may leave to BLAS the shapes at which it is quicker. A model never does, so that it stays one native
-    call. `is_packed` says that the right operand is a weight whose panels are already made.
+    call.
     """
     rows, columns = shape[-2:]
-    has_vector = 1 in (rows, columns) and not is_packed  # packing the matrix would take longer than using it
+    has_vector = 1 in (rows, columns)  # packing the matrix would take longer than using it
     if not has_blas:
         return "sum" if has_vector else "tiles"
     largest = _LARGEST_BY_ROWS if columns == 1 else _LARGEST_BY_COLUMNS
@@ -115,6 +115,8 @@ class TileShape(NamedTuple):
     """Whether a product of bytes is quicker if its panels have grades."""
     has_signed_rows: bool = False
     """Whether a product of bytes is quickest with signed ones in its rows, and not with unsigned ones."""
+    rounds: bool = False
+    """Whether factors of float32 are rounded to bfloat16, and multiplied in pairs."""
 
     def width(self, dtype: DType) -> int:
         return self.row_bytes // dtype.itemsize
@@ -178,12 +180,14 @@ class Product(Mapped):
         return self.index_map.shape[: -self.depth]
 
     def infer(self, *inputs: Node) -> TensorType:
-        source, panels = inputs
-        seen, (*leading, _) = View(self.index_map).infer(source), panels.shape[: -self.depth - 1]
+        seen, panels = View(self.index_map).infer(inputs[0]), inputs[1].type
+        if isinstance(self.encoding, Halves):
+            panels = Decoded(self.encoding).infer(inputs[1])
+            seen = TensorType(panels.dtype, seen.shape)
         has_depth = panels.shape[-self.depth - 1 : -1] == seen.shape[-self.depth :]
-        fits = has_depth and panels.dtype.itemsize <= seen.dtype.itemsize
-        if not (fits and is_tiled(seen.dtype) and broadcast_shapes(self.leading, tuple(leading)) == self.leading):
-            raise ValueError(f"cannot multiply {seen} by the panels {panels.type}")
+        fits, stack = has_depth and panels.dtype.itemsize <= seen.dtype.itemsize, panels.shape[: -self.depth - 2]
+        if not (fits and is_tiled(seen.dtype) and broadcast_shapes(self.leading, stack) == self.leading):
+            raise ValueError(f"cannot multiply {seen} by the panels {panels}")
         return TensorType(seen.dtype, (*self.leading, self.columns))
 
     def evaluate(self, *arrays: Array) -> Any:
@@ -198,7 +202,9 @@ class Product(Mapped):
 
     def factors(self, seen: Array, panels: Array) -> tuple[Array, Array]:
         """The numbers that the view and the panels stand for."""
-        return seen, Decoded(self.encoding).evaluate(panels) if isinstance(self.encoding, Halves) else panels
+        if not isinstance(form := self.encoding, Halves):
+            return seen, panels
+        return FromBfloat16().evaluate(seen) if form.are_paired else seen, Decoded(form).evaluate(panels)
 
     def sizes(self) -> Shape:
         return *super().sizes(), self.columns
@@ -214,19 +220,28 @@ class Decoded(Op):
     encoding: Halves
 
     def infer(self, *inputs: Node) -> TensorType:
-        return FromBfloat16().infer(*inputs)
+        shape = inputs[0].shape
+        return TensorType(_FLOAT, (*shape[:-2], 2 * shape[-2], shape[-1]) if self.encoding.are_paired else shape)
 
     def evaluate(self, *arrays: Array) -> Array:
-        return FromBfloat16().evaluate(*arrays)
+        (stored,) = arrays
+        if self.encoding.are_paired:
+            stored = np.stack([stored & 0xFFFF, stored >> 16], -2).reshape(*stored.shape[:-2], -1, stored.shape[-1])
+        return FromBfloat16().evaluate(stored)
 
     def expand(self, *inputs: Node) -> Node:
-        return Node(FromBfloat16(), *inputs)
+        stored = Tensor(inputs[0])
+        if self.encoding.are_paired:
+            both = as_tensor((stored[..., None, :] >> np.array([[0], [16]], np.uint32)).astype(np.uint16))
+            stored = compose_view(both, IndexMap.reshape(both.shape, self.infer(*inputs).shape, operator.eq))
+        return Node(FromBfloat16(), stored.node)
 
 
 def pack(matrix: Tensor, depth: int, tile: TileShape) -> Tensor:
     """From (..., *summed, columns) to (..., panels, *summed, width).
 
-    The last panel reaches back into the one before it. If there is none, the last column fills it up.
+    The last panel reaches back into the one before it. If there is none, the last column fills it up. A tile
+    that `rounds` needs whole pairs along the last summed axis, and otherwise leaves the floats as they are.
     """
     *others, columns = matrix.shape
     width, place = tile.fitted(columns, matrix.dtype).width(matrix.dtype), len(others) - depth
@@ -237,7 +252,28 @@ def pack(matrix: Tensor, depth: int, tile: TileShape) -> Tensor:
     panel = at.pop(place)
     within = within if dims.remainder(columns, width) == 0 else dims.minimum(within, columns - 1)
     column = first_column(panel, columns, width) + within
-    return Tensor.of(View(IndexMap(shape, (*at, column))), matrix)
+    panels = Tensor.of(View(IndexMap(shape, (*at, column))), matrix)
+    if tile.rounds and matrix.dtype == _FLOAT and dims.remainder(others[-1], 2) == 0:
+        return Tensor.of(Decoded(Halves(are_paired=True)), _rounded_pairs(panels))
+    return panels
+
+
+def _rounded_pairs(panels: Tensor) -> Tensor:
+    """Words of two bfloat16, from each two rows of the panels. The first is the lower half."""
+
+    def halves(first: int) -> Tensor:
+        rows = IndexMap.along(panels.shape, panels.ndim - 2, panels.shape[-2] // 2, lambda at: 2 * at + first)
+        return Tensor.of(ToBfloat16(), Tensor.of(View(rows), panels)).astype(np.uint32)
+
+    return enclose("rounded_pairs", {}, [panels.node], as_tensor(halves(0) | halves(1) << 16).node)
+
+
+def unpacked(panels: Tensor) -> Tensor | None:
+    """The matrix that `pack` was given, unless the panels are already made."""
+    node = panels.node
+    while isinstance(node.op, Decoded | Composite):
+        node = node.inputs[0]
+    return Tensor(node.inputs[0]) if isinstance(node.op, View) else None
 
 
 def first_column(panel: Dim, columns: Dim, width: int) -> Dim:
@@ -255,6 +291,7 @@ def product(source: Tensor, seen: IndexMap, panels: Tensor, depth: int, columns:
         return _by_library(view(source, seen), panels, depth)
     stored, encoding = _as_stored(panels.node) or (panels.node, None)
     rows = tile.fitted(columns, source.dtype).rows
+    source = Tensor.of(ToBfloat16(), source) if encoding and encoding.are_paired else source
     return Tensor.of(Product(seen, depth, columns, rows, encoding), source, Tensor(stored))
 
 
@@ -265,9 +302,12 @@ def _as_stored(panels: Node) -> tuple[Node, Halves | None] | None:
         return source, op.encoding
     if isinstance(op, Cast) and source.is_constant and source.dtype in _NARROW:
         return source, None
-    if isinstance(op, View) and source.shape[-3:] == panels.shape[-3:] and (found := _as_stored(source)):
-        return Node(op, found[0]), found[1]
-    return None
+    if not (isinstance(op, View) and (found := _as_stored(source))):
+        return None
+    if (op.index_map.source[-2:], source.shape[-2:]) != (positions(panels.shape)[-2:], panels.shape[-2:]):
+        return None
+    stored, encoding = found
+    return Node(View(IndexMap((*panels.shape[:-2], *stored.shape[-2:]), op.index_map.source)), stored), encoding
 
 
 def matrix_product(rows: Tensor, shape: Shape, panels: Tensor, columns: Dim, tile: TileShape) -> Tensor:

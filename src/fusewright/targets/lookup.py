@@ -15,10 +15,10 @@ if TYPE_CHECKING:
 TargetFactory: TypeAlias = "Callable[[], Target]"
 
 
-def _cpu() -> Target:
+def _cpu(may_round: bool = False) -> Target:
     with IMPORTING:
         from fusewright.targets.cpu.target import CpuTarget
-    return CpuTarget()
+    return CpuTarget(may_round)
 
 
 def _cuda_on_cupy_arrays() -> Target:
@@ -54,12 +54,27 @@ DEVICES = {
 }
 """By the names that `load` takes."""
 
+PRECISIONS = "float32", "bfloat16"
+
+_ROUNDING_DEVICES = {
+    "cpu in bfloat16": DEVICES["cpu"]._replace(
+        target=lambda: _cpu(may_round=True), cache_key=lambda: f"{machine.identity(processors.host())} in bfloat16"
+    )
+}
+
+
+def at_precision(device: str, precision: str) -> str:
+    """The name of the device that computes so. One that has no use for the precision stays as it is."""
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise ValueError(f"the precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+    return name if (name := f"{device} in {precision}") in _ROUNDING_DEVICES else device
+
 
 def device_named(name: str) -> Device:
-    if name not in DEVICES:
+    if (device := DEVICES.get(name) or _ROUNDING_DEVICES.get(name)) is None:
         known = " and ".join(map(repr, DEVICES))
         raise UnsupportedError(f"there is no back end for the device {name!r}; there are for {known}")
-    return DEVICES[name]
+    return device
 
 
 def target_for_arrays(device: int | None) -> TargetFactory:

@@ -9,17 +9,18 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx import TensorProto, helper, numpy_helper
+from other_processors import PROCESSORS, pretend
 
 import fusewright as fw
 from fusewright.ir.graph import Graph
 from fusewright.ir.interpreter import interpret
-from fusewright.kernel.encodings import Blocks, Quads
+from fusewright.kernel.encodings import Blocks, Halves, Quads
 from fusewright.ops.lowering import LoweringContext
 from fusewright.ops.nn.blocked import blocked_matmul, prepare_blocks
 from fusewright.ops.nn.integer_products import integer_matmul, prepare_integer_matrix
 from fusewright.ops.tensor import as_tensor
 from fusewright.symbolic.sizes import Sizes
-from fusewright.targets.cpu.codegen import dot_products, llvm, machine, microkernel, processors
+from fusewright.targets.cpu.codegen import llvm, machine, microkernel, processors
 
 BYTES = [np.uint8, np.int8]
 ROWS = [9, 1, 2, 3, 4, 5, 6, 7, 200]
@@ -177,29 +178,24 @@ def test_blocks_of_any_size(bits, block, depth, columns, has_zeros, level):
     check_blocks(bits, block, depth, columns, has_zeros, level)
 
 
-@pytest.mark.skipif(sys.platform != "linux" or processors.host().is_x86, reason="it is for Linux on Arm")
-def test_arm_dot_products_are_found():
-    assert processors.host().has_dot_products == ("asimddp" in Path("/proc/cpuinfo").read_text())
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has that file")
+def test_the_features_of_the_host_are_found():
+    host, flags = processors.host(), set(Path("/proc/cpuinfo").read_text().split())
+    assert host.has_dot_products == bool(flags & {"asimddp", "avx_vnni", "avx512_vnni"})
+    assert host.has_pair_products == bool(flags & {"bf16", "avx512_bf16"})
 
 
-def test_the_other_choice_of_dot_products(monkeypatch):
-    """A host that has them does without. On x86 without them, plain arithmetic stands in for the one instruction."""
-    by_registers, has_them = dot_products._by_registers, processors.host().has_dot_products
-    if not (has_them or processors.host().is_x86):
-        pytest.skip("it has no dot products to do without")
-
-    def emulated(f, intrinsics, dtype, *operands):
-        if intrinsics is not dot_products._VPDPBUSD:
-            return by_registers(f, intrinsics, dtype, *operands)
-        total, unsigned, signed = operands
-        terms = unsigned.as_unsigned().cast(dtype) * signed.as_signed().cast(dtype)
-        return sum((f.shuffle(terms, range(n, terms.lanes, 4)) for n in range(4)), total)
-
-    monkeypatch.setattr(processors.Processor, "has_dot_products", not has_them)
-    monkeypatch.setattr(dot_products, "_by_registers", emulated)
+@pytest.mark.parametrize("name", PROCESSORS)
+def test_the_kernels_of_other_processors(name, monkeypatch):
+    used = pretend(monkeypatch, name)
     check_matmul(extreme(np.uint8, 200, 131), extreme(np.int8, 131, 83), np.uint8(3), None)
+    check_matmul(extreme(np.int8, 200, 1048), mostly_small(1048, 20, 127), None, None)
+    test_convolutions_of_bytes(np.uint8, np.int8, 3, 30, 1, 3, 2, 1, 1)
     for bits in 4, 8:
         check_blocks(bits, 64, 128, 83, has_zeros=True, level=4)
+    target = processors.host()
+    on_x86, on_arm = ({"vpdpbusd"}, {"sdot"}) if target.has_dot_products else ({"pmaddubsw", "pmaddwd"}, set())
+    assert used == (on_x86 if target.is_x86 else on_arm)
 
 
 @pytest.mark.parametrize("level", [0, 1, 2, 3, 4])
@@ -254,8 +250,21 @@ def test_the_reference_reads_what_is_packed(processor):
 def test_each_processor_gets_its_own_instruction(processor, features, instruction, encoding):
     """The host need not be able to run it."""
     processor = replace(processor, features=features)
+    row_dtype = np.int8 if microkernel.tile_for(processor).has_signed_rows else np.uint8
+    check_instruction(processor, encoding, row_dtype, instruction)
+
+
+@pytest.mark.parametrize(
+    ("processor", "features", "instruction"),
+    [(processors.AVX512, "+avx512bf16,+avx512vl", "vdpbf16ps"), (processors.NEON, "+neon,+bf16", "bfdot")],
+)
+def test_each_processor_gets_its_own_instruction_for_bfloat16(processor, features, instruction):
+    check_instruction(replace(processor, features=features), Halves(are_paired=True), np.uint16, instruction)
+
+
+def check_instruction(processor, encoding, row_dtype, instruction):
     tile, module, word = microkernel.tile_for(processor), llvm.Module(processor), np.dtype(np.int32)
-    narrow = microkernel._NarrowKey(encoding, np.dtype(np.int8 if tile.has_signed_rows else np.uint8), True)
+    narrow = microkernel._NarrowKey(encoding, np.dtype(row_dtype), True)
     dtype = word if isinstance(encoding, Quads) else np.dtype(np.float32)
     key = microkernel._MicrokernelKey(dtype, word, tile.narrow_rows, tile.width(word), 1, False, True, False, narrow)
     microkernel._define(module, key)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from fusewright.ir.types import DType
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared
 from fusewright.ops.narrow_products import narrow_product
-from fusewright.ops.products import Contract, TileShape, choose_strategy, is_tiled, matrix_product, pack
+from fusewright.ops.products import Contract, TileShape, choose_strategy, is_tiled, matrix_product, pack, unpacked
 from fusewright.ops.tensor import Tensor
-from fusewright.ops.views import View
 from fusewright.symbolic.index_map import IndexMap
 
 
@@ -26,9 +25,9 @@ def matmul(s: LoweringContext, a: Tensor, b: Prepared) -> Tensor:
     rows = a[None] if a.ndim == 1 else a
     shape = (*s.common_shape(rows.shape[:-2], tuple(stack)), rows.shape[-2], depth)
     rows = s.toward(rows, shape)
-    is_packed = not isinstance(panels.node.op, View)
-    if choose_strategy(s.sizes, (*shape[:-1], columns), depth, has_blas=False, is_packed=is_packed) == "sum":
-        matrix = s.toward(Tensor(panels.node.inputs[0]), (*shape[:-2], depth, columns))
+    matrix = unpacked(panels)
+    if matrix is not None and choose_strategy(s.sizes, (*shape[:-1], columns), depth, has_blas=False) == "sum":
+        matrix = s.toward(matrix, (*shape[:-2], depth, columns))
         result = Tensor(Contract().as_sum(rows.node, matrix.node))
     else:
         panels = s.toward(panels, (*shape[:-2], *panels.shape[-3:])) if stack else panels

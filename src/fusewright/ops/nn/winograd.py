@@ -87,7 +87,8 @@ def pays_for(s: LoweringContext, filters: Tensor) -> bool:
 def prepare(filters: Tensor, tile: TileShape) -> Prepared:
     """From (results, channels, 3, 3): panels for each pair of points, and the transforms of image and results."""
     side = 4 if dims.evaluate(dims.product(filters.shape[:2]), {}) <= _MOST_PAIRS_FOR_LARGE_PATCHES else 2
-    panels = pack(view(filters, IndexMap.rearrange(filters.shape, [2, 3, 1, 0])), 1, tile)
+    # The transforms would magnify the errors of bfloat16, and they save about as much time as it does.
+    panels = pack(view(filters, IndexMap.rearrange(filters.shape, [2, 3, 1, 0])), 1, tile._replace(rounds=False))
     transforms = as_tensor(_transforms(side).image), as_tensor(_transforms(side).results)
     return Prepared(filters.shape, Tensor.of(_AtPoints(side), panels), transforms)
 

@@ -34,14 +34,16 @@ class CpuTarget:
         has_vector_registers=True, has_caches=True, has_slow_threads=False, takes_empty_loops=True
     )
 
-    def __init__(self) -> None:
+    def __init__(self, may_round: bool = False) -> None:
+        """`may_round` allows the factors of products to be rounded to bfloat16."""
         runtime()  # a system that cannot run generated code says so now, while the caller can still fall back
+        self._may_round = may_round
         self._code = CpuCodeCache()
         self._nests: BoundedDict[str, machine.Library] = BoundedDict(_MOST_NESTS)
 
     @property
     def tile(self) -> TileShape:
-        return tile_for(processors.host())
+        return tile_for(processors.host(), self._may_round)
 
     @property
     def compiles(self) -> int:

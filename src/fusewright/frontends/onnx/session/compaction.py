@@ -45,7 +45,8 @@ def _as_halves(value: Array) -> Compacted | None:
     bits = value.view(np.uint32)
     if any(np.bitwise_or.reduce(each, axis=None) & 0xFFFF for each in (bits.flat[:_SAMPLED], bits)):
         return None
-    return Compacted(np.right_shift(bits, 16, out=np.empty_like(bits, np.uint16), casting="unsafe"), Decoded(Halves()))
+    halves = np.right_shift(bits, 16, out=np.empty_like(bits, np.uint16), casting="unsafe")
+    return Compacted(halves, Decoded(Halves(are_paired=False)))
 
 
 def _narrowest(value: Array) -> Compacted | None:

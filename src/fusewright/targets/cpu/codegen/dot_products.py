@@ -1,7 +1,7 @@
-"""Exact dot products of the four bytes in each 32-bit lane, by the best instructions that a processor has.
+"""Dot products of the four bytes or the two bfloat16 in each 32-bit lane, by a processor's best instructions.
 
-A word of the dtype uint32 holds unsigned bytes, and one of int32 signed bytes. x86's instructions want one operand of
-each kind, and Arm's want two signed ones. Any other pair is widened to 16 bits first.
+Those of bytes are exact. A word of the dtype uint32 holds unsigned bytes, and one of int32 signed bytes. x86's
+instructions want one operand of each kind, and Arm's want two signed ones. Any other pair is widened to 16 bits first.
 """
 
 from __future__ import annotations
@@ -21,6 +21,9 @@ _SDOT = {128: "aarch64.neon.sdot.v4i32.v16i8"}
 _VPDPBUSD = {bits: f"x86.avx512.vpdpbusd.{bits}" for bits in (128, 256, 512)}
 _PMADDUBSW = {128: "x86.ssse3.pmadd.ub.sw.128", 256: "x86.avx2.pmadd.ub.sw", 512: "x86.avx512.pmaddubs.w.512"}
 _PMADDWD = {128: "x86.sse2.pmadd.wd", 256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}
+# These two are given integers, as their first signatures had it. LLVM's parser adds the casts to bfloat.
+_BFDOT = {128: "aarch64.neon.bfdot.v4f32.v16i8"}
+_VDPBF16PS = {bits: f"x86.avx512bf16.dpbf16ps.{bits}" for bits in (128, 256, 512)}
 
 
 def add_dot_products(
@@ -49,6 +52,13 @@ def add_dot_products(
                     totals[row] += _sums_of_pairs(f, *halves)
             _finish(f, shorts.get(row, totals[row]))
     return totals
+
+
+def add_pair_products(f: Function, total: Value, word: Value, columns: Value) -> Value:
+    """The word meets every lane of the columns. Subnormal numbers count as zero, and Arm rounds the sums to odd."""
+    intrinsics, dtype = (_VDPBF16PS, _WORD) if f.module.target.is_x86 else (_BFDOT, BYTE)
+    operands = (_regrouped(f, each, dtype) for each in (columns, f.spread(word, columns.lanes)))
+    return _by_registers(f, intrinsics, total.dtype, total, *operands)
 
 
 def _finish(f: Function, vector: Value) -> None:

@@ -4,7 +4,7 @@ The sums go to a small buffer, and the epilogue is an ordinary loop over that, s
 with the sums for registers. It is a function of its own, which all layers share: inlined, it would be compiled again
 for each. While it sums, it prefetches its next rows, the lines of its epilogue and its share of the next panel.
 
-Narrow integers go through the same loops. Only the step differs, which then takes several elements of each row.
+Narrow factors go through the same loops. Only the step differs, which then takes several elements of each row.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import BYTE, INT, POINTER, State, Value, lesser, mul_add
-from fusewright.kernel.encodings import Blocks, Halves, Quads
+from fusewright.kernel.encodings import Blocks, Encoding, Halves
 from fusewright.kernel.expr import Load, Store, at_first_iteration, axes_in, nonlinear_axes
 from fusewright.kernel.loops import Microkernel
 from fusewright.ops.elementwise import FromBfloat16
@@ -48,21 +48,22 @@ class _MicrokernelKey(NamedTuple):
     is_deep: bool
     """If so, the sums go to memory after each block of the innermost loop."""
     narrow: _NarrowKey | None
-    halves: Halves | None = None
+    widens_halves: bool = False
 
 
 class _NarrowKey(NamedTuple):
-    encoding: Quads | Blocks
+    encoding: Encoding
     row_dtype: DType
     is_contiguous: bool
 
 
-def tile_for(target: Processor) -> TileShape:
+def tile_for(target: Processor, may_round: bool = False) -> TileShape:
     """Three quarters of the registers hold sums. The rest hold a row of the panel and a broadcast factor."""
     vectors = 4 if target.vector_registers >= 32 else 2
     rows, vector_bytes = 6 if target.has_fma else 4, target.vector_bits // 8
     narrow_rows, takes_grades = 6 if target.has_dot_products else 4, target.is_x86 and not target.has_dot_products
-    return TileShape(rows, vectors * vector_bytes, vector_bytes, narrow_rows, takes_grades, not target.is_x86)
+    rounds = may_round and target.gains_by_bfloat16
+    return TileShape(rows, vectors * vector_bytes, vector_bytes, narrow_rows, takes_grades, not target.is_x86, rounds)
 
 
 def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axes: Mapping[str, Value]) -> None:
@@ -78,8 +79,8 @@ def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axe
     is_unrolled = loops[-1][1] == dtype.itemsize and dims.remainder(loops[-1][0], _UNROLLED) == 0
     is_deep = not isinstance(loops[-1][0], int) or loops[-1][0] > 2 * _BLOCK
     narrow, row_dtype = None, tile.left.buffer.dtype
-    halves = tile.encoding if isinstance(tile.encoding, Halves) else None
-    if isinstance(tile.encoding, Quads | Blocks):
+    widens_halves = tile.encoding == Halves(are_paired=False)
+    if tile.encoding and not widens_halves:
         narrow = _NarrowKey(tile.encoding, row_dtype, loops[-1][1] == row_dtype.itemsize)
         loops[-1], is_unrolled, is_deep = (loops[-1][0] // tile.encoding.row_step, loops[-1][1]), False, False
     numbers = [parameters.size(size, 0) for loop in loops for size in loop]
@@ -88,8 +89,8 @@ def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axe
         """The first `surely` rows are known to be there."""
         places = (f.constant(row) if row < surely else lesser(row, wanted - 1) for row in range(rows))
         starts = [parameters.address(tile.left, at_start.new_child({tile.rows.name: each})) for each in places]
-        dtypes, prefetches = (dtype, tile.right.buffer.dtype), tile.ahead is not None
-        key = _MicrokernelKey(*dtypes, rows, tile.width, len(loops), is_unrolled, prefetches, is_deep, narrow, halves)
+        dtypes, form = (dtype, tile.right.buffer.dtype), (is_unrolled, tile.ahead is not None, is_deep)
+        key = _MicrokernelKey(*dtypes, rows, tile.width, len(loops), *form, narrow, widens_halves)
         f.call_void(_define(f.module, key), parameters.start_of(tile.sums), panel, *ahead, *starts, *numbers)
 
     if isinstance(tile.rows.extent, int):
@@ -208,6 +209,8 @@ class _MicrokernelEmitter(NamedTuple):
                 for row, (sums, scales) in enumerate(step.block_sums(form)):
                     place = f.advance(self.sums, row * width, dtype)
                     f.store(place, mul_add(sums, scales, f.load(place, dtype, width)))
+            elif isinstance(form, Halves):
+                totals = step.add_pairs(totals)
             else:
                 totals = step.add_quads(form, totals, self._grade_at(panel) if form.is_graded else None)
             return f.advance(panel, form.panel_step * width, self.key.panel_dtype), ahead, *totals
@@ -242,6 +245,6 @@ class _MicrokernelEmitter(NamedTuple):
         panel, ahead, *sums = state
         ahead = self._prefetch_panel(ahead)
         stored, factors = f.load(panel, self.key.panel_dtype, width), (f.load(place, dtype) for place in places)
-        columns = f.widen_half(stored).cast(dtype) if self.key.halves is None else FromBfloat16().emit(stored)
+        columns = FromBfloat16().emit(stored) if self.key.widens_halves else f.widen_half(stored).cast(dtype)
         added = [multiply_add(factor, columns, total) for factor, total in zip(factors, sums, strict=False)]
         return f.advance(panel, width, stored.dtype), ahead, *sums[len(added) :], *added

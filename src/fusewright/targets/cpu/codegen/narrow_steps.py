@@ -1,4 +1,4 @@
-"""One step of a microkernel whose factors are narrow integers. It unpacks them in registers."""
+"""One step of a microkernel whose factors are narrow. It unpacks them in registers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import BYTE, State, Value, mul_add
 from fusewright.kernel.encodings import WORD_BYTES, Blocks, Grade, Quads
-from fusewright.targets.cpu.codegen.dot_products import add_dot_products
+from fusewright.targets.cpu.codegen.dot_products import add_dot_products, add_pair_products
 from fusewright.targets.cpu.codegen.llvm import Function
 
 _FLOAT = np.dtype(np.float32)
@@ -31,6 +31,10 @@ class NarrowStep(NamedTuple):
     """From one element of a row to the next."""
     panel: Value
     width: int
+
+    def add_pairs(self, totals: State) -> State:
+        columns, words = self._panel_row(0, np.uint32), self._row_words(self.f.constant(0), np.uint32)
+        return tuple(add_pair_products(self.f, *pair, columns) for pair in zip(totals, words, strict=True))
 
     def add_quads(self, form: Quads, totals: State, grade: Value | None) -> State:
         """A few rows do without the grade: they would lose more to mispredicted branches than they gain."""
@@ -121,9 +125,10 @@ class NarrowStep(NamedTuple):
         return (self._word(row, first, dtype) for row in self.rows)
 
     def _word(self, row: Value, first: Value, dtype: DTypeLike) -> Value:
-        """Four bytes of a row."""
-        f = self.f
-        if self.stride.number == 1:
-            return f.load(f.advance(row, first, BYTE), np.dtype(dtype))
-        apart = (f.load(f.advance(row, (first + n) * self.stride, BYTE), BYTE) for n in range(WORD_BYTES))
-        return sum((x.cast(np.uint32) << 8 * n for n, x in enumerate(apart)), f.constant(0, np.uint32)).bitcast(dtype)
+        """As many elements of a row as fill it."""
+        f, part = self.f, np.dtype(f"u{self.row_dtype.itemsize}")
+        if self.stride.number == part.itemsize:
+            return f.load(f.advance(row, first, part), np.dtype(dtype))
+        places = (f.advance(row, (first + n) * self.stride, BYTE) for n in range(WORD_BYTES // part.itemsize))
+        shifted = (f.load(place, part).cast(np.uint32) << 8 * part.itemsize * n for n, place in enumerate(places))
+        return sum(shifted, f.constant(0, np.uint32)).bitcast(dtype)

@@ -61,12 +61,23 @@ class Processor:
             return self._has("dotprod")
         return (self._has("avx512vnni") and self._has("avx512vl")) or (self._has("avxvnni") and self.integer_bits < 512)
 
+    @property
+    def has_pair_products(self) -> bool:
+        """Whether one instruction adds two products of bfloat16 to each lane: `vdpbf16ps`, or Arm's `bfdot`."""
+        return self._has("avx512bf16") and self._has("avx512vl") if self.is_x86 else self._has("bf16")
+
+    @property
+    def gains_by_bfloat16(self) -> bool:
+        """From Sapphire Rapids on, Intel's processors do that more slowly than two fused multiply-adds."""
+        return self.has_pair_products and "rapids" not in self.cpu
+
     def _has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
-_AT_HWCAP, _HWCAP_ASIMDDP = 16, 1 << 20
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
+_ARM_CAPABILITIES = {"dotprod": (_AT_HWCAP, 20), "bf16": (_AT_HWCAP2, 14)}  # where Linux has a bit for each
 
 SSE = Processor("SSE", _X86, "x86-64-v2", "", 128, 16, has_fma=False)
 AVX2 = Processor("AVX2", _X86, "x86-64-v3", "", 256, 16, has_fma=True, masked_load_sizes=(4, 8))
@@ -86,8 +97,7 @@ def host() -> Processor:
         features = llvm.FeatureMap()
     if not triple.startswith("x86_64"):
         family = NEON
-        if _has_arm_dot_products():
-            features["dotprod"] = True
+        features.update(dict.fromkeys(_unlisted_arm_features(), True))
     elif all(features.get(name) for name in ("avx512f", "avx512bw", "avx512dq", "avx512vl")):
         family = AVX512
     elif features.get("avx2") and features.get("fma"):
@@ -97,11 +107,12 @@ def host() -> Processor:
     return replace(family, triple=triple, cpu=llvm.get_host_cpu_name(), features=features.flatten())
 
 
-def _has_arm_dot_products() -> bool:
-    """LLVM does not list them. Linux tells, and every Mac with an Arm processor has them."""
+def _unlisted_arm_features() -> list[str]:
+    """Those that LLVM does not look for. Linux tells, and every Mac with an Arm processor has dot products of bytes."""
     if sys.platform == "linux":
-        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
-    return sys.platform == "darwin"
+        read = ctypes.CDLL(None).getauxval
+        return [name for name, (entry, bit) in _ARM_CAPABILITIES.items() if read(ctypes.c_ulong(entry)) >> bit & 1]
+    return ["dotprod"] if sys.platform == "darwin" else []
 
 
 def _linkable(triple: str) -> str:
