@@ -27,6 +27,7 @@ from fusewright.support.debug import Debug
 from fusewright.support.disk_cache import NotCached
 from fusewright.support.interpreter import no_full_collections
 from fusewright.support.locks import IMPORTING
+from fusewright.support.memory import release_freed_memory
 from fusewright.support.threads import allowed_here, map_on_threads
 from fusewright.targets.lookup import Device, device_named
 
@@ -195,12 +196,14 @@ class _Programs:
             with self._lock():
                 variants = self._compiling()
                 program = variants.programs.get(key) or variants.build(key, cache)
-        is_first = not self.counts.traces
-        with cache.writing_ahead(program.context.weights.held) if cache and is_first else nullcontext():
+        traces = self.counts.traces
+        with cache.writing_ahead(program.context.weights.held) if cache and not traces else nullcontext():
             results = program.run_on(feeds, may_assume, runner)
         if cache and program.context.unsaved:
             with self._lock():
                 self._compiling().save(key, program, cache)
+        if self.counts.traces > traces:
+            release_freed_memory()
         return program, results
 
     def _outline(self) -> str | None:

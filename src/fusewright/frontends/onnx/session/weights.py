@@ -138,11 +138,13 @@ class LoadedGraph:
         self.constants: dict[Node, Array | None] = {ABSENT: None}
         self._fixed = _fixed_nodes(graph)
         readers = [x for x in graph.nodes if isinstance(x.op, Operator) and x.op.weights_at is not None]
+        readers.sort(key=_bulk_of_weights)
         tables = {x.inputs[0]: None for x in graph.nodes if isinstance(x.op, OnnxGather) and x.inputs[0].is_constant}
         jobs: list[Callable[[], Any]] = [partial(weights.plain, x) for x in tables]
-        jobs += [partial(self._prepare, x) for x in readers]
+        jobs += [partial(self._prepare, x) for x in readers[:-1]]
         is_heavy = sum(facts.bulk(x.type) for x in self._fixed) > _WORTH_THREADS
         found = map_on_threads(operator.call, jobs, min(allowed_here(), _MOST_THREADS) if is_heavy else 1)
+        found += map(self._prepare, readers[-1:])  # another thread's heap would keep the largest one's temporaries
         self.prepared = {node: each for node, each in zip(readers, found[len(tables) :], strict=True) if each}
         """By the node that reads them."""
         self.steps = self._needed_steps(_in_order(graph))
@@ -216,6 +218,10 @@ class LoadedGraph:
             x in self._fixed and (op.widens_weights or kernels_hold(x.dtype)) and 0 not in x.shape for x in given
         )
         return self.weights.prepared(op, operands) if is_ready else None
+
+
+def _bulk_of_weights(reader: Node) -> int:
+    return facts.bulk((optional(reader.inputs, op_of(reader).weights_at or 0) or ABSENT).type)
 
 
 def _with_captured_constants(owner: Node, body: Graph) -> Graph:
