@@ -1,6 +1,7 @@
 """LLVM IR as text: the CPU's `Builder`, with the memory access and control flow that whole functions need.
 
 A kernel comes out in SSA form with explicit vectors, so it goes to instruction selection with no LLVM pass before it.
+Common subexpressions are shared, and invariant ones hoisted out of loops, as they are written.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -48,6 +50,7 @@ _ON_INDICES: dict[str, Callable[[float, float], float]] = {
     "not_equal": operator.ne,
     "less": operator.lt,
 }
+_MAY_TRAP = ("divide", "remainder")
 _INTRINSICS = {"abs": "fabs", "rint": "roundeven", "count_ones": "ctpop"}
 
 
@@ -120,6 +123,24 @@ class Module:
         return "\n".join([*imports, *(functions or self.definitions.values()), ""])
 
 
+class _OpenLoop(NamedTuple):
+    preheader: list[str]
+    scope: list[str]
+    """The one around the loop."""
+
+
+class _Stretch:
+    """Lines that are written in order, and what is known at the end of them."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = lines
+        self.available: dict[str, str] = {}
+        """Pure instructions that dominate this point, and their names."""
+        self.scope: list[str] = []
+        """Those among them that the innermost scope has added."""
+        self.loops: list[_OpenLoop] = []
+
+
 class Function(FunctionBuilder):
     """One LLVM function under construction."""
 
@@ -128,30 +149,41 @@ class Function(FunctionBuilder):
         self.parameters = tuple(Value(self, dtype, f"%p{index}") for index, dtype in enumerate(parameters))
         self._block = "entry"
         self._prologue: list[str] = []
-        self._lines: list[str] = []
+        self._here = _Stretch([])
         self._asides: list[str] = []
         self._names = 0
-        self._available: dict[str, str] = {}  # pure instructions that dominate this point, and their names
+        self._depths: dict[str, int] = {}  # how many loops are around each value's definition
 
     def text(self, name: str) -> str:
         result, ending = ("void", "ret void") if self._result is None else (type_text(self._result), "unreachable")
         header = f"define {result} @{name}({', '.join(map(typed, self.parameters))}) nounwind {{"
-        return "\n".join([header, "entry:", *self._prologue, *self._lines, ending, *self._asides, "}"])
+        return "\n".join([header, "entry:", *self._prologue, *self._here.lines, ending, *self._asides, "}"])
 
     def statement(self, text: str) -> None:
-        self._lines.append(text)
+        self._here.lines.append(text)
 
     def emit(self, dtype: DType, lanes: int, text: str) -> Value:
         self._names += 1
-        self._lines.append(f"%v{self._names} = {text}")
-        return Value(self, dtype, f"%v{self._names}", lanes)
+        name, here = f"%v{self._names}", self._here
+        here.lines.append(f"{name} = {text}")
+        self._depths[name] = len(here.loops)
+        return Value(self, dtype, name, lanes)
 
-    def _pure(self, dtype: DType, lanes: int, text: str) -> Value:
-        """Emit an instruction unless an equal one dominates it (CSE), so that sine and cosine share their work."""
-        if name := self._available.get(text):
-            return Value(self, dtype, name, lanes)
-        self._available[text] = (value := self.emit(dtype, lanes, text)).text
-        return value
+    def _pure(self, dtype: DType, lanes: int, text: str, *operands: Value) -> Value:
+        """Emit an instruction unless an equal one dominates it (CSE), so that sine and cosine share their work.
+
+        If its `operands` are given, it goes ahead of all the loops that leave them alone (LICM).
+        """
+        here = self._here
+        if not (name := here.available.get(text)):
+            depth = max([self._depths.get(each.text, 0) for each in operands]) if operands else len(here.loops)
+            lines, scope = here.loops[depth] if depth < len(here.loops) else (here.lines, here.scope)
+            self._names += 1
+            name = here.available[text] = f"%v{self._names}"
+            self._depths[name] = depth
+            lines.append(f"{name} = {text}")
+            scope.append(text)
+        return Value(self, dtype, name, lanes)
 
     def label(self, stem: str) -> str:
         self._names += 1
@@ -165,10 +197,9 @@ class Function(FunctionBuilder):
 
     @contextmanager
     def prologue(self) -> Iterator[None]:
-        saved = self._lines, self._available
-        self._lines, self._available = self._prologue, {}
+        saved, self._here = self._here, _Stretch(self._prologue)
         yield
-        self._lines, self._available = saved
+        self._here = saved
 
     # Calls
 
@@ -205,7 +236,10 @@ class Function(FunctionBuilder):
         assert value.lanes == 1
         if value.number is not None:
             return Value(self, value.dtype, f"splat ({typed(value)})", lanes, value.number)
-        return self.shuffle(self.insert(self.undefined(value.dtype, lanes), value, 0), [0] * lanes)
+        dtype, kind = value.dtype, type_text(value.dtype, lanes)
+        first = self._pure(dtype, lanes, f"insertelement {kind} poison, {typed(value)}, i32 0", value)
+        mask = f"<{lanes} x i32> zeroinitializer"
+        return self._pure(dtype, lanes, f"shufflevector {typed(first)}, {kind} poison, {mask}", first)
 
     def undefined(self, dtype: DType, lanes: int) -> Value:
         return Value(self, dtype, "poison", lanes)
@@ -283,19 +317,29 @@ class Function(FunctionBuilder):
 
     def loop(self, goes_on: Callable[[State], Value], step: Callable[[State], State], state: State) -> State:
         """`while goes_on(state): state = step(state)`."""
+        with self._looping(goes_on, state) as (current, following):
+            following += step(current)
+        return current
+
+    @contextmanager
+    def _looping(self, goes_on: Callable[[State], Value], state: State) -> Iterator[tuple[State, list[Value]]]:
+        """Gives the state of an iteration, and a list in which the body puts that of the next."""
         head, body, after = self.label("head"), self.label("body"), self.label("after")
-        origin = self.jump(head)
+        here, origin, following = self._here, self.jump(head), list[Value]()
+        entering = len(here.lines) - 1
+        here.loops.append(_OpenLoop([], here.scope))
         self.begin(head)
-        first_phi = len(self._lines)
+        first_phi = len(here.lines)
         current = tuple(self.emit(value.dtype, value.lanes, "") for value in state)  # completed below
         self.statement(f"br {typed(goes_on(current))}, label %{body}, label %{after}")
         with self._conditional(body):
-            following = [self.spread(new, old.lanes) for new, old in zip(step(current), state, strict=True)]
+            yield current, following
+            following = [self.spread(new, old.lanes) for new, old in zip(following, state, strict=True)]
         end = self.jump(head)
         for line, (old, new) in enumerate(zip(state, following, strict=True), first_phi):
-            self._lines[line] += _phi_text(old, origin, new, end)
+            here.lines[line] += _phi_text(old, origin, new, end)
+        here.lines[entering] = "\n".join([*here.loops.pop().preheader, here.lines[entering]])
         self.begin(after)
-        return current
 
     def count(self, start: Value, stop: Value, stride: int, step: LoopBody, state: State = ()) -> State:
         def advance(carried: State) -> State:
@@ -307,16 +351,9 @@ class Function(FunctionBuilder):
     @contextmanager
     def each(self, stop: Value | int) -> Iterator[Value]:
         """`for index in range(stop)`, for a body that carries nothing from one iteration to the next."""
-        head, body, after = self.label("head"), self.label("body"), self.label("after")
-        origin = self.jump(head)
-        self.begin(head)
-        phi, index = len(self._lines), self.emit(INT, 1, "")
-        self.statement(f"br {typed(index < stop)}, label %{body}, label %{after}")
-        with self._conditional(body):
+        with self._looping(lambda state: state[0] < stop, (self.constant(0),)) as ((index,), following):
             yield index
-            following = index + 1
-        self._lines[phi] += _phi_text(self.constant(0), origin, following, self.jump(head))
-        self.begin(after)
+            following.append(index + 1)
 
     def opaque(self, index: Value) -> Value:
         """The same number at no cost, but LLVM no longer sees that it is an induction variable.
@@ -340,7 +377,7 @@ class Function(FunctionBuilder):
     # Unstructured control flow
 
     def begin(self, block: str) -> None:
-        self._lines.append(f"{block}:")
+        self.statement(f"{block}:")
         self._block = block
 
     @contextmanager
@@ -352,20 +389,21 @@ class Function(FunctionBuilder):
     @contextmanager
     def scope(self) -> Iterator[None]:
         """For code that may be skipped: what it computes is forgotten afterwards."""
-        known = len(self._available)
+        here = self._here
+        outer, here.scope = here.scope, []
         yield
-        while len(self._available) > known:
-            self._available.popitem()
+        for text in here.scope:
+            del here.available[text]
+        here.scope = outer
 
     @contextmanager
     def aside(self) -> Iterator[str]:
         """Write a block that is only jumped to, out of line, and give its label. It must not fall through."""
-        saved = self._lines, self._available, self._block
-        self._lines, self._available = [], {}
+        saved, self._here = (self._here, self._block), _Stretch([])
         self.begin(label := self.label("aside"))
         yield label
-        self._asides += [*self._lines, "unreachable"]
-        self._lines, self._available, self._block = saved
+        self._asides += [*self._here.lines, "unreachable"]
+        self._here, self._block = saved
 
     def jump(self, block: str) -> str:
         """End the current block with a jump, and return its name."""
@@ -387,13 +425,15 @@ class Function(FunctionBuilder):
         has_number = lanes == 1 and (first.number is not None or last.number is not None)
         if has_number and (folded := self._fold_index(name, dtype, operands)) is not None:
             return folded
+        # Hoisting anything else would tie up vector registers, or run what a branch was there to skip.
+        hoisted = operands if lanes == 1 and not last.is_float and name not in _MAY_TRAP else ()
         if instructions := _INSTRUCTIONS.get(name):
             assert first.dtype == last.dtype, f"{name} of {first.dtype} and {last.dtype}"
             instruction = instructions[_INSTRUCTION_FOR_KIND.get(first.dtype.kind, 2)]
             rest = f", {last.text}" if len(operands) > 1 else ""
-            return self._pure(dtype, lanes, f"{instruction} {typed(first)}{rest}")
+            return self._pure(dtype, lanes, f"{instruction} {typed(first)}{rest}", *hoisted)
         if name == "select":
-            return self._pure(dtype, lanes, f"select {', '.join(map(typed, operands))}")
+            return self._pure(dtype, lanes, f"select {', '.join(map(typed, operands))}", *hoisted)
         if name == "cast" and lanes > 1 and first.is_float and dtype == INT and not self.module.target.rounds_to_int64:
             narrow = self._convert(self._convert(first, np.dtype(np.int32)), INT)
             return self.rarely(~(abs(first) < 2.0**31), lambda: (self._convert(first, INT),), (narrow,))[0]
@@ -460,7 +500,8 @@ class Function(FunctionBuilder):
         count = self.constant(count) if isinstance(count, int) else count
         if count.number == 0:
             return address
-        return self._pure(POINTER, 1, f"getelementptr {type_text(dtype)}, {typed(address)}, {typed(count)}")
+        hoisted = (address, count) if count.number is None else ()  # a constant is free as part of an instruction
+        return self._pure(POINTER, 1, f"getelementptr {type_text(dtype)}, {typed(address)}, {typed(count)}", *hoisted)
 
     def load(self, address: Value, dtype: DType = INT, lanes: int = 1, tag: str = "") -> Value:
         """`tag` is metadata, here and in `store`."""
