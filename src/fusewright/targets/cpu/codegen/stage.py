@@ -239,6 +239,8 @@ class _TaskEmitter(StageEmitter[Lanes]):
     def _loop(self, loop: ForLoop, lanes: Lanes) -> State:
         start, stop = self._f.constant(0), self._index(loop.axis.extent, _ONE_LANE)
         if loop in self._bounds:
+            if loop not in self._vectors and stop.number is not None:  # as a parameter, it lets more stages share code
+                stop = self._parameters.size(loop.axis.extent, 0)
             start, stop = self._bounds[loop][0], lesser(self._bounds[loop][1], stop)
         if loop in self._vectors:
             self._along = loop.axis.name
