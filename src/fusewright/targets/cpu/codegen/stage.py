@@ -79,8 +79,8 @@ class Interface(NamedTuple):
     """Each row's size in bytes."""
 
 
-def write_stage(module: Module, stage: Stage) -> tuple[Function, Interface]:
-    f = Function(module, _SIGNATURE, None)
+def write_stage(module: Module, stage: Stage, is_cold: bool = False) -> tuple[Function, Interface]:
+    f = Function(module, _SIGNATURE, None, is_cold)
     return f, _TaskEmitter(f, stage).write()
 
 
