@@ -154,7 +154,7 @@ def fingerprint(package: Path) -> bytes:
     """A hash of the source, so that a reinstall or a copied image keeps its cache, and an edited checkout does not."""
     digest = hashlib.sha256(f"{sys.version} {np.__version__} {llvmlite.__version__}".encode())
     for parent, folders, names in os.walk(package):
-        folders.sort()
+        folders[:] = sorted({*folders} - {"__pycache__"})
         for name in sorted(name for name in names if name.endswith(".py")):
             with suppress(OSError), open(os.path.join(parent, name), "rb", buffering=0) as file:
                 digest.update(os.fsencode(name) + file.read())

@@ -1,7 +1,7 @@
 """`immutable`: a frozen dataclass that is quicker to define and to construct.
 
 `dataclass(frozen=True)` compiles six methods for each class, which would be a quarter of the time that importing the
-compiler takes, and its `__init__` is slow. Here only a plain `__init__` is compiled, and it is the type checker that
+compiler takes, and its `__init__` is slow. Here there is only a plain `__init__`, and it is the type checker that
 forbids assignment. Classes that users are given stay frozen dataclasses.
 
 `interned` is for records that are compared far more often than they are made, as the keys of `memoized` functions are.
@@ -12,6 +12,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast, dataclass_transform, overload
 
@@ -36,7 +37,14 @@ def immutable(kind: Any = None, /, *, eq: bool = True) -> Any:
     if kind is None:
         return lambda kind: immutable(kind, eq=eq)  # type: ignore[call-overload]
     kind.__doc__ = kind.__doc__ or kind.__name__  # or one would be made from its signature, slowly
-    fields = dataclasses.fields(dataclasses.dataclass(kind, repr=False, eq=False))
+    # One that only assigns its arguments is made from a template, which is several times quicker than compiling it.
+    declared = [*vars(kind).values(), *getattr(kind, "__dataclass_fields__", {}).values()]
+    is_plain = (
+        not hasattr(kind, "__post_init__") and "__init__" not in vars(kind) and not any(map(_is_computed, declared))
+    )
+    fields = dataclasses.fields(dataclasses.dataclass(kind, init=not is_plain, repr=False, eq=False))
+    if is_plain:
+        kind.__init__ = _initializer(fields)
     compared = _getter([each.name for each in fields if each.compare])
 
     def __repr__(self: object) -> str:
@@ -72,6 +80,25 @@ def interned(kind: type[T], /) -> type[T]:
     record.__new__ = staticmethod(__new__)
     record.__reduce__ = lambda self: (kind, fields_of(self))
     return kind
+
+
+def _is_computed(declared: object) -> bool:
+    is_field = isinstance(declared, dataclasses.Field)
+    return is_field and (declared.default_factory is not dataclasses.MISSING or not declared.init)  # type: ignore[attr-defined]
+
+
+def _initializer(fields: Sequence[dataclasses.Field[object]]) -> Callable[..., None]:
+    names = tuple(each.name for each in fields)
+    code = _template(len(names)).replace(co_varnames=("self", *names), co_names=names)
+    defaults = tuple(each.default for each in fields if each.default is not dataclasses.MISSING)
+    return types.FunctionType(code, {}, argdefs=defaults)
+
+
+@functools.cache
+def _template(count: int) -> types.CodeType:
+    names, made = [f"field{place}" for place in range(count)], dict[str, Any]()
+    exec(f"def __init__(self, {', '.join(names)}): {''.join(f'self.{x} = {x}; ' for x in names)}pass", made)
+    return cast(types.CodeType, made["__init__"].__code__)
 
 
 def _getter(names: Sequence[str]) -> Callable[[object], tuple[object, ...]]:

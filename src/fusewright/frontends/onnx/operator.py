@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
@@ -21,6 +22,7 @@ from fusewright.ir.types import DType, TensorType
 from fusewright.ops.lowering import LoweringContext, Prepared
 from fusewright.ops.tensor import Tensor
 from fusewright.support.bounded import BoundedDict
+from fusewright.support.locks import IMPORTING
 from fusewright.support.records import immutable
 from fusewright.symbolic.dims import Dim, Shape
 
@@ -38,7 +40,10 @@ IN_PYTHON = 1 << 14
 
 _MOST_TYPES = 8192
 
+_RARE_FAMILIES = "detection", "recurrent", "resizing", "signals"
+
 OPERATORS: dict[str, type[Operator]] = {}
+"""Those of the families that have been imported."""
 
 
 def defines(names: str) -> Callable[[T], T]:
@@ -49,6 +54,20 @@ def defines(names: str) -> Callable[[T], T]:
         return kind
 
     return register
+
+
+def class_of(op_type: str) -> type[Operator]:
+    """The class of a standard op. The families that most models do without are imported only now."""
+    if op_type not in OPERATORS:
+        _import_rare_families()
+    return OPERATORS.get(op_type, Operator)
+
+
+@functools.cache
+def _import_rare_families() -> None:
+    with IMPORTING:
+        for family in _RARE_FAMILIES:
+            importlib.import_module(f"{__package__}.ops.{family}")
 
 
 @immutable(eq=False)
@@ -69,7 +88,7 @@ class Dialect:
     def __getattr__(self, op_type: str) -> Callable[..., Node]:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
-        op = OPERATORS.get(op_type, Operator)(self, op_type)
+        op = class_of(op_type)(self, op_type)
         return lambda *inputs, **attributes: op.on(*inputs, **attributes)
 
 

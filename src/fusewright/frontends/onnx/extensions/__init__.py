@@ -7,7 +7,9 @@ ml/         `ai.onnx.ml`: the models of scikit-learn, LightGBM and XGBoost
 
 from __future__ import annotations
 
+import functools
 import importlib
+import pkgutil
 
 from fusewright.frontends.onnx.operator import EXTENSIONS, Extension
 from fusewright.support.locks import IMPORTING
@@ -18,7 +20,14 @@ _FAMILIES = {"": ["fused"], MICROSOFT: ["fused", "quantized", "ml"], ML: ["ml"]}
 
 
 def find(domain: str, op_type: str) -> type[Extension] | None:
-    with IMPORTING:
-        for family in _FAMILIES.get(domain, ()):
-            importlib.import_module(f"{__name__}.{family}")
+    for family in _FAMILIES.get(domain, ()):
+        _register(family)
     return EXTENSIONS.get((domain, op_type))
+
+
+@functools.cache
+def _register(family: str) -> None:
+    with IMPORTING:
+        package = importlib.import_module(f"{__name__}.{family}")
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)

@@ -23,7 +23,7 @@ from fusewright.frontends.onnx.io.model import LARGEST_INLINE, Model, full_name
 from fusewright.frontends.onnx.io.source import SourceGraph, SourceNode, SourceValue, resolved
 from fusewright.frontends.onnx.library import OLDEST_OPSET, fits_its_schema
 from fusewright.frontends.onnx.nodes import ABSENT, Body, KeptWeight, Part, Placeholder, Weight, trimmed
-from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Extension, Foreign, Operator
+from fusewright.frontends.onnx.operator import Dialect, Extension, Foreign, class_of
 from fusewright.ir.graph import Graph, Origin
 from fusewright.ir.node import Constant, Node
 from fusewright.ir.types import TensorType
@@ -173,7 +173,7 @@ class _ReadScope:
             "is_kept": any(each.name in self._keep for each in values),
         }
         if is_standard or extension:
-            op = (extension or OPERATORS.get(source.op_type, Operator))(self._dialect, source.op_type, **settings)
+            op = (extension or class_of(source.op_type))(self._dialect, source.op_type, **settings)
             operands = operands if bodies else list(trimmed(operands))
         else:
             declared = tuple(map(_declared, values)) or (Unranked(),)

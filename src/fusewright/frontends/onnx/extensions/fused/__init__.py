@@ -12,15 +12,3 @@ Each is lowered to the layers that its unfused original would be, so the schedul
     experts            a mixture of feed-forward layers
     experimental       what old opsets had on trial, and ops that the standard took up later
 """
-
-from fusewright.frontends.onnx.extensions.fused import (  # noqa: F401
-    activations,
-    attention,
-    embeddings,
-    experimental,
-    experts,
-    grouped_attention,
-    normalization,
-    products,
-    stateful,
-)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fusewright.frontends.onnx.extensions import MICROSOFT
 from fusewright.frontends.onnx.extensions.fused.base import FusedOp
-from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Extension, Operator, extends
+from fusewright.frontends.onnx.operator import Dialect, Extension, Operator, class_of, extends
 from fusewright.frontends.onnx.ops.slicing import Slice
 from fusewright.ir.node import Node
 from fusewright.ir.types import TensorType
@@ -107,7 +107,7 @@ class Precursor(Extension):
     @functools.cached_property
     def _standard(self) -> Operator:
         name, opset = self.successor
-        return OPERATORS[name](Dialect(opset), name, self.given)
+        return class_of(name)(Dialect(opset), name, self.given)
 
     @property
     def refusal(self) -> str | None:

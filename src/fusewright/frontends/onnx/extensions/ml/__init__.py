@@ -11,5 +11,3 @@ The standard leaves much open, and converters are tested against ONNX Runtime, s
     maps.py      dicts in and out
     text.py      tokens and their hashes
 """
-
-from fusewright.frontends.onnx.extensions.ml import encoders, features, linear, maps, svm, text, trees  # noqa: F401

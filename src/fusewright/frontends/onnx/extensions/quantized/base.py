@@ -7,7 +7,7 @@ from typing import Any
 from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.attributes import with_changes
 from fusewright.frontends.onnx.extensions import MICROSOFT
-from fusewright.frontends.onnx.operator import OPERATORS, Dialect, Extension, Operator
+from fusewright.frontends.onnx.operator import Dialect, Extension, Operator, class_of
 from fusewright.frontends.onnx.ops.common import DefinedByLowering
 from fusewright.ir.node import Node
 from fusewright.ir.types import DType, TensorType
@@ -33,7 +33,7 @@ class QuantizedOp(Extension, DefinedByLowering):
 
     def standard(self, op_type: str, opset: int = 18) -> Operator:
         """The standard op that it is a form of, with its own attributes and their defaults."""
-        return OPERATORS[op_type](Dialect(opset), op_type, with_changes({}, self.defaults) | dict(self.given))
+        return class_of(op_type)(Dialect(opset), op_type, with_changes({}, self.defaults) | dict(self.given))
 
 
 def scalar(s: LoweringContext, parameter: Tensor | None) -> Any:
