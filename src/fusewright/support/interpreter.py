@@ -1,6 +1,6 @@
-"""Changes to the interpreter's garbage collector and warning filters that last for one `with` block.
+"""Changes to the interpreter's garbage collector, GIL and warning filters that last for one `with` block.
 
-Both are settings of the whole process, so these take care to stay right when blocks on several threads overlap.
+All are settings of the whole process, so these take care to stay right when blocks on several threads overlap.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ from contextvars import ContextVar
 
 _NEVER = 1_999_999_999
 _BATCH = 20_000
-_usual = [gc.get_threshold()]
+_QUICK_SWITCH = 173.5e-6  # seconds, and no number that a user would choose
+_usual, _usual_switch = [gc.get_threshold()], [sys.getswitchinterval()]
 
 
 @contextmanager
@@ -45,8 +46,31 @@ def _restore() -> None:
         gc.set_threshold(_usual[0][0] if young == _BATCH else young, middle, _usual[0][2])
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_restore)  # the thread that would have done it is gone
+@contextmanager
+def quick_thread_switches() -> Iterator[None]:
+    """Let a thread that needs the GIL only between two native calls have it at once, and not milliseconds later.
+
+    Of several blocks that overlap, the first is in charge. A setting that the user makes meanwhile stays.
+    """
+    if (usual := sys.getswitchinterval()) <= _QUICK_SWITCH:
+        yield
+        return
+    try:
+        _usual_switch[0] = usual
+        sys.setswitchinterval(_QUICK_SWITCH)
+        yield
+    finally:
+        _restore_switch()
+
+
+def _restore_switch() -> None:
+    if _QUICK_SWITCH - 2e-6 < sys.getswitchinterval() <= _QUICK_SWITCH:  # it is kept in whole microseconds
+        sys.setswitchinterval(_usual_switch[0])
+
+
+if hasattr(os, "register_at_fork"):  # the threads that would have done it are gone
+    os.register_at_fork(after_in_child=_restore)
+    os.register_at_fork(after_in_child=_restore_switch)
 
 
 _ignored: ContextVar[tuple[type[Warning], ...]] = ContextVar("ignored warnings", default=())

@@ -24,6 +24,7 @@ from typing import TypeVar
 import threadpoolctl
 
 from fusewright.errors import SettingError
+from fusewright.support.interpreter import quick_thread_switches
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -179,7 +180,7 @@ def map_on_threads(function: Callable[[T], R], items: Sequence[T], threads: int)
 @contextmanager
 def meanwhile(function: Callable[[T], object], items: Iterable[T]) -> Iterator[None]:
     """Another thread gets through as many items as it can while the block runs. `function` must not raise."""
-    with HelperThreads(1) as helper:
+    with quick_thread_switches(), HelperThreads(1) as helper:
         helper.add(*(functools.partial(function, each) for each in items))
         yield
 

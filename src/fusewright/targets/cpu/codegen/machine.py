@@ -17,6 +17,7 @@ import llvmlite.binding as llvm
 from llvmlite.utils import get_library_name
 
 from fusewright.errors import UnsupportedError
+from fusewright.support.interpreter import quick_thread_switches
 from fusewright.support.locks import HELD_ACROSS_FORK
 from fusewright.support.threads import HelperThreads
 from fusewright.targets.cpu.codegen.processors import Processor
@@ -126,7 +127,7 @@ class ObjectQueue:
 
 @contextmanager
 def object_queue(target: Processor, helpers: int) -> Iterator[ObjectQueue]:
-    with ExitStack() as open_modules, HelperThreads(helpers) as threads:
+    with ExitStack() as open_modules, quick_thread_switches(), HelperThreads(helpers) as threads:
         yield ObjectQueue(target, threads, open_modules)
 
 
