@@ -129,8 +129,8 @@ class _OpenLoop(NamedTuple):
     """The one around the loop."""
 
 
-class _Stretch:
-    """Lines that are written in order, and what is known at the end of them."""
+class _Cursor:
+    """Where lines are being written, and what is known there."""
 
     def __init__(self, lines: list[str]) -> None:
         self.lines = lines
@@ -153,7 +153,7 @@ class Function(FunctionBuilder):
         self.parameters = tuple(Value(self, dtype, f"%p{index}") for index, dtype in enumerate(parameters))
         self._block = "entry"
         self._prologue: list[str] = []
-        self._here = _Stretch([])
+        self._here = _Cursor([])
         self._asides: list[str] = []
         self._names = 0
         self._depths: dict[str, int] = {}  # how many loops are around each value's definition
@@ -202,7 +202,7 @@ class Function(FunctionBuilder):
 
     @contextmanager
     def prologue(self) -> Iterator[None]:
-        saved, self._here = self._here, _Stretch(self._prologue)
+        saved, self._here = self._here, _Cursor(self._prologue)
         yield
         self._here = saved
 
@@ -406,7 +406,7 @@ class Function(FunctionBuilder):
     @contextmanager
     def aside(self) -> Iterator[str]:
         """Write a block that is only jumped to, out of line, and give its label. It must not fall through."""
-        saved, self._here = (self._here, self._block), _Stretch([])
+        saved, self._here = (self._here, self._block), _Cursor([])
         self.begin(label := self.label("aside"))
         yield label
         self._asides += [*self._here.lines, "unreachable"]
