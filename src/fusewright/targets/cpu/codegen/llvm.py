@@ -123,10 +123,10 @@ class Module:
         return "\n".join([*imports, *(functions or self.definitions.values()), ""])
 
 
-class _OpenLoop(NamedTuple):
+class _HoistingPoint(NamedTuple):
     preheader: list[str]
     scope: list[str]
-    """The one around the loop."""
+    """The one around its loop."""
 
 
 class _Cursor:
@@ -138,7 +138,7 @@ class _Cursor:
         """Pure instructions that dominate this point, and their names."""
         self.scope: list[str] = []
         """Those among them that the innermost scope has added."""
-        self.loops: list[_OpenLoop] = []
+        self.loops: list[_HoistingPoint] = []
 
 
 class Function(FunctionBuilder):
@@ -332,7 +332,7 @@ class Function(FunctionBuilder):
         head, body, after = self.label("head"), self.label("body"), self.label("after")
         here, origin, following = self._here, self.jump(head), list[Value]()
         entering = len(here.lines) - 1
-        here.loops.append(_OpenLoop([], here.scope))
+        here.loops.append(_HoistingPoint([], here.scope))
         self.begin(head)
         first_phi = len(here.lines)
         current = tuple(self.emit(value.dtype, value.lanes, "") for value in state)  # completed below
