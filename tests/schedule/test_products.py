@@ -43,6 +43,16 @@ def test_few_columns_get_a_narrow_tile(columns, each_width):
     assert not multiply.explain(a, b).calls
 
 
+def test_columns_that_two_panels_share_are_updated_once(each_width):
+    def accumulate(total, a, b):
+        total += a @ b
+
+    for columns in 7, 15:
+        a, b, total = whole(35, 28, dtype=float), whole(28, columns, dtype=float), np.ones((35, columns))
+        fw.jit(accumulate, strict=True)(total, a, b)
+        assert_same(total, 1 + a @ b)
+
+
 @pytest.mark.parametrize(
     ("columns", "width"), [(10, 16), (24, 32), (48, 16), (56, 64), (96, 32), (144, 32), (1000, 64)]
 )

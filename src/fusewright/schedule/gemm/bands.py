@@ -21,7 +21,7 @@ from fusewright.ops.products import Product
 from fusewright.ops.views import View, behind_strides
 from fusewright.schedule.fusion.groups import Group, Index, Nest, Occurrence, Write, lower
 from fusewright.schedule.gemm.blocking import has_filters
-from fusewright.schedule.gemm.products import Band, column_axes, moved, tiled_stage, trip_count
+from fusewright.schedule.gemm.products import Band, PanelLoops, moved, tiled_stage, trip_count, works_in_place
 from fusewright.schedule.gemm.strip_mining import FusedGroups, is_plain_temporary
 from fusewright.schedule.loops.code_motion import build_loop_nest
 from fusewright.schedule.loops.unrolling import nest_reductions
@@ -87,9 +87,7 @@ def banded(groups: Sequence[Group], memrefs: MemRefs) -> Iterator[FusedGroups]:
         is_new = is_plain_temporary(memrefs[stored]) and (not stored.op.bases or isinstance(stored.inputs[0].op, Empty))
         if not (is_new and writers and run == groups[place : place + len(run)] and all(map(_is_regular, run[1:]))):
             continue
-        results = (memref.buffer for write in reader.writes for memref in memrefs[write.node])
-        is_in_place = any(user in writers for buffer in results for user in users[buffer])
-        if not is_in_place and (reading := _reading(site, writers, reader, memrefs)):
+        if not works_in_place(run, memrefs) and (reading := _reading(site, writers, reader, memrefs)):
             yield FusedGroups(run, _stages, reading)
 
 
@@ -170,8 +168,8 @@ class _BandedImage:
         image, (_, results, _), first, last, stride = reading
         assert results
         self.stored, self._image = stored, image
-        panel, self._column, width = column_axes(site)
-        self._channel = panel.index * width + self._column.index
+        panel, self._column, width, channel = PanelLoops.of(site, may_repeat=True)
+        self._channel = channel + self._column.index
         shape, itemsize = [1, *image.shape[1:]], stored.type.dtype.itemsize
         shape[image.line_axis], shape[image.channel_axis] = 1, width
 
@@ -188,7 +186,7 @@ class _BandedImage:
         shape[image.line_axis] = at_first_iteration(self._stop - self._start)
         order = sorted(range(len(shape)), key=lambda axis: (axis == image.channel_axis, axis != image.line_axis))
         strides = 0, *dense_strides(shape, tuple(order), itemsize)[1:]
-        offset = -self._start * strides[image.line_axis] - panel.index * width * itemsize
+        offset = -self._start * strides[image.line_axis] - channel * itemsize
         buffer = Buffer("row", "band", stored.type.dtype, dims.product(shape), is_strip=True)
         self.strip = MemRef(buffer, stored.type, strides, offset)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
@@ -12,7 +12,8 @@ from fusewright.ops.memory import Update
 from fusewright.ops.products import Product, rows_of
 from fusewright.ops.views import View
 from fusewright.symbolic import dims
-from fusewright.symbolic.index_map import positions
+from fusewright.symbolic.dims import Shape
+from fusewright.symbolic.index_map import IndexMap, positions
 
 _LONGEST = 64
 
@@ -46,7 +47,7 @@ def _grown(
             return [*members, node] if is_plain_write else members[:kept]
         if isinstance(node.op, View):
             is_seen_through = any(_sees_through(reader, node) for reader in readers[node])
-            moved = _column_in(node, column, product) if is_only_reader and not is_seen_through else None
+            moved = _column_in(node, column, members) if is_only_reader and not is_seen_through else None
             if moved is None:
                 break
             column = moved
@@ -65,15 +66,29 @@ def _sees_through(reader: Node, view: Node) -> bool:
     return isinstance(reader.op, Product) and reader.inputs[0] is view and rows_of(reader)[0] is not view
 
 
-def _column_in(view: Node, column: int, product: Node) -> int | None:
-    """The axis that the columns become, if the view only regroups the rows."""
+def _column_in(view: Node, column: int, members: Sequence[Node]) -> int | None:
+    """The axis that the columns become, if the view only regroups the rows, or joins a convolution's groups."""
+    product, is_unmoved = members[0], not any(isinstance(each.op, View) for each in members)
     assert isinstance(view.op, View) and isinstance(product.op, Product)
     index_map, source = view.op.index_map, view.inputs[0]
     is_batched = any(extent != 1 for extent in product.inputs[1].shape[: -product.op.depth - 2])
-    if dims.product(view.shape) != dims.product(source.shape) or (is_batched and not index_map.is_affine):
+    if dims.product(view.shape) != dims.product(source.shape):
         return None
+    if is_batched and not index_map.is_affine:
+        return _joined_groups(index_map, source.shape) if product.op.depth > 1 and is_unmoved else None
     for axis, position in enumerate(positions(view.shape)):
         is_same = position == index_map.source[column] and view.shape[axis] == source.shape[column]
         if is_same and set(index_map.source_axes(axis)) <= {column}:
+            return axis
+    return None
+
+
+def _joined_groups(index_map: IndexMap, shape: Shape) -> int | None:
+    """The axis that goes over both of the last two, if the others are only put in another order."""
+    (*others, group, column), width = index_map.source, shape[-1]
+    for axis, at in enumerate(positions(index_map.shape)):
+        is_joined = (group, column) == (at // width, dims.remainder(at, width))
+        is_apart = all(each == 0 or (each != at and dims.symbol_name(each)) for each in others)
+        if is_joined and is_apart and index_map.shape[axis] == shape[-2] * width:
             return axis
     return None

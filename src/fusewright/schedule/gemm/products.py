@@ -13,11 +13,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from fusewright.ir.node import Node
 from fusewright.kernel import expr
-from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Position, Store, axes_in
+from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Position, Store, axes_in, nonlinear_axes
 from fusewright.kernel.loops import ForLoop, Microkernel, Stage, statements
 from fusewright.ops.products import Product, first_column, rows_of
-from fusewright.schedule.fusion.groups import Group, Occurrence, lower
+from fusewright.ops.views import behind_strides
+from fusewright.schedule.fusion.groups import Group, Index, Occurrence, lower
 from fusewright.schedule.loops.code_motion import build_loop_nest
 from fusewright.schedule.loops.stores import is_contiguous
 from fusewright.schedule.plan import MemRefs, StridedLayout
@@ -66,25 +68,49 @@ class Band(NamedTuple):
     """Where the kernel's other axes are, in terms of those."""
 
 
-def column_axes(site: Occurrence) -> tuple[Axis, Axis, int]:
-    """The loop over a product's panels, that over the new columns of one, and the width of a panel."""
-    op, (*others, width) = site.node.op, site.node.inputs[1].shape
-    assert isinstance(op, Product) and isinstance(width, int)
-    panel = Axis.named("panel", others[-op.depth - 1])
-    return panel, Axis.named("column", trip_count(op.columns, panel.index * width, width)), width
+class PanelLoops(NamedTuple):
+    """The loop over a product's panels, and that over the columns of one."""
+
+    panel: Axis
+    column: Axis
+    width: int
+    first: Dim
+    """The product's column at which that loop starts."""
+
+    @classmethod
+    def of(cls, site: Occurrence, may_repeat: bool) -> PanelLoops:
+        """The last panel overlaps the one before it. If it `may_repeat` that one's stores, no lanes are masked."""
+        op, (*others, width) = site.node.op, site.node.inputs[1].shape
+        assert isinstance(op, Product) and isinstance(width, int)
+        panel = Axis.named("panel", others[-op.depth - 1])
+        if may_repeat and isinstance(op.columns, int):
+            first, count = first_column(panel.index, op.columns, width), dims.minimum(op.columns, width)
+        else:
+            first, count = panel.index * width, trip_count(op.columns, panel.index * width, width)
+        return cls(panel, Axis.named("column", count), width, first)
+
+
+def works_in_place(groups: Sequence[Group], memrefs: MemRefs) -> bool:
+    """Whether any of the groups reads an array that the last one writes."""
+    written = {memref.buffer for write in groups[-1].writes for memref in memrefs[write.node]}
+    operands = (x for group in groups for site in group.sites for x in site.node.inputs[site.node.op.bases :])
+    return any(
+        memref.buffer in written for x in operands for y in (x, behind_strides(x)) for memref in memrefs.get(y, ())
+    )
 
 
 def tiled_stage(group: Group, site: Occurrence, memrefs: MemRefs, part: Strips | Band | None = None) -> Stage:
     """The stage of a group whose product is at `site`. With a `part`, only what lies within its loops."""
-    op, dtype, (panel, column, width) = site.node.op, site.node.dtype, column_axes(site)
+    op, dtype = site.node.op, site.node.dtype
     assert isinstance(op, Product)
-    operands, sums = _operands(site, op, panel, memrefs), Buffer("row", "tile", dtype, op.tile_rows * width)
-    any_row = Axis.named("row", op.tile_rows)
-    repeated = panel.index * width - first_column(panel.index, op.columns, width)
+    panel, column, width, first = PanelLoops.of(site, not works_in_place([group], memrefs))
+    any_row, sums = Axis.named("row", op.tile_rows), Buffer("row", "tile", dtype, op.tile_rows * width)
+    repeated = first - first_column(panel.index, op.columns, width)
     total = expr.load(sums, (any_row.index * width + repeated + column.index) * dtype.itemsize)
-    stores = lower(group, memrefs, given={site: total})
+    stores, index = _by_groups(lower(group, memrefs, given={site: total}), site.index, op.columns)
+    operands = _operands(site.node, index, panel, memrefs)
 
-    leading = [axis for axis in group.nest if axis.name not in axes_in(site.index[-1])]
+    leading = [axis for axis in stores[0].axes if axis.name not in axes_in(index[-1])]
     if isinstance(part, Band):
         leading, left = [*part.rows], replace(operands.left, index=dims.substitute(operands.left.index, part.positions))
         stores, operands = moved(stores, part.positions, part.rows), operands._replace(left=left)
@@ -98,10 +124,11 @@ def tiled_stage(group: Group, site: Occurrence, memrefs: MemRefs, part: Strips |
         outer, first_row = [*part.loops, *outer], tile.index * op.tile_rows
     else:
         block, tile, first_row = _blocks(count, op.tile_rows, operands.stay_in_cache, part)
-        outer += block, panel
+        groups = [axis for axis in outer if op.depth > 1 and axis.index == index[-2]]  # they share the block's pixels
+        outer = [*(axis for axis in outer if axis not in groups), block, *groups, panel]
     row = replace(any_row, extent=trip_count(count, first_row, op.tile_rows))
     indices = _unravelled(first_row + row.index, rows)
-    indices |= dict.fromkeys(axes_in(site.index[-1]), panel.index * width + column.index)
+    indices |= dict.fromkeys(axes_in(index[-1]), first + column.index)
 
     stage = build_loop_nest(moved(stores, indices, (*outer, tile, row, column)), part.loops if part else ())
     left = replace(operands.left, index=dims.substitute(operands.left.index, indices))
@@ -112,9 +139,20 @@ def tiled_stage(group: Group, site: Occurrence, memrefs: MemRefs, part: Strips |
     return stage
 
 
-def _operands(site: Occurrence, op: Product, panel: Axis, memrefs: MemRefs) -> _Operands:
-    behind, seen = rows_of(site.node, through_view=site.node.inputs[0] not in memrefs)
-    source, panels, leading = memrefs[behind][0], memrefs[site.node.inputs[1]][0], site.index[:-1]
+def _by_groups(stores: list[Store], index: Index, columns: Dim) -> tuple[list[Store], Index]:
+    """The stores and the product's index, with two loops in place of one that goes over the columns of all groups."""
+    for joined in (axis for axis in stores[0].axes if axis.name in nonlinear_axes(index[-1])):
+        group, column = Axis.named("group", joined.extent // columns), Axis.named("within", columns)
+        nest = *(axis for axis in stores[0].axes if axis != joined), group, column
+        stores = moved(stores, {joined.name: group.index * columns + column.index}, nest)
+        return stores, (*index[:-2], group.index, column.index)
+    return stores, index
+
+
+def _operands(node: Node, index: Index, panel: Axis, memrefs: MemRefs) -> _Operands:
+    op, (behind, seen) = node.op, rows_of(node, through_view=node.inputs[0] not in memrefs)
+    assert isinstance(op, Product)
+    source, panels, leading = memrefs[behind][0], memrefs[node.inputs[1]][0], index[:-1]
     depth = [Axis.named(f"k{n}", extent) for n, extent in enumerate(seen.shape[-op.depth :])]
     summed = [axis.index for axis in depth]
     if source.block:

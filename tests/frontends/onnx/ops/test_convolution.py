@@ -127,6 +127,19 @@ def test_one_product_reads_the_result_of_another_where_it_lies():
     assert ["tile" in kernel.loops for kernel in layers] == [True, True]
 
 
+@pytest.mark.parametrize(("groups", "width"), [(5, 4), (3, 8), (2, 20), (3, 24)])
+def test_a_grouped_layer_has_its_epilogue(groups, width):
+    text = f"""grouped (float[n, 3, h, w] x) => (float[?, ?, ?, ?] y) {{
+        a = Conv(x, w0)  g = Conv<group={groups}, pads=[1, 1, 1, 1]>(a, w1, b)  s = Add(g, a)  r = Relu(s)
+        y = Conv<pads=[1, 1, 1, 1]>(r, w2) }}"""
+    count = groups * width
+    model = parse(text, w0=(count, 3, 1, 1), w1=(count, width, 3, 3), b=(count,), w2=(8, count, 3, 3))
+    loaded = fw.load(model)
+    for feeds in feeds_for(model, n=2, h=5, w=7), feeds_for(model, n=1, h=1, w=1):
+        assert_close(loaded.run(None, feeds), run(model, feeds))
+    assert any("Relu" in each.ops and "for group" in each.loops for each in loaded.explain(feeds).kernels)
+
+
 def test_a_layer_may_see_only_its_padding():
     """No kernel then reads its input."""
     text = """g (float[n, 4, h, w] x, float[2, 4, 5, 5] other) => (float[?, ?, ?, ?] y, float[?, ?, ?, ?] z) {
