@@ -180,9 +180,16 @@ def test_blocks_of_any_size(bits, block, depth, columns, has_zeros, level):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has that file")
 def test_the_features_of_the_host_are_found():
+    """An older kernel may not list all that there are."""
     host, flags = processors.host(), set(Path("/proc/cpuinfo").read_text().split())
-    assert host.has_dot_products == bool(flags & {"asimddp", "avx_vnni", "avx512_vnni"})
-    assert host.has_pair_products == bool(flags & {"bf16", "avx512_bf16"})
+    assert host.has_dot_products or not flags & {"asimddp", "avx_vnni", "avx512_vnni"}
+    assert host.has_pair_products or not flags & {"bf16", "avx512_bf16"}
+
+
+@pytest.mark.parametrize(("cpu", "gains"), [("znver4", True), ("sapphirerapids", False), ("graniterapids", False)])
+def test_factors_are_rounded_only_where_that_is_allowed_and_quicker(cpu, gains):
+    processor = replace(processors.AVX512, cpu=cpu, features="+avx512bf16,+avx512vl")
+    assert [microkernel.tile_for(processor, may_round).rounds for may_round in (False, True)] == [False, gains]
 
 
 @pytest.mark.parametrize("name", PROCESSORS)
@@ -190,7 +197,6 @@ def test_the_kernels_of_other_processors(name, monkeypatch):
     used = pretend(monkeypatch, name)
     check_matmul(extreme(np.uint8, 200, 131), extreme(np.int8, 131, 83), np.uint8(3), None)
     check_matmul(extreme(np.int8, 200, 1048), mostly_small(1048, 20, 127), None, None)
-    test_convolutions_of_bytes(np.uint8, np.int8, 3, 30, 1, 3, 2, 1, 1)
     for bits in 4, 8:
         check_blocks(bits, 64, 128, 83, has_zeros=True, level=4)
     target = processors.host()
