@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,8 @@ def words_along(x: Tensor, axis: int) -> Tensor:
 class NarrowProduct(Product):
     """Its `encoding` says what the view's last axis and the panels' words hold."""
 
+    float_rows: int = field(default=0, repr=False)
+    """Those of a tile that meets the panels when they have been unpacked."""
     name = "product"
 
     def infer(self, *inputs: Node) -> TensorType:
@@ -104,4 +107,6 @@ def narrow_product(
 ) -> Tensor:
     """As `product`. The panels are what `pack` makes of words."""
     rows = tile._replace(rows=tile.narrow_rows).fitted(columns, WORD).rows
-    return Tensor.of(NarrowProduct(seen, depth, columns, rows, encoding), source, panels)
+    return Tensor.of(
+        NarrowProduct(seen, depth, columns, rows, encoding, tile.fitted(columns, WORD).rows), source, panels
+    )

@@ -25,8 +25,8 @@ from fusewright.schedule.fusion.fuser import fuse
 from fusewright.schedule.fusion.groups import Group, lower, memref_of
 from fusewright.schedule.gemm.bands import banded
 from fusewright.schedule.gemm.blocking import as_one_block, block_images, by_blocks
-from fusewright.schedule.gemm.products import tiled_stage
 from fusewright.schedule.gemm.strip_mining import StripMiner
+from fusewright.schedule.gemm.unpacking import product_stages
 from fusewright.schedule.loops.coalescing import coalesce
 from fusewright.schedule.loops.code_motion import build_loop_nest
 from fusewright.schedule.loops.index_set_splitting import split_index_sets
@@ -176,7 +176,7 @@ class _Scheduler:
         """Takes a group's stores through the loop transformations."""
         (group,) = groups
         if group.product:
-            return [tiled_stage(group, group.product, memrefs)]
+            return product_stages(group, group.product, memrefs)
         stores = lower(group, memrefs, self._fastmath, sizes=self._sizes)
         if block_width:
             stores = by_blocks(stores, block_width)

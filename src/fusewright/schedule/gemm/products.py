@@ -66,6 +66,8 @@ class Band(NamedTuple):
     rows: tuple[Axis, ...]
     positions: Mapping[str, Dim]
     """Where the kernel's other axes are, in terms of those."""
+    tile_rows: int | None = None
+    """In place of the product's own."""
 
 
 class PanelLoops(NamedTuple):
@@ -103,8 +105,9 @@ def tiled_stage(group: Group, site: Occurrence, memrefs: MemRefs, part: Strips |
     """The stage of a group whose product is at `site`. With a `part`, only what lies within its loops."""
     op, dtype = site.node.op, site.node.dtype
     assert isinstance(op, Product)
+    tile_rows = (isinstance(part, Band) and part.tile_rows) or op.tile_rows
     panel, column, width, first = PanelLoops.of(site, not works_in_place([group], memrefs))
-    any_row, sums = Axis.named("row", op.tile_rows), Buffer("row", "tile", dtype, op.tile_rows * width)
+    any_row, sums = Axis.named("row", tile_rows), Buffer("row", "tile", dtype, tile_rows * width)
     repeated = first - first_column(panel.index, op.columns, width)
     total = expr.load(sums, (any_row.index * width + repeated + column.index) * dtype.itemsize)
     stores, index = _by_groups(lower(group, memrefs, given={site: total}), site.index, op.columns)
@@ -117,24 +120,24 @@ def tiled_stage(group: Group, site: Occurrence, memrefs: MemRefs, part: Strips |
     if isinstance(part, Strips):
         outer, rows = [*part.outer], [part.rows]
     else:
-        outer, rows = _outer_axes_and_rows(leading, operands, stores, op.tile_rows)
+        outer, rows = _outer_axes_and_rows(leading, operands, stores, tile_rows)
     count = dims.product(axis.extent for axis in rows)
     if isinstance(part, Band):
-        tile = Axis.named("tile", dims.ceil_divide(count, op.tile_rows))
-        outer, first_row = [*part.loops, *outer], tile.index * op.tile_rows
+        tile = Axis.named("tile", dims.ceil_divide(count, tile_rows))
+        outer, first_row = [*part.loops, *outer], tile.index * tile_rows
     else:
-        block, tile, first_row = _blocks(count, op.tile_rows, operands.stay_in_cache, part)
+        block, tile, first_row = _blocks(count, tile_rows, operands.stay_in_cache, part)
         groups = [axis for axis in outer if op.depth > 1 and axis.index == index[-2]]  # they share the block's pixels
         outer = [*(axis for axis in outer if axis not in groups), block, *groups, panel]
-    row = replace(any_row, extent=trip_count(count, first_row, op.tile_rows))
-    indices = _unravelled(first_row + row.index, rows)
+    row = replace(any_row, extent=trip_count(count, first_row, tile_rows))
+    indices = unravelled(first_row + row.index, rows)
     indices |= dict.fromkeys(axes_in(index[-1]), first + column.index)
 
     stage = build_loop_nest(moved(stores, indices, (*outer, tile, row, column)), part.loops if part else ())
     left = replace(operands.left, index=dims.substitute(operands.left.index, indices))
     depth, ahead = _coalesced(operands.depth, left), _prefetch(operands, tile, width)
     loop = next(each for each in statements(stage.body) if isinstance(each, ForLoop) and each.axis == tile)
-    tiled = Microkernel(sums, depth, left, operands.right, row, op.tile_rows, column, width, ahead, op.encoding)
+    tiled = Microkernel(sums, depth, left, operands.right, row, tile_rows, column, width, ahead, op.encoding)
     loop.body.insert(0, tiled)
     return stage
 
@@ -190,7 +193,7 @@ def _outer_axes_and_rows(
 
 
 def _blocks(rows: Dim, tile_rows: int, panels_stay_in_cache: bool, strips: Strips | None) -> tuple[Axis, Axis, Dim]:
-    """The loop over blocks, that over the tiles of one, and a tile's first row. Blocks are as even as can be."""
+    """The loop over blocks, that over the tiles of one, and a tile's first row."""
     tiles = dims.ceil_divide(rows, tile_rows)
     each: Dim
     if strips:
@@ -200,10 +203,15 @@ def _blocks(rows: Dim, tile_rows: int, panels_stay_in_cache: bool, strips: Strip
         block = Axis.named("block", tiles)
         return block, Axis.named("tile", 1), block.index * tile_rows
     else:
-        each = dims.ceil_divide(tiles, dims.ceil_divide(tiles, _TILES_IN_A_BLOCK))
-        block = Axis.named("block", dims.ceil_divide(tiles, each))
+        block, each = even_blocks(tiles)
     tile = Axis.named("tile", trip_count(tiles, block.index * each, each))
     return block, tile, (block.index * each + tile.index) * tile_rows
+
+
+def even_blocks(tiles: Dim) -> tuple[Axis, Dim]:
+    """The loop over blocks, which are as even as can be, and the tiles in each but the last."""
+    each = dims.ceil_divide(tiles, dims.ceil_divide(tiles, _TILES_IN_A_BLOCK))
+    return Axis.named("block", dims.ceil_divide(tiles, each)), each
 
 
 def _prefetch(operands: _Operands, tile: Axis, width: int) -> tuple[Dim, Dim] | None:
@@ -220,7 +228,7 @@ def trip_count(total: Dim, start: Dim, longest: Dim) -> Dim:
     return longest if dims.remainder(total, longest) == 0 else dims.minimum(longest, total - start)
 
 
-def _unravelled(flat: Dim, axes: Sequence[Axis]) -> dict[str, Dim]:
+def unravelled(flat: Dim, axes: Sequence[Axis]) -> dict[str, Dim]:
     """Each axis's index at a flat position. Where rows follow each other in memory, the divisions cancel."""
     shape = tuple(axis.extent for axis in axes)
     index = IndexMap.reshape(shape, (dims.product(shape),), operator.eq)([flat])

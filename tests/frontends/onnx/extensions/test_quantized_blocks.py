@@ -31,6 +31,8 @@ def test_matmul_nbits_of_each_width(bits, zeros):
         {"zeros": "float", "bias": normal(21)},
         {"block": 128, "rows": (1,), "columns": 1},
         {"block": 32, "rows": (), "depth": 64, "columns": 64},
+        {"rows": (7, 89), "zeros": "packed", "bias": normal(21)},
+        {"rows": (24,), "dtype": "f2"},
         {"dtype": "f2"},
         {"zeros": "packed", "fed": (0, 1, 2, 3)},
     ],
