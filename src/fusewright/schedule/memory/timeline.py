@@ -15,7 +15,7 @@ from fusewright.ops.loops import Scan
 from fusewright.ops.memory import Gather, Update, is_memory
 from fusewright.ops.products import Product, rows_of
 from fusewright.ops.reductions import is_in_order
-from fusewright.ops.views import View, behind_strides
+from fusewright.ops.views import Coordinate, View, behind_strides
 from fusewright.schedule.gemm.epilogues import epilogues
 from fusewright.schedule.memory import ordering
 from fusewright.schedule.memory.ordering import Hazards, chained, is_effect, operand_maps, reads_in_step
@@ -29,6 +29,7 @@ _Read: TypeAlias = tuple[Node, IndexMap | None]
 
 _MOST_READS_WEIGHED = 200
 _MOST_WIDENING_STEPS = 6
+_MOST_MASKING_STEPS = 24
 
 
 def memory_operands(node: Node) -> tuple[Node, ...]:
@@ -100,7 +101,7 @@ class Timeline:
         behind, rows = rows_of(members[0])
         if behind in inputs and not _is_contiguous(rows, inputs[behind], source.dtype.itemsize):
             self.stored[source] = "a product wants its rows contiguous"
-        for node in (behind, *map(_before_widening, others)):
+        for node in (behind, *(x for each in others for x in _rows_and_columns(_before_widening(each)))):
             if node.inputs and not is_memory(node):
                 self.stored.setdefault(node, "a product's kernel reads it")
 
@@ -156,6 +157,24 @@ def _before_widening(operand: Node) -> Node:
         if node.dtype.char in "bB" and operand.dtype.itemsize > 1:
             return node
     return operand
+
+
+def _rows_and_columns(operand: Node) -> list[Node]:
+    """Those that a matrix is cheaply made of, as a causal mask is, so that it is never stored. Otherwise, itself."""
+
+    def is_matrix(node: Node) -> bool:
+        return not isinstance(node.op, Coordinate) and node.type.rank > 1 and not any(map(is_small, node.shape[-2:]))
+
+    def is_cheap(node: Node) -> bool:
+        return behind_strides(node) is not node or (isinstance(node.op, Pointwise) and node.op.cost <= 1)
+
+    cone = [operand]
+    for node in cone:
+        if is_matrix(node):
+            if not is_cheap(node) or len(cone) > _MOST_MASKING_STEPS:
+                return [operand]
+            cone += [x for x in node.inputs if x not in cone]
+    return [behind_strides(node) for node in cone if not is_matrix(node)]
 
 
 def _is_contiguous(rows: IndexMap, layout: StridedLayout, itemsize: int) -> bool:

@@ -22,16 +22,20 @@ def fused():
 
 
 def exported():
-    """Heads are repeated as exporters write it."""
+    """Heads are repeated and masked as exporters write it."""
     split = "{0}1 = Reshape({0}, split) {0}2 = Transpose<perm=[0,2,1,3]>({0}1)"
     repeat = """new_{1} = Concat<axis=2>({1}, {0}2) {0}3 = Unsqueeze(new_{1}, two) {0}4 = Expand({0}3, thrice)
         {0}5 = Shape<end=1>({0}) {0}6 = Concat<axis=0>({0}5, joined) {0}7 = Reshape({0}4, {0}6)"""
     text = f"""g {INTERFACE} {{ {" ".join(map(split.format, "qkv"))}
         {repeat.format("k", "keys")} {repeat.format("v", "values")}
-        kt = Transpose<perm=[0,1,3,2]>(k7) scores = MatMul(q2, kt) scaled = Mul(scores, scale) p = Softmax(scaled)
+        kt = Transpose<perm=[0,1,3,2]>(k7) scores = MatMul(q2, kt) scaled = Mul(scores, scale)
+        past = Shape<start=2, end=3>(keys) first = Squeeze(past) length = Cast<to=7>(total)
+        places = Range(first, length, one) column = Unsqueeze(places, final) row = Range(zero, length, one)
+        seen = LessOrEqual(row, column) mask = Where(seen, nothing, lowest) masked = Add(scaled, mask)
+        p = Softmax(masked)
         heads = MatMul(p, v7) rows = Transpose<perm=[0,2,1,3]>(heads) y = Reshape(rows, merge) }}"""
     shapes = {"split": [0, 0, -1, 64], "thrice": [1, 1, 3, 1, 1], "joined": [6, -1, 64], "merge": [0, 0, -1]}
-    return parse(text, two=[2], scale=0.125, **shapes)
+    return parse(text, zero=0, one=1, two=[2], final=[-1], scale=0.125, nothing=0.0, lowest=-1e30, **shapes)
 
 
 def feeds_after(past, queries=1, seed=0):
@@ -88,6 +92,11 @@ def test_a_prompt_and_several_tokens_at_once(decoder):
     for queries in 1, 5, 2:
         before, past = past, decoder.step(past, queries)
     assert all(share(before, past))
+
+
+def test_a_prompt_takes_memory_in_proportion_to_its_length(decoder):
+    short, long = (decoder.loaded.explain(feeds_after(some_past(0), n)).kernels for n in (480, 960))
+    assert sum(each.bytes_written for each in long) <= 2 * sum(each.bytes_written for each in short)
 
 
 def test_one_past_is_continued_in_several_ways(decoder):
