@@ -59,6 +59,18 @@ def test_a_residual_block_stays_in_bytes(dtype, encodings):
     assert written[-1] == 16 * 30 * 4 and written[-2] <= 24 * 8 * 7  # only the result is in floats
 
 
+@pytest.mark.parametrize(
+    ("steps", "factor"),
+    [("Mul(m, k)", 0.25), ("Mul(m, k)", 2.0**125), ("Add(m, k)", 0.25), ("Add(m, x)", 1.0), ("Sub(k, m)", 0.25)],
+)
+def test_constants_take_the_scale_of_a_quantization_that_follows(steps, factor):
+    text = f"""g (float[n, 8] x) => (uint8[n, 8] y, float[n, 8] m) {{
+        q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) w = DequantizeLinear(f, sf)
+        m = MatMul(a, w) v = {steps} y = QuantizeLinear(v, s, z) }}"""
+    weights = integers(np.int8, 8, 8) * np.int8([0, 1] * 4)
+    check(parse(text, f=weights, sf=2.0**-8, k=factor, s=1 / 32, z=np.uint8(130)), (8,))
+
+
 @pytest.mark.parametrize(("scale", "most_bytes"), [(1 / 32, 32 * 10 * 10), (-1 / 32, 32 * 10 * 10 * 4)])
 def test_a_pool_and_two_branches_that_meet(scale, most_bytes):
     text = """g (float[n, 4, 8, 8] x) => (uint8[n, 32, 8, 8] y) {

@@ -27,7 +27,8 @@ from fusewright.ops.products import WHOLE, TileShape
 
 _BITS = {"int8": 8, "uint8": 8, "int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
 _POOLS_BYTES = 12  # the opset
-_SMALLEST_SCALE = 1e-30
+_SMALLEST_SCALE, _LARGEST_RESCALED = 1e-30, 1e15
+_MOST_RESCALED = 1 << 16  # elements
 _DEEPEST = (1 << 31) // 255**2  # more products of bytes might overflow their int32 sum
 
 
@@ -44,14 +45,37 @@ def narrow_products(graph: Graph, tile: TileShape) -> Graph:
 
 
 def _without_division(node: Node, inputs: tuple[Node, ...]) -> Node | None:
-    """A QuantizeLinear multiplies by its scale's reciprocal, since dividing would take half of an epilogue's time."""
+    """A QuantizeLinear multiplies by its scale's reciprocal, since dividing would take half of an epilogue's time.
+
+    Even that is saved if it reads a scaled value, or a sum of two, whose own constants can take the factor.
+    """
     if not isinstance(op := node.op, Quantize) or op["precision"] or not inputs[0].dtype == inputs[1].dtype == "f":
         return None
     scale = inputs[1].constant
     if scale is None or scale.size != 1 or not _SMALLEST_SCALE < abs(scale.item()) < 1 / _SMALLEST_SCALE:
         return None
-    steps = _beside(op, "Mul", inputs[0], constant(1 / scale.reshape(())))
-    return Node(op, steps, constant(np.ones_like(scale)), *inputs[2:])
+    x, factor = inputs[0], 1 / scale.reshape(())
+    if x.op.name == "Add":
+        first, second = (_rescaled(term, factor) for term in x.inputs)
+        steps = first and second and Node(x.op, first, second)
+    else:
+        steps = _rescaled(x, factor)
+    return Node(op, steps or _beside(op, "Mul", x, constant(factor)), constant(np.ones_like(scale)), *inputs[2:])
+
+
+def _rescaled(x: Node, factor: Array) -> Node | None:
+    """`x` times the factor, if that only changes a constant, and leaves it of moderate size."""
+    if x.op.name == "Reshape" and x.inputs[0].op.name != "Reshape":  # as a bias is
+        inner = _rescaled(x.inputs[0], factor)
+        return inner and Node(x.op, inner, *x.inputs[1:])
+    own = x.inputs[1] if x.op.name == "Mul" or _gives_float32(x) else x
+    if not own.is_constant or facts.bulk(own.type) > _MOST_RESCALED:
+        return None
+    values = own.op.evaluate().astype(float) * float(factor)
+    if not np.all((values == 0) | ((abs(values) > _SMALLEST_SCALE) & (abs(values) < _LARGEST_RESCALED))):
+        return None
+    scaled = constant(values.astype(np.float32))
+    return scaled if own is x else Node(x.op, x.inputs[0], scaled, *x.inputs[2:])
 
 
 def _narrowed(node: Node, inputs: tuple[Node, ...], in_integers: bool) -> Node | None:
