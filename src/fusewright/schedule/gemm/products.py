@@ -115,31 +115,32 @@ def tiled_stage(group: Group, site: Occurrence, memrefs: MemRefs, part: Strips |
 
     leading = [axis for axis in stores[0].axes if axis.name not in axes_in(index[-1])]
     if isinstance(part, Band):
-        leading, left = [*part.rows], replace(operands.left, index=dims.substitute(operands.left.index, part.positions))
-        stores, operands = moved(stores, part.positions, part.rows), operands._replace(left=left)
+        leading, stores = [*part.rows], moved(stores, part.positions, part.rows)
+        operands = operands._replace(left=_load_at(operands.left, part.positions))
     if isinstance(part, Strips):
         outer, rows = [*part.outer], [part.rows]
     else:
         outer, rows = _outer_axes_and_rows(leading, operands, stores, tile_rows)
     count = dims.product(axis.extent for axis in rows)
-    if isinstance(part, Band):
-        tile = Axis.named("tile", dims.ceil_divide(count, tile_rows))
-        outer, first_row = [*part.loops, *outer], tile.index * tile_rows
-    else:
-        block, tile, first_row = _blocks(count, tile_rows, operands.stay_in_cache, part)
-        groups = [axis for axis in outer if op.depth > 1 and axis.index == index[-2]]  # they share the block's pixels
-        outer = [*(axis for axis in outer if axis not in groups), block, *groups, panel]
+    block, tile, first_row = _blocks(count, tile_rows, operands.stay_in_cache, part)
+    groups = [axis for axis in outer if op.depth > 1 and axis.index == index[-2]]  # they share a block's pixels
+    outer = [axis for axis in outer if axis not in groups]
+    around = (*part.loops, *outer) if isinstance(part, Band) else (*outer, block, *groups, panel)
     row = replace(any_row, extent=trip_count(count, first_row, tile_rows))
     indices = unravelled(first_row + row.index, rows)
     indices |= dict.fromkeys(axes_in(index[-1]), first + column.index)
 
-    stage = build_loop_nest(moved(stores, indices, (*outer, tile, row, column)), part.loops if part else ())
-    left = replace(operands.left, index=dims.substitute(operands.left.index, indices))
+    stage = build_loop_nest(moved(stores, indices, (*around, tile, row, column)), part.loops if part else ())
+    left = _load_at(operands.left, indices)
     depth, ahead = _coalesced(operands.depth, left), _prefetch(operands, tile, width)
     loop = next(each for each in statements(stage.body) if isinstance(each, ForLoop) and each.axis == tile)
     tiled = Microkernel(sums, depth, left, operands.right, row, tile_rows, column, width, ahead, op.encoding)
     loop.body.insert(0, tiled)
     return stage
+
+
+def _load_at(load: Load, indices: Mapping[str, Dim]) -> Load:
+    return replace(load, index=dims.substitute(load.index, indices))
 
 
 def _by_groups(stores: list[Store], index: Index, columns: Dim) -> tuple[list[Store], Index]:
@@ -192,13 +193,18 @@ def _outer_axes_and_rows(
     return outer, rows
 
 
-def _blocks(rows: Dim, tile_rows: int, panels_stay_in_cache: bool, strips: Strips | None) -> tuple[Axis, Axis, Dim]:
+def _blocks(
+    rows: Dim, tile_rows: int, panels_stay_in_cache: bool, part: Strips | Band | None
+) -> tuple[Axis, Axis, Dim]:
     """The loop over blocks, that over the tiles of one, and a tile's first row."""
     tiles = dims.ceil_divide(rows, tile_rows)
     each: Dim
-    if strips:
-        assert strips.height % tile_rows == 0, "a strip must be whole tiles"
-        block, each = strips.axis, strips.height // tile_rows
+    if isinstance(part, Band):
+        tile = Axis.named("tile", tiles)
+        return Axis.named("block", 1), tile, tile.index * tile_rows
+    if part:
+        assert part.height % tile_rows == 0, "a strip must be whole tiles"
+        block, each = part.axis, part.height // tile_rows
     elif panels_stay_in_cache:
         block = Axis.named("block", tiles)
         return block, Axis.named("tile", 1), block.index * tile_rows
