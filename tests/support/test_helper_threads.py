@@ -27,7 +27,8 @@ def test_the_caller_does_it_all_if_no_thread_can_start(monkeypatch):
     assert map_on_threads(abs, [-1, -2, -3], 3) == [1, 2, 3]
 
 
-def test_background_work_runs_during_the_block():
+def test_background_work_runs_during_the_block_and_gets_past_an_error(monkeypatch):
+    monkeypatch.setattr("fusewright.support.threads.pool_size", lambda: 2)
     done = threading.Event()
-    with meanwhile(threading.Event.set, [done]):
+    with meanwhile(lambda: 1 / 0, done.set):
         assert done.wait(30)

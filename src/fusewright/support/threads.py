@@ -16,7 +16,7 @@ import sys
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
@@ -178,10 +178,18 @@ def map_on_threads(function: Callable[[T], R], items: Sequence[T], threads: int)
 
 
 @contextmanager
-def meanwhile(function: Callable[[T], object], items: Iterable[T]) -> Iterator[None]:
-    """Another thread gets through as many items as it can while the block runs. `function` must not raise."""
-    with quick_thread_switches(), HelperThreads(1) as helper:
-        helper.add(*(functools.partial(function, each) for each in items))
+def meanwhile(*jobs: Callable[[], object]) -> Iterator[None]:
+    """A spare core, if there is one, gets through as many jobs as it can while the block runs.
+
+    They are for work that the caller will otherwise do later, when it meets their errors too.
+    """
+
+    def attempt(job: Callable[[], object]) -> None:
+        with suppress(Exception), limited_to(1):
+            job()
+
+    with quick_thread_switches(), HelperThreads(min(allowed_here() - 1, 1)) as helper:
+        helper.add(*(functools.partial(attempt, job) for job in jobs))
         yield
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import NamedTuple
 
@@ -44,19 +44,6 @@ class ModelKey(NamedTuple):
         """If it is not, the model has no entries, whatever its weights. The key may lack a file that parsing finds."""
         locations = disk_cache.get("outline", outline)
         return cls.of(source, outline) if locations and source.suppose(pickle.loads(locations)) else None
-
-    @classmethod
-    def found_during(cls, work: Callable[[], object], source: ModelSource, outline: str) -> ModelKey:
-        """Compute the key while `work` runs, by hashing on a spare core if there is one."""
-        found: list[ModelKey] = []
-
-        def find_if_it_can(threads: int) -> None:
-            with suppress(Exception):  # this thread will meet it again
-                found.append(cls(outline, source.hash(threads)))
-
-        with meanwhile(find_if_it_can, [1] * (allowed_here() > 1)):
-            work()
-        return found[0] if found else cls.of(source, outline)
 
     def __str__(self) -> str:
         return f"{self.outline} {self.contents}"
@@ -111,10 +98,10 @@ class ModelCache:
 
     def writing_ahead(self, weights: Sequence[Array]) -> AbstractContextManager[None]:
         """Puts a spare core to use while the first run is compiled."""
-        if allowed_here() == 1 or not disk_cache.has_room_for(sum(each.nbytes for each in weights)):
+        if not disk_cache.has_room_for(sum(each.nbytes for each in weights)):
             return nullcontext()
         large = (x for x in weights if x.nbytes >= _WORTH_A_THREAD and is_compiled(x.dtype))
-        return meanwhile(self.store.write, sorted(large, key=lambda each: -each.nbytes))
+        return meanwhile(*(functools.partial(self.store.write, x) for x in sorted(large, key=lambda x: -x.nbytes)))
 
     def add(self, key: ProgramKey, new: CacheEntry, interface: ModelInterface, locations: Sequence[str]) -> None:
         """To what any process has left."""

@@ -28,7 +28,8 @@ from fusewright.support.disk_cache import NotCached
 from fusewright.support.interpreter import no_full_collections
 from fusewright.support.locks import IMPORTING
 from fusewright.support.memory import release_freed_memory
-from fusewright.support.threads import allowed_here, map_on_threads
+from fusewright.support.threads import allowed_here, map_on_threads, meanwhile
+from fusewright.targets.cpu.runtime.entry import runtime
 from fusewright.targets.lookup import Device, device_named
 
 if TYPE_CHECKING:
@@ -174,12 +175,7 @@ class _Programs:
             self._cache = ModelCache(key)
             if self._can_put_off_building(self._cache):
                 return
-        self._cache, variants = None, self._compiling()
-        self.interface, build = variants.interface, functools.partial(variants.build, ProgramKey(), None)
-        if outline and disk_cache.has_room_for(source.size):
-            self._cache = ModelCache(ModelKey.found_during(build, source, outline))
-        else:
-            build()
+        self._build(outline)
 
     @property
     def compiles(self) -> int:
@@ -205,6 +201,16 @@ class _Programs:
         if self.counts.traces > traces:
             release_freed_memory()
         return program, results
+
+    def _build(self, outline: str | None) -> None:
+        """A spare core compiles the runtime and hashes the model, while this one imports the compiler."""
+        self._source.model()  # which finds its files of external data
+        is_kept = outline and disk_cache.has_room_for(self._source.size)
+        key = functools.cache(lambda: ModelKey.of(self._source, outline) if outline and is_kept else None)
+        with meanwhile(runtime, key):
+            self.interface = self._compiling().interface
+            self._compiling().build(ProgramKey(), None)
+        self._cache = ModelCache(found) if (found := key()) else None
 
     def _outline(self) -> str | None:
         """None if the model is not to be cached."""
