@@ -20,6 +20,7 @@ from fusewright.support.records import immutable
 from fusewright.support.threads import map_on_threads
 
 _PIECE = 1 << 19  # small enough to be still in cache when it is used
+_HASHED_PIECE = 1 << 22  # a helper thread hashes, and takes the GIL from the compiler twice for each
 _BEGINNING = 4096
 _NOT_WORTH_A_FILE = 1 << 22  # bytes; a process may have many small models, and only so many open files
 
@@ -50,7 +51,7 @@ class Blob:
     def digest(self, whole: bool) -> bytes:
         """A hash of all of it, or only of its beginning, which tells most weights apart."""
         digest = blake3()
-        for piece in self.pieces() if whole else itertools.islice(self.pieces(_BEGINNING), 1):
+        for piece in self.pieces(_HASHED_PIECE) if whole else itertools.islice(self.pieces(_BEGINNING), 1):
             digest.update(piece)
         return digest.digest()
 

@@ -85,29 +85,37 @@ def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axe
         loops[-1], is_unrolled, is_deep = (loops[-1][0] // tile.encoding.row_step, loops[-1][1]), False, False
     numbers = [parameters.size(size, 0) for loop in loops for size in loop]
 
-    def call(rows: int, surely: int) -> None:
-        """The first `surely` rows are known to be there."""
-        places = (f.constant(row) if row < surely else lesser(row, wanted - 1) for row in range(rows))
-        starts = [parameters.address(tile.left, at_start.new_child({tile.rows.name: each})) for each in places]
+    def start_of(row: Value) -> Value:
+        return parameters.address(tile.left, at_start.new_child({tile.rows.name: row}))
+
+    is_fixed, first, last = isinstance(tile.rows.extent, int), start_of(f.constant(0)), wanted - 1
+    later = [f.constant(row) if is_fixed else lesser(row, last) for row in range(1, tile.most_rows)]
+    if tile.rows.name in nonlinear_axes(tile.left.index):
+        starts = [first, *map(start_of, later)]
+    else:
+        stride = parameters.size(dims.coefficient(tile.left.index, tile.rows.name))
+        starts = [first, *(f.advance(first, stride * row, BYTE) for row in later)]
+
+    def call(rows: int) -> None:
         dtypes, form = (dtype, tile.right.buffer.dtype), (is_unrolled, tile.ahead is not None, is_deep)
         key = _MicrokernelKey(*dtypes, rows, tile.width, len(loops), *form, narrow, widens_halves)
-        f.call_void(_define(f.module, key), parameters.start_of(tile.sums), panel, *ahead, *starts, *numbers)
+        f.call_void(_define(f.module, key), parameters.start_of(tile.sums), panel, *ahead, *starts[:rows], *numbers)
 
     if isinstance(tile.rows.extent, int):
-        call(tile.rows.extent, tile.rows.extent)
+        call(tile.rows.extent)
         return
     short = 2 * tile.most_rows // 3
     with f.when(wanted > short):
-        call(tile.most_rows, short + 1)
+        call(tile.most_rows)
     is_short = wanted <= short
     if narrow or (is_unrolled and len(loops) == 1):
         # A single row of floats is summed in another order, so it must have no fellows: equal rows give equal results.
         is_single = (wanted if narrow else parameters.size(at_first_iteration(tile.rows.extent), 0)) <= 1
         is_short &= ~is_single
         with f.when(is_single):
-            call(1, 1)
+            call(1)
     with f.when(is_short):
-        call(short, 1)
+        call(short)
 
 
 def prefetch_for_epilogue(
