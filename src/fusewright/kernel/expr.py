@@ -156,6 +156,13 @@ class Number:
 
 
 @immutable
+class SymbolicNumber:
+    """A number that is a parameter of the code. Its bits are those of a size."""
+
+    bits: Dim
+
+
+@immutable
 class Position:
     """The value of an index expression, or as a bool whether that is at least zero."""
 
@@ -219,7 +226,9 @@ class StateField:
     place: int
 
 
-Form: TypeAlias = Number | Position | Load | Apply | ChaseExpr | ReductionExpr | ScanExpr | Combine | StateField
+Form: TypeAlias = (
+    Number | SymbolicNumber | Position | Load | Apply | ChaseExpr | ReductionExpr | ScanExpr | Combine | StateField
+)
 
 
 class Expr:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from fusewright.kernel.expr import Buffer, Expr, Load, Store
-from fusewright.kernel.loops import Accumulator, ForLoop, Microkernel, Reload, Stage, Statement
+from fusewright.kernel.copying import copied
+from fusewright.kernel.expr import Buffer
+from fusewright.kernel.loops import Stage, Statement
 from fusewright.ops.views import View
 from fusewright.schedule.fusion.groups import Group
 from fusewright.schedule.plan import MemRefs
-from fusewright.support.dag import postorder
 
 
 class StageCopy(Stage):
@@ -28,23 +28,7 @@ class StageCopy(Stage):
 
     @functools.cached_property
     def body(self) -> list[Statement]:
-        copies: dict[Expr, Expr] = {}
-
-        def copy(part: Any) -> Any:
-            if isinstance(part, Expr):
-                for each in postorder([part], lambda expr: () if expr in copies else expr.operands):
-                    if each not in copies:
-                        copies[each] = Expr(copy(each.form), each.dtype, *map(copies.__getitem__, each.operands))
-                return copies[part]
-            if isinstance(part, Reload | Accumulator):
-                return type(part)(*map(copy, part))
-            if type(part) in (list, tuple):
-                return type(part)(map(copy, part))
-            if isinstance(part, Load | Store | ForLoop | Microkernel):
-                return replace(part, **{name: copy(getattr(part, name)) for name in part.__dataclass_fields__})
-            return self.renaming[part] if isinstance(part, Buffer) else part
-
-        return list(map(copy, self.original.body))
+        return copied(self.original.body, lambda _: {}, lambda x: self.renaming[x] if isinstance(x, Buffer) else x)
 
 
 class _Original(NamedTuple):

@@ -23,6 +23,7 @@ from fusewright.kernel.expr import (
     ScanExpr,
     StateField,
     Store,
+    SymbolicNumber,
     TableRef,
 )
 from fusewright.kernel.loops import ForLoop, Reload, Statement
@@ -120,6 +121,8 @@ class StageEmitter(ABC, Generic[Active]):
                 values[expr] = self._load(load, operands, active)
             case Number(value):
                 values[expr] = self._f.constant(value, expr.dtype)
+            case SymbolicNumber(bits):
+                values[expr] = self._index(bits, active).cast(f"i{expr.dtype.itemsize}").bitcast(expr.dtype)
             case Position(index):
                 position = self._index(index, active)
                 values[expr] = position >= 0 if expr.dtype.kind == "b" else position.cast(expr.dtype)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 
-from fusewright.kernel.expr import Buffer, at_first_iteration
-from fusewright.kernel.loops import ForLoop, Microkernel, Stage, Statement, structural_key, work
+from fusewright.kernel.expr import at_first_iteration
+from fusewright.kernel.loops import ForLoop, Microkernel, Stage, Statement, work
 from fusewright.schedule.reuse import StageCopy
 from fusewright.support.bounded import BoundedDict
 from fusewright.support.locks import COMPILING
@@ -15,13 +14,13 @@ from fusewright.support.records import immutable
 from fusewright.support.threads import allowed_here
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import SMALL_EXTENT, Dim
-from fusewright.targets.common.parameters import ArrayOf, OffsetOf
 from fusewright.targets.cpu.codegen import machine
 from fusewright.targets.cpu.codegen.generator import CodeGenerator
 from fusewright.targets.cpu.codegen.linking import EntryPoint
 from fusewright.targets.cpu.codegen.llvm import Module
 from fusewright.targets.cpu.codegen.processors import Processor
 from fusewright.targets.cpu.codegen.stage import Interface, write_stage
+from fusewright.targets.cpu.codegen.templates import Instance, as_instances
 
 _MOST_STAGES = 4096
 _NAME = "stage"
@@ -35,14 +34,11 @@ class StageCode:
     interface: Interface
     work: Dim
 
-    def on(self, others: Mapping[Buffer, Buffer]) -> StageCode:
-        """The same code for a stage that differs only in its buffers, which `others` maps these to."""
-        parameters = [
-            each._replace(buffer=others[each.buffer]) if isinstance(each, ArrayOf | OffsetOf) else each
-            for each in self.interface.parameters
-        ]
-        rows = {others[row]: size for row, size in self.interface.rows.items()}
-        return replace(self, interface=self.interface._replace(parameters=parameters, rows=rows))
+    def of(self, instance: Instance, work: Dim) -> StageCode:
+        """Given that this is the code of its template."""
+        own, (parameters, grid, rows) = instance.own, self.interface
+        grid, rows = {own(axis): each for axis, each in grid.items()}, {own(x): own(size) for x, size in rows.items()}
+        return StageCode(self.entry, Interface(list(map(own, parameters)), grid, rows), work)
 
 
 class CpuCodeCache:
@@ -53,31 +49,26 @@ class CpuCodeCache:
     def code_for(self, stages: list[Stage], target: Processor) -> dict[Stage, StageCode]:
         """Each stage's code, from this cache, else from the disk, else from LLVM."""
         module = Module(target)
-        firsts: dict[Hashable, tuple[Stage, list[Buffer]]] = {}
-        likes: dict[Stage, tuple[Stage, dict[Buffer, Buffer]]] = {}
-        copies = [stage for stage in stages if isinstance(stage, StageCopy)]
-        originals = [x.original if isinstance(x, StageCopy) else x for x in stages]
-        for stage in dict.fromkeys(originals):
-            key, buffers = structural_key(stage)  # groups that differ may still have come to the same loops
-            first, its_buffers = firsts.setdefault(key, (stage, buffers))
-            likes[stage] = first, dict(zip(its_buffers, buffers, strict=True))
-        works = {stage: at_first_iteration(work(stage.body)) for stage, _ in firsts.values()}
-        cold = _cold_stages(Counter(likes[stage][0] for stage in originals), works)
+        uses = Counter(x.original if isinstance(x, StageCopy) else x for x in stages)
+        instances = dict(as_instances(uses))
+        works = {stage: at_first_iteration(work(stage.body)) for stage in uses}
+        cold = _cold_stages(uses, works)
+        hot = dict.fromkeys(each.template for stage, each in instances.items() if stage not in cold)
         written: dict[Stage, tuple[str, Interface]] = {}
         with COMPILING, machine.object_queue(target, allowed_here() - 1) as queue:
             generator = CodeGenerator(module, self._entries, queue)
-            for stage in sorted(works, key=cold.__contains__):  # the slow ones are compiled while the rest are written
-                function, interface = write_stage(module, stage, stage in cold)
-                written[stage] = generator.add(_NAME, function.text(_NAME)), interface
+            for template in hot | dict.fromkeys(each.template for each in instances.values()):  # the slowest first
+                function, interface = write_stage(module, template, is_cold=template not in hot)
+                written[template] = generator.add(_NAME, function.text(_NAME)), interface
             entries = generator.finish()
             self.compiles += generator.has_compiled
             for symbol, entry in entries.items():
                 self._entries.put(symbol, entry)
-        codes = {
-            stage: StageCode(entries[symbol], interface, works[stage]) for stage, (symbol, interface) in written.items()
-        }
-        codes = {stage: codes[first].on(buffers) for stage, (first, buffers) in likes.items()}
-        return codes | {copy: codes[copy.original].on(copy.renaming) for copy in copies}
+        shared = {template: StageCode(entries[symbol], each, 0) for template, (symbol, each) in written.items()}
+        codes = {stage: shared[each.template].of(each, works[stage]) for stage, each in instances.items()}
+        for copy in (each for each in stages if isinstance(each, StageCopy)):
+            codes[copy] = codes[copy.original].of(Instance(copy.original, copy.renaming, {}), works[copy.original])
+        return codes
 
 
 def _cold_stages(uses: Mapping[Stage, int], works: Mapping[Stage, Dim]) -> set[Stage]:

@@ -27,6 +27,7 @@ from fusewright.targets.common.parameters import Parameters
 from fusewright.targets.cpu.codegen.llvm import Function, Module
 from fusewright.targets.cpu.codegen.narrow_steps import NarrowStep
 from fusewright.targets.cpu.codegen.processors import Processor
+from fusewright.targets.cpu.codegen.templates import LONGEST_SHALLOW, is_static
 from fusewright.targets.cpu.codegen.vector_memory import CACHE_LINE, prefetch
 
 _UNROLLED = 4
@@ -77,7 +78,7 @@ def call_microkernel(f: Function, parameters: Parameters, tile: Microkernel, axe
     ahead = f.advance(panel, parameters.index(distance, axes), BYTE), parameters.size(step, 0)
     loops = [(axis.extent, dims.coefficient(tile.left.index, axis.name)) for axis in tile.depth]
     is_unrolled = loops[-1][1] == dtype.itemsize and dims.remainder(loops[-1][0], _UNROLLED) == 0
-    is_deep = not isinstance(loops[-1][0], int) or loops[-1][0] > 2 * _BLOCK
+    is_deep = not is_static(loops[-1][0]) or dims.constant_term(loops[-1][0]) > LONGEST_SHALLOW
     narrow, row_dtype = None, tile.left.buffer.dtype
     widens_halves = tile.encoding == Halves(are_paired=False)
     if tile.encoding and not widens_halves:

@@ -23,6 +23,7 @@ from fusewright.targets.cpu.codegen import vector_memory
 from fusewright.targets.cpu.codegen.llvm import Function, Module
 from fusewright.targets.cpu.codegen.microkernel import call_microkernel, prefetch_for_epilogue
 from fusewright.targets.cpu.codegen.safe_points import SafePoints, loops_that_poll
+from fusewright.targets.cpu.codegen.templates import is_static
 from fusewright.targets.cpu.codegen.vector_memory import CACHE_LINE, Lanes
 from fusewright.targets.cpu.codegen.vectorization import InterleavedGroup, choose_vectors, interleaved_groups
 
@@ -217,7 +218,7 @@ class _TaskEmitter(StageEmitter[Lanes]):
     def _walks_down(self, load: Load, stride: Value) -> Axis | None:
         """The loop in which a load goes down a strip of columns, in steps that the processor cannot foresee."""
         axes = (axis for axis in self._inside if stride.number == load.buffer.dtype.itemsize and not axis.is_small)
-        return next((axis for axis in axes if not isinstance(dims.coefficient(load.index, axis.name), int)), None)
+        return next((axis for axis in axes if not is_static(dims.coefficient(load.index, axis.name))), None)
 
     def _move_group(self, group: InterleavedGroup, lanes: Lanes) -> None:
         f, dtype = self._f, group.first.buffer.dtype
@@ -239,8 +240,6 @@ class _TaskEmitter(StageEmitter[Lanes]):
     def _loop(self, loop: ForLoop, lanes: Lanes) -> State:
         start, stop = self._f.constant(0), self._index(loop.axis.extent, _ONE_LANE)
         if loop in self._bounds:
-            if loop not in self._vectors and stop.number is not None:  # as a parameter, it lets more stages share code
-                stop = self._parameters.size(loop.axis.extent, 0)
             start, stop = self._bounds[loop][0], lesser(self._bounds[loop][1], stop)
         if loop in self._vectors:
             self._along = loop.axis.name
