@@ -57,6 +57,8 @@ class _Printer:
         match scalar.form:
             case expr.Number(value):
                 return str(value)
+            case expr.SymbolicNumber(bits):
+                return f"bits({bits})"
             case expr.Position(index):
                 return f"{index} >= 0" if scalar.dtype.kind == "b" else str(index)
             case expr.TableRef(buffer, index, stride):

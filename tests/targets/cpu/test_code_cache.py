@@ -150,7 +150,7 @@ def test_the_linker_keeps_nothing_of_dropped_code_and_all_of_the_rest():
 
 def test_stages_that_differ_only_in_their_buffers_are_written_once(monkeypatch):
     written, write_stage = [], code.write_stage
-    monkeypatch.setattr(code, "write_stage", lambda *given: written.append(given) or write_stage(*given))
+    monkeypatch.setattr(code, "write_stage", lambda *given, **how: written.append(given) or write_stage(*given, **how))
 
     def layers(x):
         x = (x[::-1] * 2).cumsum(0)

@@ -7,26 +7,42 @@ which its instances differ. What shapes the code never becomes one: short extent
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from fusewright.kernel.copying import copied
-from fusewright.kernel.expr import Apply, Axis, Buffer, Load, Number, Position, Store, SymbolicNumber, axes_in
+from fusewright.kernel.expr import (
+    AXIS_MARK,
+    Apply,
+    Axis,
+    Buffer,
+    Expr,
+    Load,
+    Number,
+    Position,
+    Store,
+    SymbolicNumber,
+    axes_in,
+)
 from fusewright.kernel.loops import (
     Microkernel,
     Stage,
+    Statement,
     accesses,
     expressions_in,
     loops_in,
     microkernels_in,
+    statements,
     structural_key,
 )
 from fusewright.support.records import memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.bounds import by_moving_factors
 from fusewright.symbolic.dims import SMALL_EXTENT, Compound, Dim, Factor
-from fusewright.targets.common.lanes import LONGEST_INTERLEAVE, element_stride
+from fusewright.targets.common.lanes import LONGEST_INTERLEAVE
+
+T = TypeVar("T")
 
 LONGEST_SHALLOW = 512
 """A microkernel sums a greater depth in blocks."""
@@ -58,21 +74,29 @@ def is_static(size: Dim) -> bool:
 
 def as_instances(stages: Iterable[Stage]) -> Iterator[tuple[Stage, Instance]]:
     """A stage that has no like is its own template."""
-    likes: dict[Hashable, list[tuple[Stage, _Generalizer]]] = defaultdict(list)
-    for stage in stages:
-        general = _Generalizer(stage)
-        likes[structural_key(general.template)[0]].append((stage, general))
-    for (stage, first), *others in likes.values():
-        if not others:
-            yield stage, Instance(stage, {}, {})
-            continue
-        agreed = {name for name, size in first.sizes.items() if all(x.sizes[name] == size for _, x in others)}
-        shared = _Generalizer(stage, agreed)
-        for each, general in (stage, first), *others:
-            yield (
-                each,
-                Instance(shared.template, dict(zip(shared.parts.values(), general.parts, strict=True)), general.sizes),
-            )
+    for similar in _grouped(stages, lambda stage: tuple(map(_kind_of, statements(stage.body)))):
+        generalized = map(_Generalizer, similar) if len(similar) > 1 else ()
+        alone = dict.fromkeys(similar)
+        for first, *others in _grouped(generalized, lambda each: structural_key(each.template)[0]):
+            if others:
+                agreed = {name for name, size in first.sizes.items() if all(x.sizes[name] == size for x in others)}
+                shared = _Generalizer(first.stage, agreed)
+                for each in first, *others:
+                    parts = dict(zip(shared.parts.values(), each.parts, strict=True))
+                    yield each.stage, Instance(shared.template, parts, each.sizes)
+                    del alone[each.stage]
+        yield from ((stage, Instance(stage, {}, {})) for stage in alone)
+
+
+def _kind_of(statement: Statement) -> type:
+    return type(statement.form if isinstance(statement, Expr) else statement)
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:
+    groups: dict[Hashable, list[T]] = defaultdict(list)
+    for each in items:
+        groups[key(each)].append(each)
+    return groups.values()
 
 
 class _Generalizer:
@@ -82,14 +106,16 @@ class _Generalizer:
         """The sizes that the symbols in `kept` would stand for stay as they are."""
         self.sizes: dict[str, Dim] = {_ZERO: 0}
         self.parts: dict[Buffer | Axis, Any] = {}
-        self._kept, self._names, self._axis_names = kept, dict[Hashable, str](), dict[str, str]()
+        self.stage, self._kept = stage, kept
+        self._names, self._axis_names, self._indices = dict[Hashable, str](), dict[Factor, str](), dict[Dim, Dim]()
         touched, tiles = accesses(stage.body), microkernels_in(stage.body)
-        self._outer, self._starts = _outer_axes(stage, touched), _starts_of_runs(touched)
+        self._outer, self._displacements = _outer_axes(stage, touched), _displacements(touched)
         self._depths, self._columns = {x.depth[-1] for x in tiles if x.depth}, {x.columns for x in tiles}
         self._scalar = self._outer | {x.rows.name for x in tiles}
         """Axes that are surely not those of lanes, so no stride or divisor of theirs need be built in."""
         dear = (x for x in expressions_in(stage.body) if not isinstance(x.form, Apply) or x.form.op.cost > 1)
-        self._literals = {x.form for each in dear for x in each.operands if isinstance(x.form, Number)}
+        self._literals = {x.form for each in dear for x in each.operands if x.dtype.kind != "f"}
+        """Integers that are worth knowing, as a divisor is."""
         self.template = Stage(copied(stage.body, self._changes, self._leaf))
 
     def _changes(self, part: Any) -> dict[str, Any]:
@@ -123,26 +149,25 @@ class _Generalizer:
         return extent if axis in self._columns and isinstance(extent, int) else self._index(extent, axis)
 
     def _address(self, memory: Load | Store) -> Dim:
-        start = self._starts[memory.buffer, memory.index]
-        terms = dict(by_moving_factors(start, axes_in(start)))
-        base = self._symbol(terms.pop((), 0), (memory.buffer, start))  # of any sign, which nothing asks
-        return self._moving(terms.items()) + base + (memory.index - start)
+        fixed, moving = _fixed_and_moving(memory.index)
+        displacement = self._displacements[memory.buffer, memory.index]
+        base = self._symbol(fixed - displacement, (memory.buffer, moving))  # of any sign, which nothing asks
+        return _sum(self._moving(moving), base, displacement)
 
     def _index(self, index: Dim, role: Hashable, longest_kept: int = SMALL_EXTENT) -> Dim:
-        terms = dict(by_moving_factors(index, axes_in(index)))
-        return self._size(terms.pop((), 0), role, longest_kept) + self._moving(terms.items())
+        fixed, moving = _fixed_and_moving(index)
+        return _sum(self._size(fixed, role, longest_kept), self._moving(moving))
 
-    def _moving(self, terms: Iterable[tuple[tuple[Factor, ...], Dim]]) -> Dim:
-        """Terms with axes in them. Equal ones share their symbol, and so their arithmetic."""
-        ordered = sorted(
-            terms, key=lambda term: [self._axis_names.get(x, "") if isinstance(x, str) else "~" for x in term[0]]
-        )
-        parts = []
-        for factors, scale in ordered:
-            is_scalar = axes_in(*map(dims.from_factor, factors)) <= self._scalar
-            size = self._size(scale, factors, 0 if is_scalar else _SHORT_STRIDE)
-            parts.append((size, *(self._factor(each, 0 if is_scalar else SMALL_EXTENT) for each in factors)))
-        return _sum_of_products(tuple(parts))
+    def _moving(self, index: Dim) -> Dim:
+        """Every term has an axis in it. Equal terms share their symbol, and so their arithmetic."""
+        if index not in self._indices:
+            scales, terms = by_moving_factors(index, axes_in(index)), []
+            for factors in sorted(scales, key=lambda factors: [self._axis_names.get(x, "") for x in factors]):
+                is_scalar = axes_in(*map(dims.from_factor, factors)) <= self._scalar
+                size = self._size(scales[factors], factors, 0 if is_scalar else _SHORT_STRIDE)
+                terms.append(size * dims.product(self._factor(x, 0 if is_scalar else SMALL_EXTENT) for x in factors))
+            self._indices[index] = _sum(*terms)
+        return self._indices[index]
 
     def _factor(self, factor: Factor, longest_kept: int) -> Dim:
         if isinstance(factor, str):
@@ -166,36 +191,42 @@ class _Generalizer:
         return size if name in self._kept else dims.symbol(name)
 
     def _axis_name(self, name: str) -> str:
-        return self._axis_names.setdefault(name, Axis.named(f"a{len(self._axis_names):02}", 0).name)
+        return self._axis_names.get(name) or self._axis_names.setdefault(name, f"{AXIS_MARK}{len(self._axis_names):03}")
 
 
 @memoized
-def _sum_of_products(terms: tuple[tuple[Dim, ...], ...]) -> Dim:
-    return dims.from_terms([term for factors in terms for term in dims.terms(dims.product(factors))])
+def _sum(*terms: Dim) -> Dim:
+    return dims.from_terms([each for term in terms for each in dims.terms(term)])
+
+
+@memoized
+def _fixed_and_moving(index: Dim) -> tuple[Dim, Dim]:
+    fixed = by_moving_factors(index, axes_in(index)).get((), 0)
+    return fixed, index - fixed
 
 
 def _outer_axes(stage: Stage, touched: list[Load | Store]) -> set[str]:
     """The parallel loops that would not become lanes, however long they were."""
-
-    def is_contiguous(axis: Axis) -> bool:
-        return any(0 < abs(element_stride(each, axis.name) or 0) <= LONGEST_INTERLEAVE for each in touched)
-
-    axes = [loop.axis for loop in loops_in(stage.body)]
-    if not any(is_contiguous(x) for x in axes if not isinstance(x.extent, int) or x.extent >= _ENOUGH_LANES):
+    contiguous = {
+        factors[0]
+        for itemsize, moving in {(x.buffer.dtype.itemsize, _fixed_and_moving(x.index)[1]) for x in touched}
+        for factors, stride in by_moving_factors(moving, axes_in(moving)).items()
+        if isinstance(stride, int) and abs(stride) <= LONGEST_INTERLEAVE * itemsize
+    }
+    extents = (loop.axis.extent for loop in loops_in(stage.body) if loop.axis.name in contiguous)
+    if all(isinstance(each, int) and each < _ENOUGH_LANES for each in extents):
         return set()
-    return {loop.axis.name for loop in stage.grid if loop.axis.extent != 1 and not is_contiguous(loop.axis)}
+    return {loop.axis.name for loop in stage.grid if loop.axis.extent != 1 and loop.axis.name not in contiguous}
 
 
-def _starts_of_runs(touched: list[Load | Store]) -> dict[tuple[Buffer, Dim], Dim]:
-    """For each access, the index of the first of those that follow one another at short, constant distances."""
-    constants: dict[tuple[Buffer, Dim], set[int]] = defaultdict(set)
-    for memory in touched:
-        constant = dims.constant_term(memory.index)
-        constants[memory.buffer, memory.index - constant].add(constant)
-    starts: dict[tuple[Buffer, Dim], Dim] = {}
-    for (buffer, rest), found in constants.items():
-        first = previous = min(found)
-        for constant in sorted(found):
+def _displacements(touched: list[Load | Store]) -> dict[tuple[Buffer, Dim], int]:
+    """Each access's distance from the first of those that follow one another at short, constant distances."""
+    found: dict[tuple[Buffer, Dim], int] = {}
+    for family in _grouped(touched, lambda x: (x.buffer, x.index - dims.constant_term(x.index))):
+        family.sort(key=lambda x: dims.constant_term(x.index))
+        first = previous = dims.constant_term(family[0].index)
+        for memory in family:
+            constant = dims.constant_term(memory.index)
             first, previous = (constant if constant - previous > _SHORT_STRIDE else first), constant
-            starts[buffer, rest + constant] = rest + first
-    return starts
+            found[memory.buffer, memory.index] = constant - first
+    return found
