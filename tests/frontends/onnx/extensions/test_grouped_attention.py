@@ -129,7 +129,7 @@ def test_what_lies_beyond_a_sequence_in_its_cache_does_no_harm():
     assert_close(fw.load(node.model).run(None, feeds), want)
 
 
-def test_decoding_needs_one_trace_for_the_prompt_and_one_for_all_tokens():
+def test_decoding_needs_one_trace_for_the_prompt_and_all_tokens():
     text = """g (float[b, s, 128] x, int64[b, t] mask, float[b, 2, p, h] k, float[b, 2, p, h] v) => (y, k2, v2) {
         lengths = ReduceSum<keepdims=0>(mask, ones)
         lasts = Sub(lengths, ones)
@@ -148,7 +148,7 @@ def test_decoding_needs_one_trace_for_the_prompt_and_one_for_all_tokens():
         feeds = {"x": normal(1, length, 128, seed=step), "mask": np.ones((1, total), np.int64), "k": k, "v": v}
         _, k, v = got = session.run(None, feeds)
         assert_close(got, run(model, feeds))
-    assert session.cache_info().traces == 2
+    assert session.cache_info()[1:] == (1, 1)
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,10 @@ def decoder(request):
     return Decoder(request.param())
 
 
+def bytes_written(report):
+    return sum(each.bytes_written * each.runs for each in report.kernels)
+
+
 def share(a, b):
     return [np.shares_memory(*pair) for pair in zip(a, b, strict=True)]
 
@@ -87,16 +91,21 @@ def test_a_cache_is_copied_only_when_it_is_full(decoder, batch):
     assert decoder.loaded.cache_info().compiles == compiles
 
 
-def test_a_prompt_and_several_tokens_at_once(decoder):
-    past = decoder.step(some_past(0), LONG)
-    for queries in 1, 5, 2:
-        before, past = past, decoder.step(past, queries)
+@pytest.mark.parametrize("model", [fused, exported])
+def test_the_code_for_a_prompt_serves_all_that_follows(model):
+    decoder = Decoder(model())
+    for batch, prompt in (1, LONG), (2, 1), (3, 17), (1, 160):
+        past = decoder.step(some_past(0, batch), prompt)
+        for queries in (1, 5, 2, 1) if batch == 1 else (1, 1):  # ONNX Runtime refuses more
+            before, past = past, decoder.step(past, queries)
     assert all(share(before, past))
+    assert decoder.loaded.cache_info()[1:] == (1, 1)
+    assert bytes_written(decoder.loaded.explain(feeds_after(past))) < past[0].nbytes, "one query packs no keys"
 
 
 def test_a_prompt_takes_memory_in_proportion_to_its_length(decoder):
-    short, long = (decoder.loaded.explain(feeds_after(some_past(0), n)).kernels for n in (480, 960))
-    assert sum(each.bytes_written for each in long) <= 2 * sum(each.bytes_written for each in short)
+    short, long = (bytes_written(decoder.loaded.explain(feeds_after(some_past(0), n))) for n in (480, 960))
+    assert long <= 2 * short
 
 
 def test_one_past_is_continued_in_several_ways(decoder):
@@ -175,8 +184,17 @@ def test_caches_grow_in_place_from_the_disk_cache(cache_folder):
 
 def test_a_step_is_explained(decoder):
     report = decoder.loaded.explain(feeds_after(decoder.shared()))
-    assert sum(each.bytes_written for each in report.kernels) < LONG * 128 * 4
+    assert bytes_written(report) < LONG * 128 * 4
     assert "new_keys" in report._repr_html_()
+
+
+def test_an_empty_cache_that_its_op_reads_otherwise():
+    text = "g (float[P,3] past, float[Q,3] x) => (float[T,3] a, float[?,?] b) { a = Concat<axis=0>(past, x) %s }"
+    for other in "b = ReduceSum(past, axes)", "b = Concat<axis=0>(x, past)", "b = Transpose(past)", "b = Abs(past)":
+        loaded = fw.load(model := parse(text % other, axes=[0]))
+        for length in 0, 2, 0:
+            feeds = {"past": normal(length, 3), "x": normal(2, 3)}
+            assert_close(loaded.run(None, feeds), run(model, feeds))
 
 
 def test_a_cache_that_others_read_too():

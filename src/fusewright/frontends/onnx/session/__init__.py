@@ -21,6 +21,7 @@ Those import neither onnx nor the compiler, and are all that a warm start needs.
     tracing.py    lowers a stretch of steps, with symbols for the sizes of what a run has so far
     scopes.py     lowers one step to primitives, with guards for what it learns of those sizes
     appending.py  finds the caches among a trace's results, and has its kernels write only their new rows
+    versioning.py gives a decoder's attention one version for its prompt and one for its steps
     control_flow.py, carrying.py
                   lower If, Loop and Scan to branches and loops of the plan
     paging.py     cuts a Loop into launches, if the length of its scan outputs is not known beforehand

@@ -55,11 +55,11 @@ def find_caches(inputs: Iterable[Node], outputs: Iterable[Node], sizes: Sizes) -
 def append_in_place(graph: Graph, caches: list[LikeCaches]) -> Graph:
     """The graph's first inputs must be the pasts, and its first outputs the presents. Both become the buffers."""
     buffers, written = dict[Node, Tensor](), dict[Node, Tensor]()
-    pasts = {present: past for each in caches for past, present in each.presents.items()}
     for presents, axis, length, room in caches:
         for past, present in presents.items():
             shape = (*present.shape[:axis], length + dims.symbol(room), *present.shape[axis + 1 :])
             buffers[past] = Tensor.of(replace(past.op, type=TensorType(past.dtype, shape)))  # type: ignore[type-var]
+    pasts = dict(zip(graph.outputs, buffers, strict=False))
 
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
         if node in buffers:

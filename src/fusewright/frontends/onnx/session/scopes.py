@@ -29,7 +29,7 @@ from fusewright.ops.joining import concatenate
 from fusewright.ops.lowering import LoweringContext, NotLowered, empty
 from fusewright.ops.products import Product
 from fusewright.ops.tensor import Tensor, as_tensor
-from fusewright.ops.views import Mapped
+from fusewright.ops.views import Mapped, behind_strides
 from fusewright.support.dag import postorder
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
@@ -59,6 +59,11 @@ class TraceState:
         """For steps and loops. A model's steps serve as its lines, which the passes hand on to each kernel."""
         self.supposed: set[str] = set()
         """The symbols that are 1 in this run, and are traced as if they were larger."""
+        self.maybe_empty: set[Dim] = set()
+        """The lengths of caches that are 0 in this run, and are traced as if they could be any."""
+        self.sums: dict[Node, Callable[[], Node]] = {}
+        self.queries: dict[Node, frozenset[str]] = {}
+        """The symbols for the rows of each product that `review` has found."""
         self.may_assume: Callable[[], bool] = bool
 
     def review(self, node: Node) -> None:
@@ -68,7 +73,7 @@ class TraceState:
         if queries != dims.symbols(op.columns, op.index_map.shape[-1]) and _is_packed_here(node.inputs[1]):
             if queries & self.supposed:
                 raise MustSpecialize(queries & self.supposed)
-            self.sizes.guard_nonnegative(dims.product(map(dims.symbol, queries)) - 2)
+            self.queries[node] = queries
 
 
 class GraphScope(ABC):
@@ -123,11 +128,9 @@ class GraphScope(ABC):
         return list(map(body.size_or_data, body.loaded.graph.outputs))
 
     def context_for(self, node: Node) -> LoweringContext:
-        loaded = self.loaded
-        label, sources = loaded.label(node), loaded.sources[node]
-        return LoweringContext(
-            self.sizes, loaded.weights.tile, self.checks, label, sources, may_assume=self._may_assume
-        )
+        loaded, sums = self.loaded, self.shared.sums
+        tile, blamed = loaded.weights.tile, (loaded.label(node), loaded.sources[node])
+        return LoweringContext(self.sizes, tile, self.checks, *blamed, may_assume=self._may_assume, sums=sums)
 
     def _may_assume(self) -> bool:
         """The answer becomes a guard. A loop makes its checks too late, and a body that Python steers is not told."""
@@ -247,7 +250,8 @@ class GraphScope(ABC):
             return empty(dtype, [0 if self.sizes.guard_equal(extent, 0) else extent for extent in x.shape])
         result = x if x.dtype == dtype and not x.weak else x.astype(dtype)
         for made in self._new_nodes([result.node]):
-            if self.sizes.is_empty(made.shape) or not self._stays_inside(made):
+            is_cache = not self.shared.maybe_empty.isdisjoint(made.shape) and isinstance(behind_strides(made).op, Input)
+            if not is_cache and (self.sizes.is_empty(made.shape) or not self._stays_inside(made)):
                 raise NotLowered
             self.shared.origins[made] = origin
             self.shared.review(made)

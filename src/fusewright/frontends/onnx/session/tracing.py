@@ -4,12 +4,14 @@ It stops before an op that has no kernel, or one that needs the value of somethi
 Each dynamic extent of those values is a symbol, and so is each integer that decides a shape.
 
 An extent of 1 would let everything around it specialize, and the next size would need new code. So it is first traced
-as if it were larger. If the guards of that trace hold for 1 too, it serves all sizes.
+as if it were larger. If the guards of that trace hold for 1 too, it serves all sizes. Likewise the length of a
+decoder's empty cache is first left a symbol, so that the trace of its prompt serves its steps.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Iterator
+import functools
+from collections.abc import Container, Hashable, Iterable, Iterator, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +20,9 @@ from fusewright.errors import InputError
 from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.facts import SizeTensor
 from fusewright.frontends.onnx.nodes import Part
-from fusewright.frontends.onnx.operator import op_of
+from fusewright.frontends.onnx.operator import Operator, op_of
+from fusewright.frontends.onnx.ops.control import If
+from fusewright.frontends.onnx.ops.creation import ShapeOf
 from fusewright.frontends.onnx.ops.slicing import FAR
 from fusewright.frontends.onnx.session.appending import LikeCaches, append_in_place, find_caches
 from fusewright.frontends.onnx.session.carrying import NeedsValue
@@ -34,6 +38,7 @@ from fusewright.frontends.onnx.session.executable import (
 )
 from fusewright.frontends.onnx.session.host import HostStep
 from fusewright.frontends.onnx.session.scopes import GraphScope, MustSpecialize, TraceState, are_few_integers
+from fusewright.frontends.onnx.session.versioning import versioned_attention
 from fusewright.frontends.onnx.session.weights import LoadedGraph, kernels_hold
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Input, Node
@@ -67,26 +72,27 @@ def traces(loaded: LoadedGraph, start: int, values: Environment) -> Iterator[Tra
     specialized: set[str] = set()
     while True:
         tracer = _ModelTracer(loaded, values, specialized)
-        supposed = tracer.shared.supposed
+        supposed, empty = tracer.shared.supposed, tracer.shared.maybe_empty
         try:
             traced = tracer.run(start)
         except MustSpecialize as verdict:
             specialized |= tracer.named_like(verdict.args[0])
             continue
         except (InputError, MemoryError):
-            if not supposed:
+            if not (supposed or empty):
                 raise
         else:
-            if not (supposed and traced.on_host and traced.on_host.op.has_kernel):  # which it may have at 1
+            if not ((supposed or empty) and traced.on_host and traced.on_host.op.has_kernel):  # it may have one then
                 yield TraceAttempt(traced, tracer.sizes.values if supposed else None, list(tracer.probes(traced)))
-            if not supposed:
+            if not (supposed or empty):
                 return
-        specialized |= tracer.named_like({x for x in supposed if not x.endswith("_0")} or supposed)  # a batch goes last
+        lengths = {x for x in supposed if not x.endswith("_0")}  # a batch goes last
+        specialized |= tracer.named_like(lengths or dims.symbols(*empty) or supposed)
 
 
 class _ModelTracer(GraphScope):
     def __init__(self, loaded: LoadedGraph, values: Environment, specialized: Container[str]) -> None:
-        """The extents that are `specialized` stay 1 if they are."""
+        """The extents that are `specialized` stay 0 or 1 if they are."""
         super().__init__(loaded, TraceState(LOWERINGS), checks=[], carrier=None)
         self._values, self._specialized = values, specialized
         self._may_append = MAY_ASSUME in values and loaded.weights.tile != WHOLE  # a GPU would write to its own copy
@@ -128,6 +134,7 @@ class _ModelTracer(GraphScope):
         self._guard_memory(graph)
         trip_counts = self.shared.trip_counts | {each.counter: each.trip_count for each in unrolled_loops(graph)}
         in_loops = dict.fromkeys(each for each in self.sizes.guards if not _symbols_in(each).isdisjoint(trip_counts))
+        graph = self._for_caches(graph, caches)
         numbers = SizeWriter({})
         numbers.emit(map(numbers.size, trip_counts.values()))
         numbers.emit(numbers.size(size) for of in known.values() for size in (*of.shape, *getattr(of, "contents", ())))
@@ -145,7 +152,7 @@ class _ModelTracer(GraphScope):
             known={node: KnownForm(x.dtype, x.rank, len(getattr(x, "contents", ()))) for node, x in known.items()},
             caches=tuple(CacheForm(tuple(map(fed.__getitem__, x.presents)), x.axis, x.room) for x in caches),
             numbers=numbers.finished(),
-            graph=append_in_place(graph, caches) if caches else graph,
+            graph=graph,
             arguments=tuple(arguments),
             results=tuple(results),
             on_host=on_host,
@@ -159,12 +166,47 @@ class _ModelTracer(GraphScope):
         self.sizes.values |= {each.room: _SUPPOSED_EXTENT for each in caches}
         return caches
 
+    def _for_caches(self, graph: Graph, caches: list[LikeCaches]) -> Graph:
+        """Kernels cannot take an empty array, so a cache that may be one must be read only through its buffer.
+
+        Attention that is not given a version for one query is guarded against it.
+        """
+        versioned: Container[Node] = ()
+        if caches:
+            sums = {node: each for node, each in self.shared.sums.items() if node in self.shared.queries}
+            graph, versioned = versioned_attention(graph, sums)
+            graph = append_in_place(graph, caches)
+        for queries in (each for node, each in self.shared.queries.items() if node not in versioned):
+            self.sizes.guard_nonnegative(dims.product(map(dims.symbol, queries)) - 2)
+        empty = self.shared.maybe_empty
+        if empty and any(not empty.isdisjoint(node.shape) for node in (*graph.inputs, *graph.nodes)):
+            raise MustSpecialize(dims.symbols(*empty))
+        return graph
+
+    def _may_be_a_cache(self, node: Node) -> bool:
+        """Whether its elements are read only by steps that give outputs, and that can take an empty tensor."""
+        return self._may_append and node in self.loaded.graph.inputs and node not in self._read_within
+
+    @functools.cached_property
+    def _read_within(self) -> set[Node]:
+        givers = (x.inputs[0] if isinstance(x.op, Part) else x for x in self.loaded.graph.outputs)
+        last = {x for x in givers if isinstance(x.op, Operator) and (x.op.takes_empty or isinstance(x.op, If))}
+        inner = (x for x in self.loaded.steps if not (x in last or isinstance(x.op, ShapeOf)))
+        return {operand for step in inner for operand in step.inputs}
+
     def probes(self, traced: ModelTrace) -> Iterator[Values]:
-        """Sizes that its plan should serve: those that it was traced on, and some with all the symbols equal."""
+        """Sizes that its plan should serve: those that it was traced on, and some with all the symbols equal.
+
+        A past is longer, since a step has to follow a prompt.
+        """
         free = dims.symbols(*self._sizes_by_name.values())
+        pasts = dims.symbols(*(x.shape[each.axis] for each in traced.caches for x in map(self.operand, each.pasts)))
+        solutions = _solutions(self.sizes.guards, free) if pasts else {}
         yield self.sizes.values
         for extent in _PROBED_EXTENTS if free else ():
-            values = dict.fromkeys(free, extent)
+            values = dict.fromkeys(free, extent) | dict.fromkeys(pasts, 3 * extent)
+            for name, solution in solutions.items():
+                values[name] = dims.evaluate(solution, values)
             sizes = {name: dims.evaluate(size, values) for name, size in self._sizes_by_name.items()}
             sizes |= {each.room: extent - 1 for each in traced.caches}
             if traced.guards.hold(sizes):
@@ -213,14 +255,18 @@ class _ModelTracer(GraphScope):
         return are_few_integers(self._values[node])
 
     def _argument(self, node: Node, value: Array, names: list[str]) -> Tensor:
-        """Equal extents that are named alike share a symbol. Code is specialized on fixed ones, and on 0."""
+        """Equal extents that are named alike share a symbol. Code is specialized on fixed ones, and mostly on 0."""
         declared: Shape = facts.shape_if_known(node.type) or ()
         shape = []
         for axis, (name, extent) in enumerate(zip(names, value.shape, strict=True)):
             meaning = facts.by_names(declared[axis]) if len(declared) == value.ndim else dims.symbol(name)
             is_supposed = extent == 1 and not isinstance(meaning, int) and name not in self._specialized
             extent = _SUPPOSED_EXTENT if is_supposed else extent
-            shape.append(size := self._size(name, extent, extent == meaning, (meaning, extent, is_supposed)))
+            is_open = extent == 0 and name not in self._specialized and self._may_be_a_cache(node)
+            key = (
+                "any empty cache" if is_open else (meaning, extent, is_supposed)
+            )  # exporters may name each its own way
+            shape.append(size := self._size(name, extent, extent == meaning, key, is_open))
             if is_supposed:
                 self.shared.supposed |= dims.symbols(size)
             elif size == dims.symbol(name):
@@ -238,18 +284,33 @@ class _ModelTracer(GraphScope):
             shape, is_float = tuple(map(self.sizes.pin, argument.shape)), value.dtype.kind == "f"
             elements = {f"e{len(self._inspected)}_{place}": x for place, x in enumerate(elements_of(value))}
             self._elements += elements
-            contents = tuple(self._size(name, x, is_float or x >= FAR, x) for name, x in elements.items())
+            by_chance = bool(self.shared.maybe_empty)  # with an empty past, a total length equals that of the prompt
+            contents = tuple(self._size(n, x, is_float or x >= FAR, n if by_chance else x) for n, x in elements.items())
             self._inspected[node] = value.copy() if is_float else SizeTensor(value.dtype, shape, contents)
         return self._inspected[node]
 
-    def _size(self, name: str, value: int, is_fixed: bool, key: Hashable) -> Dim:
+    def _size(self, name: str, value: int, is_fixed: bool, key: Hashable, may_be_zero: bool = False) -> Dim:
         self.sizes.values[name], own = value, dims.symbol(name)
-        size = self._sizes_by_name[name] = value if is_fixed or value < 2 else self._symbols.setdefault(key, own)
-        if size == own:
+        is_fixed = is_fixed or (value < 2 and not may_be_zero)
+        size = self._sizes_by_name[name] = value if is_fixed else self._symbols.setdefault(key, own)
+        if size == own and may_be_zero:
+            self.shared.maybe_empty.add(own)
+        elif size == own:
             self.sizes.guard_nonnegative(own - 1)
         else:
             self.sizes.guard_equal(own, size)
         return size
+
+
+def _solutions(guards: Iterable[Guard | PredicateGuard], free: Set[str]) -> dict[str, Dim]:
+    """The symbols that must be a constant, as a head's size is, or the sum of others, as a mask's length is."""
+    solutions = {}
+    for size in (x.size for x in guards if isinstance(x, Guard) and x.is_zero and dims.symbols(x.size) <= free):
+        for name in dims.symbols(size):
+            others = dims.symbol(name) - size * dims.coefficient(size, name)
+            if dims.is_nonnegative(others) and not dims.symbol_name(others) and name not in dims.symbols(others):
+                solutions[name] = others
+    return solutions
 
 
 def _symbols_in(guard: Guard | PredicateGuard) -> frozenset[str]:

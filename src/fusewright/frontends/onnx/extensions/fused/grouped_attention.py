@@ -185,10 +185,10 @@ class GroupQueryAttention(WithHeads):
             most = total if is_windowed else dims.minimum(total, before + key.shape[2])
             s.check_range("seqlens_k", last, dims.minimum(queries - 1, (total - queries) * queries), most - 1)
             is_appended = not is_windowed and key.shape[2] != 0 and s.is_equal(total, before + queries)
-            if is_appended and (before == 0 or s.assume((last + 1 == as_tensor(total)).all())):
-                starts = s.expand(as_tensor(before).astype(np.int64), (batch,))
-                return _Progress(starts, last + 1, total, is_even=True)
-            return _Progress(np.maximum(last + 1 - as_tensor(queries), 0), last + 1, total)
+            starts, even = np.maximum(last + 1 - as_tensor(queries), 0), as_tensor(before).astype(np.int64)
+            if is_appended and (before == 0 or s.assume((starts == even).all())):
+                return _Progress(s.expand(even, (batch,)), last + 1, total, is_even=True)
+            return _Progress(starts, last + 1, total)
         added = s.conform(x.query_lengths, (batch,))
         s.check_range("seqlens_k", last, 0, total - 1)
         s.check_range("query_seqlens", added, 0, queries)
