@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
-from fusewright.kernel.expr import at_first_iteration
-from fusewright.kernel.loops import ForLoop, Microkernel, Stage, Statement, work
+from fusewright.kernel.expr import Buffer, at_first_iteration
+from fusewright.kernel.loops import ForLoop, Microkernel, Stage, Statement, structural_key, work
 from fusewright.schedule.reuse import StageCopy
 from fusewright.support.bounded import BoundedDict
 from fusewright.support.locks import COMPILING
@@ -49,7 +49,8 @@ class CpuCodeCache:
     def code_for(self, stages: list[Stage], target: Processor) -> dict[Stage, StageCode]:
         """Each stage's code, from this cache, else from the disk, else from LLVM."""
         module = Module(target)
-        uses = Counter(x.original if isinstance(x, StageCopy) else x for x in stages)
+        copies = _copies_among(stages)
+        uses = Counter(copies[each].template if each in copies else each for each in stages)
         instances = dict(as_instances(uses))
         works = {stage: at_first_iteration(work(stage.body)) for stage in uses}
         cold = _cold_stages(uses, works)
@@ -66,9 +67,21 @@ class CpuCodeCache:
                 self._entries.put(symbol, entry)
         shared = {template: StageCode(entries[symbol], each, 0) for template, (symbol, each) in written.items()}
         codes = {stage: shared[each.template].of(each, works[stage]) for stage, each in instances.items()}
-        for copy in (each for each in stages if isinstance(each, StageCopy)):
-            codes[copy] = codes[copy.original].of(Instance(copy.original, copy.renaming, {}), works[copy.original])
-        return codes
+        return codes | {copy: codes[each.template].of(each, works[each.template]) for copy, each in copies.items()}
+
+
+def _copies_among(stages: list[Stage]) -> dict[Stage, Instance]:
+    """Those that differ from an earlier one only in their buffers. The scheduler knows of most."""
+    firsts: dict[Hashable, tuple[Stage, list[Buffer]]] = {}
+    found: dict[Stage, Instance] = {}
+    for stage in dict.fromkeys(x.original if isinstance(x, StageCopy) else x for x in stages):
+        key, buffers = structural_key(stage)
+        first, its_buffers = firsts.setdefault(key, (stage, buffers))
+        found[stage] = Instance(first, dict(zip(its_buffers, buffers, strict=True)), {})
+    for copy in (each for each in stages if isinstance(each, StageCopy)):
+        first, parts, _ = found[copy.original]
+        found[copy] = Instance(first, {theirs: copy.renaming[own] for theirs, own in parts.items()}, {})
+    return {stage: each for stage, each in found.items() if each.template is not stage}
 
 
 def _cold_stages(uses: Mapping[Stage, int], works: Mapping[Stage, Dim]) -> set[Stage]:

@@ -39,7 +39,7 @@ from fusewright.kernel.loops import (
 from fusewright.support.records import memoized
 from fusewright.symbolic import dims
 from fusewright.symbolic.bounds import by_moving_factors
-from fusewright.symbolic.dims import SMALL_EXTENT, Compound, Dim, Factor
+from fusewright.symbolic.dims import SMALL_EXTENT, Compound, Dim, Factor, Polynomial
 from fusewright.targets.common.lanes import LONGEST_INTERLEAVE
 
 T = TypeVar("T")
@@ -62,9 +62,11 @@ class Instance(NamedTuple):
 
     def own(self, part: Any) -> Any:
         """What a buffer, an axis or a size of the template is in this instance, or a record of those."""
-        if isinstance(part, Buffer | Axis):
-            return self.parts.get(part, part)
-        return type(part)(*map(self.own, part)) if isinstance(part, tuple) else dims.substitute(part, self.sizes)
+        if isinstance(part, tuple):
+            return type(part)(*map(self.own, part))
+        return (
+            dims.substitute(part, self.sizes) if self.sizes and type(part) is Polynomial else self.parts.get(part, part)
+        )
 
 
 def is_static(size: Dim) -> bool:
