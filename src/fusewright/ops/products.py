@@ -123,7 +123,7 @@ class TileShape(NamedTuple):
 
     def narrowings(self) -> list[TileShape]:
         """Itself and its halves, down to one vector. Those have more rows, to keep enough sums in flight."""
-        if self.row_bytes == self.vector_bytes:
+        if self.row_bytes in (self.vector_bytes, 3 * self.vector_bytes):
             return [self]
         return [self, *self._replace(rows=_NARROW_ROWS, row_bytes=self.row_bytes // 2).narrowings()]
 
@@ -137,6 +137,17 @@ class TileShape(NamedTuple):
             return -(-columns // tile.width(dtype)) * tile.row_bytes * slowness
 
         return min(self.narrowings(), key=time)
+
+    def with_three_vectors(self, columns: Dim, dtype: DType) -> TileShape:
+        """As many sums in rows of three vectors, if the columns are an odd number of those. Not for narrow factors."""
+        if self == WHOLE or self.rounds or not isinstance(columns, int):
+            return self
+        other = self._replace(
+            rows=self.rows * self.row_bytes // (3 * self.vector_bytes), row_bytes=3 * self.vector_bytes
+        )
+        return (
+            other if other.rows >= _FEWEST_ROWS and columns % (2 * other.width(dtype)) == other.width(dtype) else self
+        )
 
     def half_filled(self, columns: Dim, dtype: DType, sizes: Sizes) -> TileShape:
         """The widest narrowing of which the columns fill more than half. Unlike `fitted`, it guards a symbol."""

@@ -36,6 +36,7 @@ def prepare_filters(filters: Tensor, tile: TileShape, groups: int = 1) -> Prepar
         return Prepared(filters.shape, transpose(matrix[..., 0, :], [*range(1, rank + 1), 0, rank + 1]))
     if groups == 1 and has_few_columns(results, filters.dtype, tile):
         return Prepared(filters.shape, transpose(matrix[0], [-1, *range(rank + 1)]))
+    tile = tile.with_three_vectors(results // groups, filters.dtype)
     return Prepared(filters.shape, pack(matrix[0] if groups == 1 else matrix, rank + 1, tile))
 
 
@@ -74,7 +75,8 @@ def convolve(s: LoweringContext, x: Tensor, filters: Prepared, slides: Sequence[
     if groups == 1 and has_few_columns(results, x.dtype, s.tile):
         terms = view(image, seen)[(*[slice(None)] * len(leading), None)] * weights
         return channels_first(terms.sum(tuple(range(len(leading) + 1, terms.ndim))))
-    sums = product(image, by_groups(seen, groups), weights, rank + 1, results // groups, s.tile)
+    tile = s.tile.with_three_vectors(results // groups, x.dtype)
+    sums = product(image, by_groups(seen, groups), weights, rank + 1, results // groups, tile)
     return channels_first(s.reshape(sums, (*leading, results)))
 
 

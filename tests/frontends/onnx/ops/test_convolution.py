@@ -140,6 +140,18 @@ def test_a_grouped_layer_has_its_epilogue(groups, width):
     assert any("Relu" in each.ops and "for group" in each.loops for each in loaded.explain(feeds).kernels)
 
 
+@pytest.mark.parametrize(("kernel", "activation"), [((600, 1, 1), "Sin"), ((5, 3, 3), "Erf")])
+def test_tiles_of_three_vectors(kernel, activation, each_width):
+    results = 9 * int(each_width.removesuffix("-bit")) // 32
+    text = f"g (float[n, {kernel[0]}, h, w] x) => (float[?, ?, ?, ?] y) {{ c = Conv(x, k, b) y = {activation}(c) }}"
+    model = parse(text, k=normal(results, *kernel) / 100, b=(results,))
+    loaded = fw.load(model)
+    for n, h, w in (2, 7, 5), (1, kernel[1], kernel[2]), (1, kernel[1] + 1, kernel[2]):
+        feeds = feeds_for(model, n=n, h=h, w=w)
+        assert_close(loaded.run(None, feeds), run(model, feeds))
+    assert each_width == "128-bit" or f"column < {results // 3}:" in loaded.explain(feeds).kernels[-1].loops
+
+
 def test_a_layer_may_see_only_its_padding():
     """No kernel then reads its input."""
     text = """g (float[n, 4, h, w] x, float[2, 4, 5, 5] other) => (float[?, ?, ?, ?] y, float[?, ?, ?, ?] z) {

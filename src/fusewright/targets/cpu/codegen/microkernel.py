@@ -166,16 +166,22 @@ class _MicrokernelEmitter(NamedTuple):
     extents: Sequence[Value]
 
     @property
+    def lanes(self) -> int:
+        """Of each vector of sums. A row is one, unless its width is no power of two, which LLVM would make scalars."""
+        return self.key.width & -self.key.width
+
+    @property
     def zeros(self) -> list[Value]:
         """A single row's terms go to several sums in turn, or each would wait for the one before."""
         count = _UNROLLED if self.key.rows == 1 and self.key.is_unrolled else self.key.rows
-        return [self.f.spread(self.f.constant(0, self.key.dtype), self.key.width)] * count
+        return [self.f.spread(self.f.constant(0, self.key.dtype), self.lanes)] * (count * self.key.width // self.lanes)
 
     def store(self, totals: Sequence[Value], adds: bool = False) -> None:
-        f, dtype, width = self.f, self.key.dtype, self.key.width
-        for row, total in enumerate([functools.reduce(operator.add, totals)] if self.key.rows == 1 else totals):
-            place = f.advance(self.sums, row * width, dtype)
-            f.store(place, total + f.load(place, dtype, width) if adds else total)
+        f, dtype, count = self.f, self.key.dtype, self.key.rows * self.key.width // self.lanes
+        for number in range(count):
+            total = functools.reduce(operator.add, totals[number::count])
+            place = f.advance(self.sums, number * self.lanes, dtype)
+            f.store(place, total + f.load(place, dtype, self.lanes) if adds else total)
 
     def sum(self, loops: Sequence[Value], starts: Sequence[Value], state: State) -> State:
         f, (extent, stride, *inner) = self.f, loops
@@ -253,7 +259,12 @@ class _MicrokernelEmitter(NamedTuple):
         f, dtype, width = self.f, self.key.dtype, self.key.width
         panel, ahead, *sums = state
         ahead = self._prefetch_panel(ahead)
-        stored, factors = f.load(panel, self.key.panel_dtype, width), (f.load(place, dtype) for place in places)
-        columns = FromBfloat16().emit(stored) if self.key.widens_halves else f.widen_half(stored).cast(dtype)
-        added = [multiply_add(factor, columns, total) for factor, total in zip(factors, sums, strict=False)]
-        return f.advance(panel, width, stored.dtype), ahead, *sums[len(added) :], *added
+        columns = [self._columns(panel, first) for first in range(0, width, self.lanes)]
+        pairs = ((factor, each) for factor in (f.load(place, dtype) for place in places) for each in columns)
+        added = [multiply_add(*pair, total) for pair, total in zip(pairs, sums, strict=False)]
+        return f.advance(panel, width, self.key.panel_dtype), ahead, *sums[len(added) :], *added
+
+    def _columns(self, panel: Value, first: int) -> Value:
+        f, dtype = self.f, self.key.panel_dtype
+        stored = f.load(f.advance(panel, first, dtype) if first else panel, dtype, self.lanes)
+        return FromBfloat16().emit(stored) if self.key.widens_halves else f.widen_half(stored).cast(self.key.dtype)
