@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import fusewright as fw
-from fusewright.passes import tiling
+from fusewright.passes import decompose
 
 SHAPES = [
     (1, 256, 256),
@@ -43,7 +43,8 @@ def best_time(function, *arrays):
 
 
 def forced(a, b, is_generated):
-    with mock.patch.multiple(tiling, suits_a_tile=lambda *_: is_generated, suits_a_sum=lambda *_: is_generated):
+    strategy = "blas" if not is_generated else "sum" if 1 in (len(a), b.shape[1]) else "tiles"
+    with mock.patch.object(decompose, "choose_strategy", return_value=strategy):
         return best_time(fw.jit(lambda a, b: a @ b), a, b)
 
 

@@ -119,6 +119,21 @@ def test_the_choice_rests_on_dtype_and_shape(shape, dtype, in_blas):
     assert bool(multiply.explain(*arguments).calls) == in_blas
 
 
+@pytest.mark.parametrize(
+    ("function", "shape", "in_blas"),
+    [
+        (lambda x: x @ x.T, (100, 130), True),
+        (lambda x: x[1:].T @ x[1:], (130, 100), True),
+        (lambda x: x @ x.T, (100, 30), False),
+        (lambda x: x[1:] @ x[:-1].T, (100, 130), False),
+        (lambda x: x @ x, (100, 100), False),
+    ],
+)
+def test_a_large_product_with_its_own_transpose_is_left_to_blas(function, shape, in_blas):
+    jitted, x = fw.jit(function), whole(*shape, dtype=np.float64)
+    assert np.array_equal(jitted(x), function(x)) and bool(jitted.explain(x).calls) == in_blas
+
+
 @pytest.mark.parametrize("columns", [5, 16, 21, 37])
 def test_the_reference_of_a_product(columns):
     a, b, tile = whole(3, 5, 7), whole(3, 1, 7, columns), TileShape(6, 64, 32)

@@ -36,6 +36,7 @@ _MOST_FUSED_PRODUCTS = 64  # for each row; more than that and BLAS's tiles win
 _FEWEST_ROWS = 4  # to pay for packing the columns
 _FEWEST_COLUMNS = 5
 _LARGEST_BY_ROWS, _LARGEST_BY_COLUMNS = 1 << 20, 1 << 16  # elements of a matrix that meets a vector
+_FEWEST_FOR_TRIANGLE = 96  # rows, and terms of a sum: with fewer, mirroring it costs what it saves
 _DEEPEST = 4096  # a deeper panel leaves the cache
 
 _NARROW = np.int8, np.uint8, np.int16, np.float16
@@ -84,6 +85,20 @@ class Contract(Call):
 @define("matmul", arity=2)
 def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     return Tensor.of(Contract(), as_tensor(a), as_tensor(b))
+
+
+def gains_by_symmetry(sizes: Sizes, a: Node, b: Node) -> bool:
+    """Whether one factor is the other's transpose, and so large that BLAS is quicker by summing only a triangle."""
+    (source, seen), (other, other_seen) = map(_behind_view, (a, b))
+    transposed = other_seen.then(
+        IndexMap.rearrange(b.shape, [*range(b.type.rank - 2), b.type.rank - 1, b.type.rank - 2])
+    )
+    is_symmetric = source is other and seen == transposed
+    return is_symmetric and all(sizes.guard_sign(extent - _FEWEST_FOR_TRIANGLE) for extent in a.shape[-2:])
+
+
+def _behind_view(node: Node) -> tuple[Node, IndexMap]:
+    return (node.inputs[0], node.op.index_map) if isinstance(node.op, View) else (node, IndexMap.identity(node.shape))
 
 
 def choose_strategy(sizes: Sizes, shape: Shape, depth: Dim, *, has_blas: bool) -> Literal["sum", "tiles", "blas"]:

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from fusewright.ir.graph import Graph
 from fusewright.ir.node import Node
-from fusewright.ops.products import WHOLE, Contract, TileShape, choose_strategy, is_tiled, matrix_product, pack
+from fusewright.ops.products import (
+    WHOLE,
+    Contract,
+    TileShape,
+    choose_strategy,
+    gains_by_symmetry,
+    is_tiled,
+    matrix_product,
+    pack,
+)
 from fusewright.ops.tensor import Tensor
 from fusewright.symbolic.sizes import Sizes
 
@@ -23,6 +32,8 @@ def tile_products(graph: Graph, tile: TileShape, sizes: Sizes) -> Graph:
 
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node | None:
         if not (isinstance(node.op, Contract) and is_tiled(node.dtype)) or node.op.is_thin(*inputs):
+            return None
+        if gains_by_symmetry(sizes, *inputs):
             return None
         a, b = map(Tensor, inputs)
         depth, columns = a.shape[-1], b.shape[-1]
