@@ -18,7 +18,7 @@ from fusewright.symbolic import dims
 from fusewright.symbolic.bounds import by_moving_factors
 from fusewright.symbolic.dims import SMALL_EXTENT, Compound, Dim, Factor
 
-_LARGEST_BUILT_IN = 8 * SMALL_EXTENT  # a small extent's stride
+LARGEST_BUILT_IN = 8 * SMALL_EXTENT  # a small extent's stride
 _FEWEST_IN_STEP = 4  # bases that move alike, to share one index: a pointer for each would spill from the registers
 
 
@@ -73,7 +73,7 @@ class Parameters(ABC):
             self.wanted.append(parameter)
         return self._values[key]
 
-    def size(self, size: Dim, largest_built_in: int = _LARGEST_BUILT_IN) -> Value:
+    def size(self, size: Dim, largest_built_in: int = LARGEST_BUILT_IN) -> Value:
         if isinstance(size, int) and abs(size) <= largest_built_in:
             return self._f.constant(size, self.dtype)
         return self.read(SizeOf(size), self.dtype)
@@ -87,7 +87,7 @@ class Parameters(ABC):
         terms, sums = _terms(index), dict[int, Value]()
         loops = list(axes) if len(terms) > 1 else []
         for factors, scale, names in terms:
-            term = self.size(scale, _LARGEST_BUILT_IN if factors else SMALL_EXTENT)
+            term = self.size(scale, LARGEST_BUILT_IN if factors else SMALL_EXTENT)
             for factor in factors:
                 term = term * self._factor(factor, axes)
             depth = max([place for place, name in enumerate(loops) if name in names], default=-1)
@@ -104,7 +104,7 @@ class Parameters(ABC):
 
     def start_and_distance(self, memory: Load | Store, axes: Mapping[str, Value]) -> tuple[Value, Value]:
         """The address in the first iteration of every loop, and its distance in bytes from that in this one."""
-        fixed, moving = _parts(memory.index)
+        fixed, moving = fixed_and_moving(memory.index)
         return self._base(OffsetOf(memory.buffer, fixed)), self.index(moving, axes)
 
     def address(self, memory: Load | Store, axes: Mapping[str, Value], scale: int = 1) -> Value:
@@ -118,13 +118,13 @@ class Parameters(ABC):
         return self._f.advance(moved, nearby, BYTE) if nearby else moved
 
     def _base_and_motion(self, memory: Load | Store) -> tuple[OffsetOf, Dim]:
-        fixed, moving = _parts(memory.index)
+        fixed, moving = fixed_and_moving(memory.index)
         return OffsetOf(memory.buffer, fixed - self._displacement(memory)), moving
 
     def _displacement(self, memory: Load | Store) -> int:
         constant = dims.constant_term(memory.index)
         nearby = constant - self._lowest[memory.buffer, memory.index - constant]
-        return nearby if nearby <= _LARGEST_BUILT_IN else 0
+        return nearby if nearby <= LARGEST_BUILT_IN else 0
 
     def start_of(self, buffer: Buffer) -> Value:
         return self._base(OffsetOf(buffer, 0))
@@ -143,7 +143,7 @@ def _terms(index: Dim) -> list[tuple[tuple[Factor, ...], Dim, frozenset[str]]]:
 
 
 @memoized
-def _parts(index: Dim) -> tuple[Dim, Dim]:
-    """The part that stays, and the part that moves."""
-    fixed = next((scale for factors, scale, _ in _terms(index) if not factors), 0)
+def fixed_and_moving(index: Dim) -> tuple[Dim, Dim]:
+    """The part that the loops leave alone, and the rest."""
+    fixed = by_moving_factors(index, axes_in(index)).get((), 0)
     return fixed, index - fixed

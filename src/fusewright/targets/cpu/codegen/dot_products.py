@@ -12,7 +12,8 @@ import numpy as np
 
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import BYTE, Value
-from fusewright.targets.cpu.codegen.llvm import Function, type_text, typed
+from fusewright.targets.cpu.codegen.llvm import Function
+from fusewright.targets.cpu.codegen.ssa import type_text, typed
 
 _SHORT, _WORD = np.dtype(np.int16), np.dtype(np.int32)
 

@@ -32,8 +32,8 @@ from fusewright.kernel.terms import Term
 from fusewright.schedule.nests.dependence import can_be_undone, stores_before_guards
 from fusewright.schedule.nests.divergence import Divergence
 from fusewright.schedule.nests.fission import Fission, fission
-from fusewright.targets.cpu.codegen.llvm import type_text, typed
 from fusewright.targets.cpu.codegen.processors import Processor
+from fusewright.targets.cpu.codegen.ssa import type_text, typed
 from fusewright.targets.cpu.codegen.statements import Failure, StatementWriter
 
 

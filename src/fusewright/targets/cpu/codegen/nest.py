@@ -16,8 +16,9 @@ from fusewright.kernel.builder import INT, POINTER, Value, greater, lesser
 from fusewright.kernel.statements import Assign, Nest, NestLoop, Read, Reserve, SideExit, operands_of, statements_in
 from fusewright.kernel.terms import Term
 from fusewright.targets.cpu.codegen.lanes import LaneWriter, lane_count
-from fusewright.targets.cpu.codegen.llvm import Function, Module, typed
+from fusewright.targets.cpu.codegen.llvm import Function, Module
 from fusewright.targets.cpu.codegen.processors import Processor
+from fusewright.targets.cpu.codegen.ssa import typed
 from fusewright.targets.cpu.codegen.statements import (
     TICKS_PER_POLL,
     Failure,

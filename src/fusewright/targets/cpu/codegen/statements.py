@@ -33,7 +33,8 @@ from fusewright.kernel.statements import (
     statements_in,
 )
 from fusewright.kernel.terms import FALSE, Term
-from fusewright.targets.cpu.codegen.llvm import Function, type_text, typed
+from fusewright.targets.cpu.codegen.llvm import Function
+from fusewright.targets.cpu.codegen.ssa import type_text, typed
 
 TICKS_PER_POLL = 1 << 14
 _STRIP = 1024  # iterations of an innermost loop between two looks at the countdown

@@ -41,6 +41,7 @@ from fusewright.symbolic import dims
 from fusewright.symbolic.bounds import by_moving_factors
 from fusewright.symbolic.dims import SMALL_EXTENT, Compound, Dim, Factor, Polynomial
 from fusewright.targets.common.lanes import LONGEST_INTERLEAVE
+from fusewright.targets.common.parameters import LARGEST_BUILT_IN, fixed_and_moving
 
 T = TypeVar("T")
 
@@ -49,7 +50,6 @@ LONGEST_SHALLOW = 512
 
 _STATIC, _DYNAMIC = "#", "?"  # begin the names of symbols, by whether they stand for numbers
 _ZERO = _DYNAMIC + "zero"
-_SHORT_STRIDE = 8 * SMALL_EXTENT
 _ENOUGH_LANES = 8
 _DEPTH_MULTIPLE = 4  # by which a microkernel may unroll
 
@@ -151,13 +151,13 @@ class _Generalizer:
         return extent if axis in self._columns and isinstance(extent, int) else self._index(extent, axis)
 
     def _address(self, memory: Load | Store) -> Dim:
-        fixed, moving = _fixed_and_moving(memory.index)
+        fixed, moving = fixed_and_moving(memory.index)
         displacement = self._displacements[memory.buffer, memory.index]
         base = self._symbol(fixed - displacement, (memory.buffer, moving))  # of any sign, which nothing asks
         return _sum(self._moving(moving), base, displacement)
 
     def _index(self, index: Dim, role: Hashable, longest_kept: int = SMALL_EXTENT) -> Dim:
-        fixed, moving = _fixed_and_moving(index)
+        fixed, moving = fixed_and_moving(index)
         return _sum(self._size(fixed, role, longest_kept), self._moving(moving))
 
     def _moving(self, index: Dim) -> Dim:
@@ -166,7 +166,7 @@ class _Generalizer:
             scales, terms = by_moving_factors(index, axes_in(index)), []
             for factors in sorted(scales, key=lambda factors: [self._axis_names.get(x, "") for x in factors]):
                 is_scalar = axes_in(*map(dims.from_factor, factors)) <= self._scalar
-                size = self._size(scales[factors], factors, 0 if is_scalar else _SHORT_STRIDE)
+                size = self._size(scales[factors], factors, 0 if is_scalar else LARGEST_BUILT_IN)
                 terms.append(size * dims.product(self._factor(x, 0 if is_scalar else SMALL_EXTENT) for x in factors))
             self._indices[index] = _sum(*terms)
         return self._indices[index]
@@ -201,17 +201,11 @@ def _sum(*terms: Dim) -> Dim:
     return dims.from_terms([each for term in terms for each in dims.terms(term)])
 
 
-@memoized
-def _fixed_and_moving(index: Dim) -> tuple[Dim, Dim]:
-    fixed = by_moving_factors(index, axes_in(index)).get((), 0)
-    return fixed, index - fixed
-
-
 def _outer_axes(stage: Stage, touched: list[Load | Store]) -> set[str]:
     """The parallel loops that would not become lanes, however long they were."""
     contiguous = {
         factors[0]
-        for itemsize, moving in {(x.buffer.dtype.itemsize, _fixed_and_moving(x.index)[1]) for x in touched}
+        for itemsize, moving in {(x.buffer.dtype.itemsize, fixed_and_moving(x.index)[1]) for x in touched}
         for factors, stride in by_moving_factors(moving, axes_in(moving)).items()
         if isinstance(stride, int) and abs(stride) <= LONGEST_INTERLEAVE * itemsize
     }
@@ -229,6 +223,6 @@ def _displacements(touched: list[Load | Store]) -> dict[tuple[Buffer, Dim], int]
         first = previous = dims.constant_term(family[0].index)
         for memory in family:
             constant = dims.constant_term(memory.index)
-            first, previous = (constant if constant - previous > _SHORT_STRIDE else first), constant
+            first, previous = (constant if constant - previous > LARGEST_BUILT_IN else first), constant
             found[memory.buffer, memory.index] = constant - first
     return found

@@ -10,7 +10,8 @@ import numpy as np
 
 from fusewright.ir.types import DType
 from fusewright.kernel.builder import BOOL, BYTE, INT, State, Value, in_memory, lesser, select
-from fusewright.targets.cpu.codegen.llvm import Function, typed
+from fusewright.targets.cpu.codegen.llvm import Function
+from fusewright.targets.cpu.codegen.ssa import typed
 
 CACHE_LINE = 64
 _LARGEST_CHUNK_AHEAD = 160 << 10
