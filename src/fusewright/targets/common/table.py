@@ -93,10 +93,8 @@ class BoundJump(NamedTuple):
 
 def written_out(words: Sequence[int]) -> list[int]:
     """The same rows, with each rolled loop's once for each iteration. No jump may cross such a loop."""
-    found, start = list[int](), 0
-    while start < len(words):
-        row = words[start : start + words[start + LENGTH_AT]]
-        start += len(row)
+    found: list[int] = []
+    for _, row in _walk(words):
         if row[0] != ROLLED:
             found += row
             continue
@@ -112,13 +110,18 @@ def written_out(words: Sequence[int]) -> list[int]:
 
 def rows(words: Sequence[int], calls: Sequence[CallForm]) -> Iterator[tuple[range, BoundCall | BoundJump | None]]:
     """Where each lies in the table, and what it does unless it is a stage."""
-    start = 0
-    while start < len(words):
-        code, number, length, *parameters = words[start : start + words[start + LENGTH_AT]]
+    for start, (code, number, length, *parameters) in _walk(words):
         if code == JUMP:
             place, offset, when = parameters
             action = BoundJump(start + number, Window(place, np.dtype(bool), offset, (), ()), bool(when))
             yield range(start, start + length), action
         else:
             yield range(start, start + length), calls[number - 1].bound(parameters) if code in (CALL, CALL_IF) else None
-        start += length
+
+
+def _walk(words: Sequence[int]) -> Iterator[tuple[int, Sequence[int]]]:
+    """Each row, after the word at which it starts."""
+    start = 0
+    while start < len(words):
+        yield start, (row := words[start : start + words[start + LENGTH_AT]])
+        start += len(row)

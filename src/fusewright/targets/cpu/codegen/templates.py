@@ -64,9 +64,7 @@ class Instance(NamedTuple):
         """What a buffer, an axis or a size of the template is in this instance, or a record of those."""
         if isinstance(part, tuple):
             return type(part)(*map(self.own, part))
-        return (
-            dims.substitute(part, self.sizes) if self.sizes and type(part) is Polynomial else self.parts.get(part, part)
-        )
+        return dims.substitute(part, self.sizes) if type(part) is Polynomial else self.parts.get(part, part)
 
 
 def is_static(size: Dim) -> bool:
