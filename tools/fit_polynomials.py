@@ -175,6 +175,28 @@ def erfc_variable(x: float) -> Real:
     return mp.mpf(x - 3) / (x + 3)
 
 
+def erfcx_excess(u: Real) -> Real:
+    t = (1 + u) / 2
+    x = 3 * t / (1 - t)
+    return ((x + 0.5) * mp.exp(x * x) * mp.erfc(x) - 0.5) / t
+
+
+@functools.cache
+def erfinv_ratio(w: Real) -> Real:
+    y = mp.sqrt(-mp.expm1(-w))
+    with mp.workprec(80):
+        return mp.erfinv(y) / y
+
+
+def log_gamma_ratio(v: Real) -> Real:
+    return mp.loggamma(mp.exp(v)) / ((mp.exp(v) - 2) * v)
+
+
+def stirling_rest(z: Real) -> Real:
+    x = 1 / mp.sqrt(z)
+    return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+
 # The reductions round an inexact quotient, so their remainders overshoot a little.
 EXP_REACH = 1.0001 * mp.ln2 / 2
 TRIG_REACH = 1.01 * mp.pi / 4
@@ -186,6 +208,7 @@ TABLES: list[Fit | Split | Bits] = [
     Split("LOG2_E_EXCESS", "log2(e) - 1", 1 / mp.ln2 - 1, {32: (), 64: ()}),
     Split("LOG10_E_DEFICIT", "1/2 - log10(e)", 0.5 - 1 / mp.ln10, {32: (), 64: ()}),
     Split("TWO_THIRDS", "2/3", mp.mpf(2) / 3, {64: (0,)}),
+    Split("SQRT_8", "sqrt(8)", mp.sqrt(8), {32: (0,), 64: (0,)}),
     Split("QUARTER_PI", "pi/4, to multiply by at most 4", mp.pi / 4, {32: (2,), 64: (2,)}),
     Split("HALF_PI", "pi/2, for fused multiply-adds", mp.pi / 2, {32: (0, 0), 64: (0, 0)}),
     Split("HALF_PI_SHORT", "pi/2, for plain products", mp.pi / 2, {32: (13, 13, 13, 13), 64: (23, 23, 23)}),
@@ -279,6 +302,46 @@ TABLES: list[Fit | Split | Bits] = [
         {32: 9, 64: 22},
         (erfc_variable(0.5), erfc_variable(27.5)),
         float32_interval=(erfc_variable(0.5), erfc_variable(10.5)),
+    ),
+    Fit(
+        "ERFCX",
+        "exp(x**2) * erfc(x) = (1/2 + t * P(2*t - 1)) / (x + 1/2), where t = x / (x + 3), for x >= 0",
+        erfcx_excess,
+        lambda u: 1 / (1 / (1 + u) + erfcx_excess(u)),
+        {32: 11, 64: 24},
+        (-1, 1),
+    ),
+    Fit(
+        "ERFINV",
+        "erfinv(y) = y * P(w - 1), where w = -log(1 - y**2), for w <= 6",
+        lambda u: erfinv_ratio(u + 1),
+        lambda u: 1 / erfinv_ratio(u + 1),
+        {32: 11, 64: 24},
+        (-1, 5),
+    ),
+    Fit(
+        "LOG_GAMMA",
+        "log(gamma(x)) = (x - 2) * log(x) * P(log(x)) for 1/2 <= x <= 8",
+        log_gamma_ratio,
+        lambda v: 1 / log_gamma_ratio(v),
+        {32: 9, 64: 22},
+        (-mp.ln2, 3 * mp.ln2),
+    ),
+    Fit(
+        "STIRLING",
+        "log(gamma(x)) = (x - 1/2) * log(x) - x + log(2*pi) / 2 + P(1 / x**2) / x for x >= 8",
+        stirling_rest,
+        lambda z: mp.sqrt(z) / mp.loggamma(1 / mp.sqrt(z)),
+        {32: 2, 64: 5},
+        (0, 1 / 64),
+    ),
+    Fit(
+        "SINC",
+        "sin(pi*x) / pi = x + x**3 * P(x**2) for |x| <= 1/2",
+        lambda z: (mp.sincpi(mp.sqrt(z)) - 1) / z,
+        lambda z: z / mp.sincpi(mp.sqrt(z)),
+        {32: 4, 64: 8},
+        (0, 0.25),
     ),
 ]
 

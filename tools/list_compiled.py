@@ -1,5 +1,6 @@
 """Writes docs/compiled.md from the tables that the compiler itself reads. Run it from the repository's root."""
 
+import importlib
 import operator
 import re
 from collections import defaultdict
@@ -9,13 +10,15 @@ import numpy as np
 import scipy.special
 
 import fusewright.frontends.python.jitted  # noqa: F401 (fills the tables)
-from fusewright.frontends.numpy.elementwise import is_compiled_ufunc
+from fusewright.frontends.numpy.elementwise import op_for
 from fusewright.frontends.numpy.handlers import HANDLERS, Method, name_of
 from fusewright.frontends.numpy.library import DATA_DEPENDENT, FIXED_SHAPE
 from fusewright.frontends.python.trace.decompositions import DECOMPOSITIONS
 from fusewright.frontends.python.trace.idioms import IDIOMS
+from fusewright.frontends.scipy import ROUTINES, SUBPACKAGES
 from fusewright.ops.complex_formulas import FORMULAS
 from fusewright.ops.registry import OPS
+from fusewright.ops.special import SPECIAL
 
 PAGE = """# What is compiled
 
@@ -31,6 +34,7 @@ do what these functions do. Loops over elements have [a table of their own](loop
 |---|---|
 {kernels}
 
+[A page of its own](scipy.md) has the arguments and the accuracy of SciPy's functions.
 A form that a kernel cannot take, such as `sum(where=...)` or `pad(mode="median")`, becomes a call or is left to Python.
 Matrix products run as generated tiles, or are fused as sums if they are small or have a vector. NumPy's BLAS takes
 those that are complex, deeper than 4,096, of 2 or 3 rows or a few columns, or of a vector and a large matrix.
@@ -98,15 +102,14 @@ def short_name(function):
 
 
 def compiled_ufuncs(module):
-    named = {name: getattr(module, name, None) for name in OPS}
-    return {name for name, ufunc in named.items() if isinstance(ufunc, np.ufunc) and is_compiled_ufunc(ufunc)}
+    named = {name: getattr(module, name, None) for name in (*OPS, *SPECIAL)}
+    return {name for name, ufunc in named.items() if isinstance(ufunc, np.ufunc) and op_for(ufunc)}
 
 
 def families():
     found = defaultdict(set)
     found["Ufuncs on real numbers"] = compiled_ufuncs(np)
     found["Ufuncs on complex numbers"] = set(FORMULAS)
-    found["From `scipy.special`"] = compiled_ufuncs(scipy.special)
     homes = {function: handler.family for function, handler in HANDLERS.items()}
     homes = {
         function: getattr(x, "func", x).__module__.rpartition(".")[2]
@@ -115,6 +118,11 @@ def families():
     for heading, modules in HEADINGS.items():
         names = (short_name(function) for function, module in homes.items() if module in modules)
         found[heading] = {re.sub(r"^(?!linalg).+\.outer", "<ufunc>.outer", name) for name in names if name}
+    for subpackage in SUBPACKAGES:
+        importlib.import_module(f"fusewright.frontends.scipy.{subpackage}")
+    for _, subpackage, name in sorted(routine.__name__.split(".", 2) for routine in ROUTINES.values()):
+        found[f"From `scipy.{subpackage}`"].add(name)
+    found["From `scipy.special`"] |= compiled_ufuncs(scipy.special)
     return found
 
 

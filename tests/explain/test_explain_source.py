@@ -37,7 +37,7 @@ def noisy(y):
 def mixed(x):
     y = inlined(np.exp(x))
     if y.sum() > 0:
-        y = scipy.special.logsumexp(y * 2 + x) + y * y
+        y = scipy.special.factorial(y * 2 + x) + y * y
     else:
         y = -y
         y += 1
@@ -60,9 +60,9 @@ def test_each_line_is_marked_helpers_included():
         'print(end="")': ("python", "cannot compile the call to print"),
         "return np.sqrt(z) - y": ("compiled",),
         "y = inlined(np.exp(x))": ("compiled",),
-        "y = scipy.special.logsumexp(y * 2 + x) + y * y": (
+        "y = scipy.special.factorial(y * 2 + x) + y * y": (
             "partly",
-            "cannot compile the call to scipy.special.logsumexp",
+            "cannot compile the call to scipy.special.factorial",
         ),
         "rng.shuffle(y)": ("python", "cannot compile the call to numpy.random.Generator.shuffle"),
         "for _ in range(3):": ("python", because),
@@ -195,8 +195,8 @@ CAUSES = {
     "(use np.concatenate)": ((lambda x: np.r_[x, 0:2] * 2, X), (lambda x: np.concatenate([x, np.arange(2)]) * 2, X)),
     "x[indices] instead)": ((lambda x, at: np.put(x, at, 5), X, PLACES), (assign, X.copy(), PLACES)),
     "no arithmetic beside it": (
-        (lambda x: np.sort(scipy.special.softmax(x)), X),
-        (lambda x: np.sort(scipy.special.softmax(x) * 2 + x), X),
+        (lambda x: np.sort(scipy.special.factorial(x)), X),
+        (lambda x: np.sort(scipy.special.factorial(x) * 2 + x), X),
     ),
 }
 

@@ -9,7 +9,7 @@ import scipy.special
 from oracle import DTYPES, FLOATS, INTEGERS, agrees, assert_same, check, normal, quietly
 
 import fusewright as fw
-from fusewright.frontends.numpy.elementwise import is_compiled_ufunc
+from fusewright.frontends.numpy.elementwise import op_for
 from fusewright.ops.registry import OPS
 
 UFUNCS = sorted(
@@ -183,14 +183,14 @@ def test_a_negative_integer_exponent_raises_on_a_cached_call_even_if_unused():
         jitted(np.arange(40), 38 - np.arange(40))
 
 
-SPECIAL = [each for each in vars(scipy.special).values() if isinstance(each, np.ufunc) and is_compiled_ufunc(each)]
+SPECIAL = [each for each in vars(scipy.special).values() if isinstance(each, np.ufunc) and op_for(each)]
 
 
 @pytest.mark.parametrize("ufunc", SPECIAL, ids=lambda ufunc: ufunc.__name__)
 def test_scipys_functions_have_its_values_and_its_dtypes(ufunc):
     floats = [normal(99).astype(each) for each in FLOATS]
     cases = [*floats, np.arange(-5, 5, dtype=np.int8), np.arange(-5, 5, dtype=np.int16), np.array([False, True])]
-    check(lambda cases: [ufunc(x) for x in cases], cases, tolerance=16)
+    check(lambda cases: [ufunc(*[x] * ufunc.nin) for x in cases], cases, tolerance=16)
 
 
 def test_scipys_error_functions_and_sigmoid_are_compiled():
@@ -199,17 +199,17 @@ def test_scipys_error_functions_and_sigmoid_are_compiled():
 
 @pytest.mark.filterwarnings("ignore::fusewright.FallbackWarning")
 def test_scipy_computes_what_no_op_of_ours_means(monkeypatch):
-    def logit(x):
+    def dawsn(x):
         return x + 1
 
     for table in "_defined", "_forwarded":
         monkeypatch.setattr(OPS, table, dict(getattr(OPS, table)))
-    fw.composite(logit), fw.forward(ndtr="exp")
+    fw.composite(dawsn), fw.forward(psi="exp", ndtr="exp")
     x = np.linspace(0.1, 0.9, 40)
-    cases = {"logit": x, "ndtr": x, "round": np.arange(40), "erf": x + 1j}
+    cases = {"dawsn": x, "psi": x, "ndtr": x, "round": np.arange(40), "erf": x + 1j}
     for name, given in cases.items():
         ufunc = getattr(scipy.special, name)
-        assert_same(fw.jit(lambda x, ufunc=ufunc: ufunc(x))(given), ufunc(given))
+        assert_same(fw.jit(lambda x, ufunc=ufunc: ufunc(x))(given), ufunc(given), tolerance=8 * (name == "ndtr"))
 
 
 def test_fastmath_contracts_and_the_default_does_not():

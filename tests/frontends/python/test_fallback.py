@@ -62,7 +62,7 @@ def amid_writes(operation, runs):
 
 
 REFUSED = {
-    "scipy": (lambda x: scipy.special.logsumexp(x), "scipy.special.logsumexp"),
+    "scipy": (lambda x: scipy.special.factorial(x), "scipy.special.factorial"),
     "scipy_output": (lambda x: scipy.ndimage.uniform_filter(x, 3, output=x), "scipy.ndimage.uniform_filter"),
     "sparse_operand": (lambda x: IDENTITY @ x, "scipy.sparse"),
     "sparse_constructor": (lambda x: scipy.sparse.csr_array(x[None]).toarray(), "scipy.sparse"),
@@ -184,22 +184,22 @@ def test_a_recursive_call_is_judged_as_a_whole(told):
     @fw.jit(strict=True)
     def in_steps(x, depth):
         if not depth:
-            return scipy.special.softmax(x)
+            return scipy.special.factorial(x)
         y = in_steps(x, depth - 1)
         return y * 2
 
-    assert_same(in_steps(ramp(), 2), scipy.special.softmax(ramp()) * 4)
+    assert_same(in_steps(ramp(), 2), scipy.special.factorial(ramp()) * 4)
 
 
 def test_an_except_clause_cannot_hide_a_strict_refusal():
     @fw.jit(strict=True)
     def function(x):
         try:
-            return scipy.special.softmax(x)
+            return scipy.special.factorial(x)
         except Exception:
             return x
 
-    with pytest.raises(fw.UnsupportedError, match="softmax"):
+    with pytest.raises(fw.UnsupportedError, match="factorial"):
         function(ramp())
 
 

@@ -136,5 +136,5 @@ def test_a_fallback_names_the_line_in_the_package(install):
 
 def test_a_library_with_compiled_parts_stays_a_library():
     fw.jit(scipy.special.logsumexp)
-    with pytest.raises(fw.UnsupportedError, match=r"the call to scipy\.special\.softmax"):
-        fw.jit(lambda x: scipy.special.softmax(x), strict=True)(normal(40))
+    with pytest.raises(fw.UnsupportedError, match=r"the call to scipy\.special\.factorial"):
+        fw.jit(lambda x: scipy.special.factorial(x), strict=True)(normal(40))

@@ -36,15 +36,21 @@ _DEFAULTS = {"order": "K", "subok": True, "signature": None}
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
-def is_compiled_ufunc(ufunc: np.ufunc) -> bool:
-    """Whether it is NumPy's or `scipy.special`'s, and means what our op of that name does."""
+def op_for(ufunc: np.ufunc) -> Definition | None:
+    """The op that means what a ufunc of NumPy's or of `scipy.special`'s does."""
     name, definition = ufunc.__name__, OPS.get(ufunc.__name__)
-    if definition is None or definition.name != name or definition.is_users or definition.arity != ufunc.nin:
-        return False
+    if getattr(np, name, None) is not ufunc:
+        if getattr(sys.modules.get("scipy.special"), name, None) is not ufunc:
+            return None
+        from fusewright.ops.special import SPECIAL
+
+        if name in SPECIAL:
+            return SPECIAL[name]
     if not isinstance(getattr(np, name, ufunc), np.ufunc):  # `round`, whose op is NumPy's function of that name
-        return False
-    is_known = any(getattr(home, name, None) is ufunc for home in (np, sys.modules.get("scipy.special")))
-    return is_known and ufunc.signature is None
+        return None
+    if definition is None or definition.name != name or definition.is_users or definition.arity != ufunc.nin:
+        return None
+    return definition if ufunc.signature is None else None
 
 
 @translates(np.ufunc, numbers="data", takes_context=True, role="pure")
@@ -55,7 +61,7 @@ def apply_ufunc(
     for key, value in keywords.items():
         if value != _DEFAULTS.get(key, ...):
             raise unsupported(f"{ufunc.__name__} with {key}=")
-    if not is_compiled_ufunc(ufunc):
+    if (definition := op_for(ufunc)) is None:
         raise unsupported(f"the ufunc {ufunc.__name__}")
     targets = out or (None,) * ufunc.nout
     with np.errstate(all="ignore"):  # NumPy raises here if the dtypes do not fit
@@ -74,7 +80,7 @@ def apply_ufunc(
         raise unsupported(f"{ufunc.__name__} of complex numbers")
     if context.traps and mask is not None:  # the elements that are left out must not look like errors
         values = [_one_unless(mask, each) for each in values]
-    results = power(context, values, arguments, mask) if ufunc is np.power else OPS[ufunc.__name__].build(*values)
+    results = power(context, values, arguments, mask) if ufunc is np.power else definition.build(*values)
     arrays = tuple(
         _deliver(context, result, placement, target, mask)
         for result, target in zip(results if ufunc.nout > 1 else [results], targets, strict=True)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from fusewright.frontends.numpy.elementwise import op_for
 from fusewright.frontends.numpy.handlers import name_of, unsupported
 from fusewright.frontends.python.nests import arrays, control, lists, numbers, operators, sequences, storage
 from fusewright.frontends.python.nests.frames import InlinedFrame
@@ -38,6 +39,7 @@ from fusewright.frontends.python.nests.values import (
 from fusewright.frontends.python.nests.writer import NestWriter, Span
 from fusewright.frontends.python.residual.blocks import TEMPORARY
 from fusewright.frontends.python.residual.source import bound_names
+from fusewright.frontends.python.trace.known import is_scipys
 from fusewright.kernel import terms
 from fusewright.kernel.terms import FALSE, TRUE, Term
 
@@ -339,8 +341,13 @@ class Expressions(abc.ABC):
         function = callee.value
         if id(function) in FUNCTIONS:
             return call_handler(name_of(function), FUNCTIONS[id(function)], (self.writer, *arguments), keywords)
-        if type(function) is np.ufunc and not keywords and getattr(np, function.__name__, None) is function:
+        if type(function) is np.ufunc and not keywords and op_for(function):
             return arrays.apply_ufunc(self.writer, callee.value, *arguments)
+        if type(function) is FunctionType and is_scipys(function):
+            from fusewright.frontends.python.nests.library.distributions import substitute_for
+
+            if substitute := substitute_for(function, arguments, keywords):
+                return substitute
         if type(function) is FunctionType:
             return self.inline(callee, arguments, keywords, node)
         raise unsupported(f"a call of {name_of(function)}, in a loop")

@@ -30,6 +30,7 @@ from fusewright.frontends.python.nests.values import (
     Unsigned,
     integer,
     kind_of,
+    literal,
     part_types,
 )
 from fusewright.frontends.python.nests.writer import LARGEST_COUNT, NestWriter
@@ -174,7 +175,9 @@ class NestInputs:
         steps[place] = steps[place]._replace(describe=describe, expected=describe(host.value))
 
     def constant(self, value: Any) -> Any:
-        return value if value is None or value is UNBOUND or type(value) is str else Host(None, value)
+        if type(value) is tuple:
+            return tuple(map(self.constant, value))
+        return value if value is None or value is UNBOUND or type(value) is str else literal(value) or Host(None, value)
 
     @staticmethod
     def number_of(host: Host) -> int:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.errors import UnsupportedError
+from fusewright.frontends.numpy.elementwise import op_for
 from fusewright.frontends.numpy.handlers import unsupported
 from fusewright.frontends.python.nests import integers
 from fusewright.frontends.python.nests.merging import choose
@@ -142,7 +143,8 @@ def resolved(ufunc: np.ufunc, kinds: Sequence[Kind]) -> list[Kind]:
         dtypes = ufunc.resolve_dtypes((*map(promotion_class, kinds), *[None] * ufunc.nout))
     except TypeError as error:
         raise unsupported(f"np.{ufunc.__name__} of these types") from error
-    if ufunc.nout != 1 or not NUMPY_KINDS.issuperset(each.type for each in dtypes):
+    is_scipys_complex = getattr(np, ufunc.__name__, None) is not ufunc and dtypes[-1].kind == "c"
+    if ufunc.nout != 1 or is_scipys_complex or not NUMPY_KINDS.issuperset(each.type for each in dtypes):
         raise unsupported(f"np.{ufunc.__name__} of these types in a loop")
     if ufunc in COMPARISONS and {int, Unsigned} & set(kinds) and all(each.kind in "iu" for each in dtypes[:2]):
         wide = {int: np.int64, Unsigned: np.uint64, np.uint64: np.uint64}  # any Python int may be compared
@@ -187,7 +189,7 @@ def in_numpy(writer: NestWriter, ufunc: np.ufunc, operands: Sequence[Scalar]) ->
     if ufunc in integers.RING and operands[0].term.dtype == INT:  # as a sum of terms, whose steps can be analysed
         result = Scalar(operands[0].kind, (integers.RING[ufunc](operands[0].term, operands[1].term),))
     else:
-        result = apply_op(ufunc.__name__, *operands)
+        result = apply_op(op_for(ufunc) or ufunc.__name__, *operands)
     return trapped(writer, ufunc, operands, result)
 
 

@@ -15,15 +15,17 @@ from fusewright.kernel import terms
 from fusewright.kernel.terms import Term
 from fusewright.ops.complex_numbers import Component, Pair
 from fusewright.ops.elementwise import Pointwise
-from fusewright.ops.registry import OPS
+from fusewright.ops.registry import OPS, Definition
 from fusewright.ops.tensor import Tensor, as_tensor
 from fusewright.ops.views import View
 from fusewright.support.dag import postorder
 
 
-def apply_op(name: str, *operands: Scalar, **attributes: Any) -> Scalar:
+def apply_op(op: str | Definition, *operands: Scalar, **attributes: Any) -> Scalar:
     """The operands are of NumPy's kinds."""
-    inputs, result = _graph(name, tuple(each.kind for each in operands), tuple(attributes.items()))
+    inputs, result = _graph(
+        OPS[op] if isinstance(op, str) else op, tuple(each.kind for each in operands), tuple(attributes.items())
+    )
     return Scalar(
         result.dtype.type, _evaluated(result, {x: each.parts for x, each in zip(inputs, operands, strict=True)})
     )
@@ -36,11 +38,9 @@ def library(name: str, *operands: Term) -> Term:
 
 
 @functools.lru_cache(maxsize=1024)
-def _graph(name: str, kinds: tuple[Kind, ...], attributes: tuple[tuple[str, Any], ...]) -> tuple[list[Node], Node]:
-    if name not in OPS:
-        raise unsupported(f"np.{name}")
+def _graph(op: Definition, kinds: tuple[Kind, ...], attributes: tuple[tuple[str, Any], ...]) -> tuple[list[Node], Node]:
     inputs = [Node(Input(f"operand{place}", TensorType(np.dtype(kind), ()))) for place, kind in enumerate(kinds)]
-    return inputs, as_tensor(OPS[name].build(*map(Tensor, inputs), **dict(attributes))).node
+    return inputs, as_tensor(op.build(*map(Tensor, inputs), **dict(attributes))).node
 
 
 def _evaluated(result: Node, known: dict[Node, tuple[Term, ...]]) -> tuple[Term, ...]:

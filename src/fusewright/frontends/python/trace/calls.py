@@ -108,6 +108,8 @@ class Calls(Attributes):
                 return self._copied(callee, *arguments, **keywords)
             if callee.value is op and len(arguments) == 1 and type(arguments[0]) is str:
                 return read(operator.call, callee, arguments[0])
+            if known.is_scipys(callee.value) and type(self.recorder) is Recorder:
+                return self._call_scipy(callee, arguments, keywords)
             return self._inline(callee, arguments, keywords)
         if issubclass(kind, Transparent):
             return self.call(read(getattr, callee, "__wrapped__"), arguments, keywords)
@@ -117,6 +119,20 @@ class Calls(Attributes):
         if type(class_attribute(kind, "__call__")) is FunctionType:
             return self.call(self._class_member(callee, "__call__"), arguments, keywords)
         raise foreign(value_in_this_call(callee))
+
+    def _call_scipy(self, function: HostValue, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        from fusewright.frontends.scipy import routine_for
+
+        if (found := routine_for(function.value, value_in_this_call(arguments[0]) if arguments else None)) is None:
+            return self._inline(function, arguments, keywords)
+        self.prologue.require_same(function.slot, function.value)
+        routine, bound = found
+        given = self.plain(arguments[bound:]), self.plain(keywords)
+        if not has_proxies(given):
+            return self.folder.fold(routine, *given)
+        result = self.recorder.apply(routine, *given)
+        self.heap.saved += routine.overhead
+        return result
 
     def _copied(self, function: HostValue, value: Any = None, *others: Any, **keywords: Any) -> Any:
         if not isinstance(value, Traced) or others or keywords:

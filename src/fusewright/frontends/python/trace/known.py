@@ -153,6 +153,10 @@ def is_inlined_from_numpy(function: object) -> bool:
     return bool(_INLINED_FROM_NUMPY.fullmatch(f"{function.__globals__.get('__name__')}.{function.__qualname__}"))
 
 
+def is_scipys(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).startswith("scipy.")
+
+
 def is_library(module: str, path: str | None) -> bool:
     package = module.partition(".")[0]
     is_standard = package in sys.stdlib_module_names and (not path or path.startswith((_STANDARD_LIBRARY, "<frozen")))

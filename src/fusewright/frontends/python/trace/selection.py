@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fusewright.frontends.numpy.copies import SCALAR_TYPES
-from fusewright.frontends.numpy.elementwise import is_compiled_ufunc
+from fusewright.frontends.numpy.elementwise import op_for
 from fusewright.frontends.numpy.handlers import Method, graph_break
 from fusewright.frontends.numpy.indexing import mask_for, places_along
 from fusewright.frontends.numpy.operators import POWERS
@@ -150,7 +150,7 @@ def _is_elementwise(function: Any, arguments: tuple[Any, ...], keywords: dict[st
         return False
     if function in POWERS and not any(getattr(each, "dtype", np.dtype(int)).kind == "f" for each in arguments):
         return type(arguments[1]) in (int, float)  # an integer exponent may raise for an element that is not selected
-    is_by_element = (isinstance(function, np.ufunc) and is_compiled_ufunc(function)) or function in _ELEMENTWISE
+    is_by_element = (isinstance(function, np.ufunc) and op_for(function) is not None) or function in _ELEMENTWISE
     return is_by_element or function in SCALAR_TYPES
 
 
