@@ -97,7 +97,7 @@ class ModelProgram:
                 values.update(zip(trace.results, results, strict=False))
             if trace.on_host:
                 self.run_on_host(trace.on_host, values, runner)
-            for node in trace.dying:
+            for node in trace.dying if place < frame.steps else ():
                 values.pop(node, None)
         return [values[node] for node in frame.outputs]
 
