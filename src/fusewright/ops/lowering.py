@@ -65,8 +65,9 @@ class LoweringContext:
     may_speculate: bool = False
     """Whether weights may be prepared for a method that calls `speculate`."""
     may_assume: Callable[[], bool] = bool
-    sums: dict[Node, Callable[[], Node]] = field(default_factory=dict)
-    """For each product that has to pack its right operand, a way to write it as a sum, which suits a single row."""
+    """For `assume`. It is asked only if need be, since its answer becomes a guard."""
+    factors: dict[Node, tuple[Node, Node]] = field(default_factory=dict)
+    """The two matrices of each product that packs the second one in every run."""
 
     def assume(self, holds: TensorLike) -> bool:
         """Whether the op may take a scalar bool to be true. If it proves false, the run is repeated and may not."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from fusewright.ir.node import Node
 from fusewright.ir.types import DType
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared
 from fusewright.ops.narrow_products import narrow_product
@@ -27,18 +26,14 @@ def matmul(s: LoweringContext, a: Tensor, b: Prepared) -> Tensor:
     shape = (*s.common_shape(rows.shape[:-2], tuple(stack)), rows.shape[-2], depth)
     rows = s.toward(rows, shape)
     matrix = unpacked(panels)
-
-    def as_sum() -> Node:
-        assert matrix is not None
-        return Contract().as_sum(rows.node, s.toward(matrix, (*shape[:-2], depth, columns)).node)
-
-    if matrix is not None and choose_strategy(s.sizes, (*shape[:-1], columns), depth, has_blas=False) == "sum":
-        result = Tensor(as_sum())
+    factors = None if matrix is None else (rows.node, s.toward(matrix, (*shape[:-2], depth, columns)).node)
+    if factors and choose_strategy(s.sizes, (*shape[:-1], columns), depth, has_blas=False) == "sum":
+        result = Tensor(Contract().as_sum(*factors))
     else:
         panels = s.toward(panels, (*shape[:-2], *panels.shape[-3:])) if stack else panels
         result = matrix_product(rows, shape, panels, columns, s.tile)
-        if matrix is not None:
-            s.sums[result.node] = as_sum
+        if factors:
+            s.factors[result.node] = factors
     result = result[..., 0, :] if a.ndim == 1 else result
     return result if len(b.shape) > 1 else result[..., 0]
 

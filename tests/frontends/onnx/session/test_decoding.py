@@ -1,5 +1,7 @@
 """A decoder's caches grow in place, and nothing that its caller holds ever changes."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -180,6 +182,17 @@ def test_caches_grow_in_place_from_the_disk_cache(cache_folder):
         past = decoder.shared()
         assert all(share(past, decoder.step(past)))
         assert decoder.loaded.cache_info().traces == traces
+
+
+def test_compiling_keeps_no_feed_alive():
+    feeds, loaded = feeds_after(some_past(0), 5), fw.load(exported())
+    gc.disable()
+    try:
+        loaded.run(None, feeds)
+        query = weakref.ref(feeds.pop("q"))
+        assert query() is None
+    finally:
+        gc.enable()
 
 
 def test_a_step_is_explained(decoder):

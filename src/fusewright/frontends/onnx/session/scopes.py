@@ -61,13 +61,12 @@ class TraceState:
         """The symbols that are 1 in this run, and are traced as if they were larger."""
         self.maybe_empty: set[Dim] = set()
         """The lengths of caches that are 0 in this run, and are traced as if they could be any."""
-        self.sums: dict[Node, Callable[[], Node]] = {}
+        self.factors: dict[Node, tuple[Node, Node]] = {}
         self.queries: dict[Node, frozenset[str]] = {}
         """The symbols for the rows of each product that `review` has found."""
-        self.may_assume: Callable[[], bool] = bool
 
     def review(self, node: Node) -> None:
-        """One query against other keys, as in a decoder's step, gets code of its own, which does not pack the keys."""
+        """One query against other keys, as in a decoder's step, needs code of its own, which does not pack the keys."""
         if not (isinstance(op := node.op, Product) and op.depth == 1 and (queries := dims.symbols(op.leading[-1]))):
             return
         if queries != dims.symbols(op.columns, op.index_map.shape[-1]) and _is_packed_here(node.inputs[1]):
@@ -92,6 +91,10 @@ class GraphScope(ABC):
     @abstractmethod
     def _is_size_outside(self, node: Node, may_inspect: bool) -> bool:
         """As `is_size`, for such a value."""
+
+    @abstractmethod
+    def _may_assume(self) -> bool:
+        """Whether its steps may take something of their data for granted."""
 
     def lower(self, node: Node) -> None:
         """Raises `NotLowered` if the step is for the host, and `NeedsValue` if it is for a later trace."""
@@ -128,13 +131,9 @@ class GraphScope(ABC):
         return list(map(body.size_or_data, body.loaded.graph.outputs))
 
     def context_for(self, node: Node) -> LoweringContext:
-        loaded, sums = self.loaded, self.shared.sums
+        loaded, factors = self.loaded, self.shared.factors
         tile, blamed = loaded.weights.tile, (loaded.label(node), loaded.sources[node])
-        return LoweringContext(self.sizes, tile, self.checks, *blamed, may_assume=self._may_assume, sums=sums)
-
-    def _may_assume(self) -> bool:
-        """The answer becomes a guard. A loop makes its checks too late, and a body that Python steers is not told."""
-        return not self.carrier and self.shared.may_assume()
+        return LoweringContext(self.sizes, tile, self.checks, *blamed, may_assume=self._may_assume, factors=factors)
 
     # Operands
 
@@ -302,6 +301,9 @@ class _BodyScope(GraphScope):
 
     def _is_size_outside(self, node: Node, may_inspect: bool) -> bool:
         return node in self._captured and self._outer.is_size(self._captured[node], may_inspect)
+
+    def _may_assume(self) -> bool:
+        return not self.carrier and self._outer._may_assume()  # a loop makes its checks too late
 
 
 def _is_packed_here(panels: Node) -> bool:

@@ -96,8 +96,6 @@ class _ModelTracer(GraphScope):
         super().__init__(loaded, TraceState(LOWERINGS), checks=[], carrier=None)
         self._values, self._specialized = values, specialized
         self._may_append = MAY_ASSUME in values and loaded.weights.tile != WHOLE  # a GPU would write to its own copy
-        if self._may_append:
-            self.shared.may_assume = lambda: self.sizes.pin(*self.elements(MAY_ASSUME)) == 1
         self._sizes_by_name: dict[str, Dim] = {}
         self._extents: list[str] = []
         self._elements: list[str] = []
@@ -173,8 +171,8 @@ class _ModelTracer(GraphScope):
         """
         versioned: Container[Node] = ()
         if caches:
-            sums = {node: each for node, each in self.shared.sums.items() if node in self.shared.queries}
-            graph, versioned = versioned_attention(graph, sums)
+            factors = {node: each for node, each in self.shared.factors.items() if node in self.shared.queries}
+            graph, versioned = versioned_attention(graph, factors)
             graph = append_in_place(graph, caches)
         for queries in (each for node, each in self.shared.queries.items() if node not in versioned):
             self.sizes.guard_nonnegative(dims.product(map(dims.symbol, queries)) - 2)
@@ -254,6 +252,9 @@ class _ModelTracer(GraphScope):
         self.operand(node)  # the answer depends on its dtype and shape
         return are_few_integers(self._values[node])
 
+    def _may_assume(self) -> bool:
+        return self._may_append and self.sizes.pin(*self.elements(MAY_ASSUME)) == 1
+
     def _argument(self, node: Node, value: Array, names: list[str]) -> Tensor:
         """Equal extents that are named alike share a symbol. Code is specialized on fixed ones, and mostly on 0."""
         declared: Shape = facts.shape_if_known(node.type) or ()
@@ -263,9 +264,7 @@ class _ModelTracer(GraphScope):
             is_supposed = extent == 1 and not isinstance(meaning, int) and name not in self._specialized
             extent = _SUPPOSED_EXTENT if is_supposed else extent
             is_open = extent == 0 and name not in self._specialized and self._may_be_a_cache(node)
-            key = (
-                "any empty cache" if is_open else (meaning, extent, is_supposed)
-            )  # exporters may name each its own way
+            key = "empty" if is_open else (meaning, extent, is_supposed)  # exporters may name each cache's length apart
             shape.append(size := self._size(name, extent, extent == meaning, key, is_open))
             if is_supposed:
                 self.shared.supposed |= dims.symbols(size)

@@ -7,7 +7,7 @@ which read the caches where they lie. Each version is the body of a loop that ru
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Container, Mapping
 from typing import TypeAlias
 
 from fusewright.ir.graph import Graph, Origin
@@ -16,6 +16,7 @@ from fusewright.ir.types import TensorType
 from fusewright.ops.elementwise import Pointwise
 from fusewright.ops.loops import Loop
 from fusewright.ops.memory import Empty, Result, update
+from fusewright.ops.products import Contract
 from fusewright.ops.reductions import Reduce
 from fusewright.ops.tensor import Extent, Tensor
 from fusewright.ops.views import Coordinate, View, compose_view, move_axis, view
@@ -24,24 +25,24 @@ from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.index_map import IndexMap
 
-Sums: TypeAlias = Mapping[Node, Callable[[], Node]]
-"""For each product of queries against other keys, a way to write it as a sum instead."""
+Factors: TypeAlias = Mapping[Node, tuple[Node, Node]]
+"""The two matrices of each product of queries against other keys."""
 
 
-def versioned_attention(graph: Graph, sums: Sums) -> tuple[Graph, set[Node]]:
+def versioned_attention(graph: Graph, factors: Factors) -> tuple[Graph, set[Node]]:
     """With the nodes that only loops now compute. Attention is two products, of which one gives the other's rows."""
     scores: set[Node] = set()  # and all that is computed from them
     cones: dict[Node, _AttentionCone] = {}
     for node in graph.nodes:
-        if node in sums and node.inputs[0] in scores:
+        if node in factors and node.inputs[0] in scores:
             if len(node.shape) > 3 and dims.product(node.shape[1:-2]) != 1 and dims.symbol_name(node.shape[-2]):
                 cones[node] = _AttentionCone(node, scores, graph.origins)
-        elif node in sums or (isinstance(node.op, Pointwise | View | Reduce) and not scores.isdisjoint(node.inputs)):
+        elif node in factors or (isinstance(node.op, Pointwise | View | Reduce) and not scores.isdisjoint(node.inputs)):
             scores.add(node)
     rebuilt: dict[Node, Node] = {}
 
     def visit(node: Node, inputs: tuple[Node, ...]) -> Node:
-        rebuilt[node] = cones[node].versioned(rebuilt, sums) if node in cones else node.with_inputs(inputs)
+        rebuilt[node] = cones[node].versioned(rebuilt, factors) if node in cones else node.with_inputs(inputs)
         return rebuilt[node]
 
     graph = graph.rebuild(visit) if cones else graph
@@ -68,10 +69,10 @@ class _AttentionCone:
         self._type = TensorType(last.dtype, (batch, queries, dims.product((*heads, size))))
         """With the heads merged, as the next layer wants them. A product that wrote it would not be strip-mined."""
 
-    def versioned(self, outer: Mapping[Node, Node], sums: Sums) -> Node:
+    def versioned(self, outer: Mapping[Node, Node], factors: Factors) -> Node:
         """The product, from what stands for each node in the `outer` graph."""
         batch, *heads, queries, size = self._last.shape
-        as_sums = {node: sums[node]() for node in self.nodes if node in sums}
+        as_sums = {node: Contract().as_sum(*factors[node]) for node in self.nodes if node in factors}
         many = self._body({}, {}), dims.minimum(queries - 1, 1)
         one = self._body(as_sums, dict.fromkeys(dims.symbols(queries), 1)), dims.maximum(2 - queries, 0)
         result = Node(Empty(self._type))
