@@ -31,6 +31,7 @@ from fusewright.symbolic.sizes import Sizes
 
 _ROWS = 48  # whole tiles of any height
 _NARROW = 128  # the other operands are read again for each strip, so they must not be much larger than one
+_WIDEST_HEAD = 256  # no quicker in strips, but memory then grows only in proportion to a length that may be any
 _FEWEST_ROWS = 8 * _ROWS  # for the threads to share
 
 
@@ -120,7 +121,8 @@ class StripMiner:
             rows = _FEWEST_ROWS  # threads can share the stack
         elif panels.is_constant and not isinstance(rows, int):
             return False
-        return all(map(self._sizes.guard_sign, (*(_NARROW - each for each in narrow), rows - _FEWEST_ROWS)))
+        widest = _WIDEST_HEAD if dims.symbols(long) and not dims.symbols(*narrow) else _NARROW
+        return all(map(self._sizes.guard_sign, (*(widest - each for each in narrow), rows - _FEWEST_ROWS)))
 
     def _stages(self, groups: Sequence[Group], memrefs: MemRefs, strips: Strips) -> list[Stage]:
         """The one stage of groups that are fused."""

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from onnx_oracle import assert_close, normal, parse, run
+from onnx_oracle import assert_close, feeds_for, normal, parse, run
 
 import fusewright as fw
 from fusewright.onnxruntime import OrtValue
@@ -107,6 +107,14 @@ def test_the_code_for_a_prompt_serves_all_that_follows(model):
 
 def test_a_prompt_takes_memory_in_proportion_to_its_length(decoder):
     short, long = (bytes_written(decoder.loaded.explain(feeds_after(some_past(0), n))) for n in (480, 960))
+    assert long <= 2 * short
+
+
+def test_wide_heads_take_memory_in_proportion_to_the_length():
+    text = """g (float[1,2,N,256] q, float[1,2,256,N] k) => (float[1,2,N,256] y) {
+        scores = MatMul(q, k) weights = Softmax(scores) y = MatMul(weights, q) }"""
+    loaded = fw.load(model := parse(text))
+    short, long = (bytes_written(loaded.explain(feeds_for(model, N=n))) for n in (480, 960))
     assert long <= 2 * short
 
 
