@@ -118,6 +118,8 @@ class _ModelTracer(GraphScope):
         fed = {x.node: node for node, x in self._measured.items() if x is not None}
         caches = self._caches(fed, results)
         presents = {past: present for each in caches for past, present in each.presents.items()}
+        read = {x for step in steps[start:end] if not isinstance(step.op, ShapeOf) for x in step.inputs}
+        self._specialize_if_empty(x for x, node in fed.items() if node in read and x not in presents)
         named = {x: node for node, x in results.items() if node in self.loaded.graph.outputs}
         results = {named[x]: x for x in presents.values()} | results
         # Checks come before the others, so that each runs as soon as it can, and its operands need not be kept.
@@ -176,10 +178,14 @@ class _ModelTracer(GraphScope):
             graph = append_in_place(graph, caches)
         for queries in (each for node, each in self.shared.queries.items() if node not in versioned):
             self.sizes.guard_nonnegative(dims.product(map(dims.symbol, queries)) - 2)
-        empty = self.shared.maybe_empty
-        if empty and any(not empty.isdisjoint(node.shape) for node in (*graph.inputs, *graph.nodes)):
-            raise MustSpecialize(dims.symbols(*empty))
+        self._specialize_if_empty((*graph.inputs, *graph.nodes))
         return graph
+
+    def _specialize_if_empty(self, nodes: Iterable[Node]) -> None:
+        """An op that has a case for empty operands does not see that a symbol is 0."""
+        empty = self.shared.maybe_empty
+        if empty and any(not empty.isdisjoint(node.shape) for node in nodes):
+            raise MustSpecialize(dims.symbols(*empty))
 
     def _may_be_a_cache(self, node: Node) -> bool:
         """Whether its elements are read only by steps that give outputs, and that can take an empty tensor."""
