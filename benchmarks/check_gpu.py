@@ -4,6 +4,9 @@ Each step has a time limit, and writes to files as it goes, so one that hangs or
 gets each step's output and a summary. The exit status is 0 if every step passed.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import contextlib
 import importlib.metadata

@@ -1,5 +1,8 @@
 """Race `fusewright.load` against ONNX Runtime on models with If, Loop and Scan. Prints a table of microseconds."""
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import os
 import timeit
 

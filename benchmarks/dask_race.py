@@ -3,6 +3,9 @@
 The array is read from a file, which is made in a temporary folder. Run nothing else meanwhile.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import functools
 import logging

@@ -3,6 +3,9 @@
 Given pairs of a model and an .npz of its inputs, it times those instead: loading and one run, beside ONNX Runtime.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import importlib
 import multiprocessing

@@ -3,6 +3,9 @@
 It needs 8 GB of disk in the folder for temporary files. Run nothing else meanwhile.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import tempfile
 from pathlib import Path

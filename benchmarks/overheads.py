@@ -1,5 +1,8 @@
 """What importing, calling, tracing, graph breaks and falling back cost, as a Markdown table. Run nothing else."""
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import functools
 import subprocess
 import sys

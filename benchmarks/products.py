@@ -4,6 +4,9 @@ Prints a Markdown table of GFLOP/s. Both operands are arguments, so packing is c
 `jit`. Run nothing else meanwhile.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import time
 from unittest import mock

@@ -4,6 +4,9 @@ Each contestant has a process of its own and they take turns, so that drift in t
 Prints a Markdown table. Run nothing else meanwhile.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import contextlib
 import importlib.util

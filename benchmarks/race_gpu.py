@@ -5,6 +5,9 @@ Prints a Markdown table, with each program's share of the bandwidth of a plain c
 the program cannot avoid moving. Why a contestant could not run a program is told on standard error.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import importlib.util
 import math

@@ -3,6 +3,9 @@
 Takes pairs of a model and an .npz of its inputs. Prints a Markdown table of milliseconds. Run nothing else meanwhile.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import importlib.util
 import multiprocessing

@@ -3,6 +3,9 @@
 Prints a Markdown table of nodes, seconds and peak MiB. Run nothing else meanwhile.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import importlib.util
 import subprocess

@@ -3,6 +3,9 @@
 Words on the command line choose the cases whose names have one of them.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import os
 import sys
 import time

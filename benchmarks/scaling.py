@@ -3,6 +3,9 @@
 Each measurement has a process of its own, with the disk cache off. Prints Markdown tables. Run nothing else meanwhile.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import multiprocessing
 import os

@@ -3,6 +3,9 @@
 It trains its models, so it needs scikit-learn, lightgbm, xgboost, skl2onnx and onnxmltools.
 """
 
+import blas_defaults  # noqa: F401
+
+# isort: split
 import argparse
 import itertools
 import os
