@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from types import CodeType, FunctionType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,8 +18,8 @@ import numpy as np
 from fusewright.ir.types import Array
 
 StepName: TypeAlias = Literal[
-    "variable", "call", "pack", "new_array", "scalar_array", "unpack",
-    "same", "alike", "of_type", "within", "item", "no_item", "distinct", "geometry", "writeable", "apart",
+    "variable", "call", "pack", "new_array", "new_scalar", "scalar_array", "unpack", "count",
+    "same", "alike", "of_type", "within", "item", "no_item", "has_code", "distinct", "geometry", "writeable", "apart",
 ]  # fmt: skip
 
 _ABSENT = object()
@@ -70,6 +71,10 @@ class GuardProgram:
         """Strides must be dense. Without any it has C order."""
         return self._add("new_array", (np.ndarray, dtype), (len(shape), *shape, *(strides or ())), results=1)[0]
 
+    def new_scalar(self, kind: type) -> Slot:
+        """A NumPy scalar, and no bool, that nobody else has seen. So a launch may yet write its value."""
+        return self._add("new_scalar", (kind,), results=1)[0]
+
     def scalar_array(self, number: object) -> Slot:
         """As `np.asarray`, which it is quicker than for a float."""
         return self._add("scalar_array", (number, float, np.ndarray, np.dtype(float), np.asarray), results=1)[0]
@@ -77,6 +82,10 @@ class GuardProgram:
     def unpack(self, items: object, length: int, tag: Hashable = None) -> tuple[Slot, ...]:
         """The items of what is known to be a tuple. Requires that length."""
         return self._add("unpack", (items,), (length,), results=length, tag=tag)
+
+    def count(self, counter: Array) -> None:
+        """Add one to an int64 array of no axes."""
+        self._add("count", (counter,))
 
     # Requirements
 
@@ -100,6 +109,9 @@ class GuardProgram:
 
     def require_no_item(self, mapping: object, key: str) -> None:
         self._add("no_item", (mapping, key))
+
+    def require_code(self, function: FunctionType, code: CodeType) -> None:
+        self._add("has_code", (function, code))
 
     def require_distinct(self, slots: Sequence[object]) -> None:
         if len(slots) > 1:
@@ -201,6 +213,11 @@ def _unpack(numbers: tuple[int], items: tuple[object, ...]) -> tuple[object, ...
     return tuple(tuple.__iter__(items))
 
 
+def _count(_: object, counter: Array) -> tuple[()]:
+    counter[()] += 1
+    return ()
+
+
 def _has_geometry(numbers: tuple[int, ...], array: Any, kind: Any, dtype: object) -> bool:
     return type(array) is kind and (array.ndim, *array.shape, *array.strides) == numbers and array.dtype == dtype
 
@@ -214,6 +231,8 @@ _PRODUCERS: dict[StepName, Callable[..., tuple[object, ...]]] = {
     "call": _call,
     "pack": lambda _, *items: (items,),
     "new_array": _new_array,
+    "new_scalar": lambda _, kind: (kind(0),),
+    "count": _count,
     "scalar_array": lambda _, number, *__: (np.asarray(number),),
     "unpack": _unpack,
 }
@@ -224,13 +243,9 @@ _REQUIREMENTS: dict[StepName, Callable[..., bool]] = {
     "within": lambda bounds, number: number in range(*bounds),
     "item": lambda _, mapping, key, value: dict.get(mapping, key, _ABSENT) is value,
     "no_item": lambda _, mapping, key: not dict.__contains__(mapping, key),
+    "has_code": lambda _, function, code: function.__code__ is code,
     "distinct": lambda _, *values: not any(a is b for a, b in itertools.combinations(values, 2)),
     "geometry": _has_geometry,
     "writeable": lambda _, array: is_plainly_writeable(array),
     "apart": lambda too_near, first, second: second.ctypes.data - first.ctypes.data not in range(*too_near),
 }
-
-
-def count_so_far(counter: itertools.count[int]) -> int:
-    """Programs count with `next`, which runs no Python. Only the repr reads such a counter without moving it."""
-    return int(repr(counter)[len("count(") : -1])

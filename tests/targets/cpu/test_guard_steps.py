@@ -41,6 +41,13 @@ def new_array(*described):
     return lambda p, a, b: p.call(laid_out, p.new_array(*described))
 
 
+def counted(p, a, b):
+    counter = p.call(np.zeros, (), np.int64)
+    p.count(counter)
+    p.count(counter)
+    return p.call(int, counter)
+
+
 # How to write each step, and cases: two values for the variables, and the outcome. A requirement that holds gives None.
 STEPS = {
     "variable": (lambda p, a, b: b, [(1, THING, THING)]),
@@ -54,6 +61,12 @@ STEPS = {
     "new_array with strides": (new_array((4, 3), X.dtype, (8, 32)), [(0, 0, laid_out(np.empty((4, 3), order="F")))]),
     "new_array of no axes": (new_array((), np.dtype("i2"), ()), [(0, 0, laid_out(np.empty((), "i2")))]),
     "new_array too large": (new_array((2**28, 2**28), X.dtype, None), [(0, 0, MemoryError)]),
+    "new_scalar": (lambda p, a, b: p.call(repr, p.new_scalar(np.complex64)), [(0, 0, repr(np.complex64(0)))]),
+    "count": (counted, [(0, 0, 2)]),
+    "has_code": (
+        lambda p, a, b: p.require_code(a, b),
+        [(refuse, refuse.__code__, None), (laid_out, refuse.__code__, MISSED)],
+    ),
     "unpack": (
         lambda p, a, b: p.unpack(a, 2)[1],
         [

@@ -8,7 +8,6 @@ turns to the residual function only if they miss.
 from __future__ import annotations
 
 import inspect
-import itertools
 import threading
 from collections.abc import Callable
 from types import FunctionType
@@ -16,6 +15,7 @@ from typing import Any
 
 from fusewright.frontends.python.residual.functions import Functions, Root
 from fusewright.frontends.python.segments.exits import GLOBALS
+from fusewright.ir.types import Array
 from fusewright.support.guard_program import GuardProgram, Slot
 from fusewright.support.locks import BOOKKEEPING
 from fusewright.targets.cpu.runtime.fast_path import native_entry
@@ -85,11 +85,11 @@ class Dispatcher:
             self.entry, self._linked = entry, programs
 
 
-def _direct(program: GuardProgram, function: FunctionType, count: int, calls: itertools.count[int]) -> GuardProgram:
+def _direct(program: GuardProgram, function: FunctionType, count: int, calls: Array) -> GuardProgram:
     """A segment's program, for a call with so many positional arguments and no frame to read the rest from."""
     code, direct = function.__code__, GuardProgram()
     direct.require_item(_uncompiled, "calls", 0)
-    direct.require_same(direct.call(getattr, function, "__code__"), code)
+    direct.require_code(function, code)
     if count < code.co_argcount:
         direct.require_same(direct.call(getattr, function, "__defaults__"), function.__defaults__)
     if code.co_kwonlyargcount:
@@ -109,7 +109,7 @@ def _direct(program: GuardProgram, function: FunctionType, count: int, calls: it
     *steps, exit_and_result = program.steps
     actual: dict[Slot, object] = {x.results[0]: source_of(x.operands[0]) for x in steps if x.name == "variable"}
     rest = GuardProgram(step for step in steps if step.name != "variable")
-    rest.call(next, calls)
+    rest.count(calls)
     rest.result = exit_and_result.operands[1]
     direct.extend(rest, actual)
     direct.kept = program.kept

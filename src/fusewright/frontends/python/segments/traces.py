@@ -11,8 +11,8 @@ it has *exact* programs too, which require that very geometry. On the CPU they n
 from __future__ import annotations
 
 import functools
-import itertools
 import operator
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -23,7 +23,7 @@ from fusewright.frontends.python.segments.exits import GiveUp
 from fusewright.frontends.python.segments.launching import Tables, TapeBinding, aliases_among
 from fusewright.frontends.python.trace.recording import Recording
 from fusewright.ir.types import Array
-from fusewright.support.guard_program import GuardProgram, Miss, Slot, count_so_far
+from fusewright.support.guard_program import GuardProgram, Miss, Slot
 from fusewright.targets.common.aliasing import NeedsAnotherTrace
 
 # Not just any error: one from a signal's handler, such as a timeout, may come after writes, and would not come again.
@@ -48,7 +48,7 @@ class Trace:
         self._kinds = [(each.value.dtype, each.value.ndim) for each in recording.arrays]
         self._inputs = [self._arrays.index(state.host.slot) for state in recorder.inputs]
         self._gives_up_on = _ERRORS_IN_DATA if recorder.may_give_up else ()
-        self._runs = itertools.count()
+        self._runs = np.zeros((), np.int64)
 
         self._prologue = GuardProgram(recording.prologue.steps)
         self._prologue.require_distinct(self._arrays)
@@ -57,7 +57,7 @@ class Trace:
             self._prologue.require_alike(self._prologue.call(find, *self._input_slots()), aliases)
         self._tables = Tables(binding.translation, tape.data).write(self._prologue, recording.scalar_slots)
         self._outputs, self._epilogue = recording.outputs, GuardProgram(recording.epilogue.steps)
-        self._epilogue.call(next, self._runs)
+        self._epilogue.count(self._runs)
         self._epilogue.result = self._epilogue.pack([exit_number, *recording.results])
 
         self.general = GuardProgram(self._prologue.steps)
@@ -65,7 +65,7 @@ class Trace:
         self._finish(self.general, [self.general.call(operator.getitem, made, n) for n in range(len(self._outputs))])
 
     def runs(self) -> int:
-        return count_so_far(self._runs)
+        return int(self._runs)
 
     def exact(self, binding: TapeBinding, arrays: Sequence[Array]) -> GuardProgram | None:
         """For arrays with the geometry of these. None if only the general program can launch it."""
@@ -85,7 +85,7 @@ class Trace:
         program.miss_on(self._gives_up_on, launch_start)  # the general program will then give up
         self._finish(program, made)
         shapes = {slot: array.shape for slot, array in zip(self._arrays, arrays, strict=True)}
-        return _with_shapes_folded(program, shapes)
+        return _with_scalars_made_directly(_with_shapes_folded(program, shapes))
 
     def _input_slots(self) -> list[Slot]:
         return [self._arrays[place] for place in self._inputs]
@@ -130,7 +130,31 @@ def _with_shapes_folded(program: GuardProgram, shapes: Mapping[Slot, tuple[int, 
                 pass  # the general program has just passed it, for these very sizes
             case _:
                 rest.steps.append(step)
-    folded = GuardProgram()
-    folded.kept = program.kept
-    folded.extend(rest, known)
-    return folded
+    return _resolved(rest, known, program.kept)
+
+
+def _with_scalars_made_directly(program: GuardProgram) -> GuardProgram:
+    """An array of no axes that only a launch sees, before its element is taken out, is a scalar from the start."""
+    uses = Counter(each for step in program.steps for each in step.operands if type(each) is Slot)
+    dtypes = {x.results[0]: x.operands[1] for x in program.steps if x.name == "new_array" and x.numbers == (0,)}
+    arrays = {slot for slot, dtype in dtypes.items() if uses[slot] == 2 and dtype.isnative and dtype.kind != "b"}
+    taken: dict[Slot, Slot] = {}
+    for step in program.steps:
+        match step.name, step.operands:
+            case "call", (_, function, Slot() as array, tuple(())) if function is operator.getitem and array in arrays:
+                taken[array] = step.results[0]
+    rest, known = GuardProgram(), dict[Slot, Slot]()
+    rest.result = program.result
+    for step in program.steps:
+        if step.name == "new_array" and (array := step.results[0]) in taken:
+            known[array] = known[taken[array]] = rest.new_scalar(dtypes[array].type)
+        elif not (step.results and step.results[0] in known):
+            rest.steps.append(step)
+    return _resolved(rest, known, program.kept)
+
+
+def _resolved(program: GuardProgram, known: Mapping[Slot, object], kept: list[object]) -> GuardProgram:
+    resolved = GuardProgram()
+    resolved.kept = kept
+    resolved.extend(program, known)
+    return resolved

@@ -17,6 +17,8 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, Protocol
 
+import numpy as np
+
 from fusewright.driver.compiler import Compiler
 from fusewright.driver.executable import CacheInfo
 from fusewright.driver.pipeline import Options
@@ -27,7 +29,6 @@ from fusewright.frontends.python.tape.tape import CallSite
 from fusewright.frontends.python.trace.known import is_suspendable
 from fusewright.frontends.python.trace.recording import Recording, Start
 from fusewright.kernel.statements import Nest
-from fusewright.support.guard_program import count_so_far
 
 FRONT_END = os.path.dirname(os.path.dirname(__file__)) + os.sep
 """A line in this folder is none of the user's."""
@@ -70,7 +71,7 @@ class Workspace:
         """Whether the function has a name for CuPy, and so means the host where it has NumPy make an array."""
         self.observer: Observer | None = None
         self.calls = 0
-        self.direct_calls = itertools.count()
+        self.direct_calls = np.zeros((), np.int64)
         """Those that the native entry has served, which `calls` leaves out."""
         self.launches = itertools.count()
         """It moves on with each segment that has array work, even one that is too small to be launched."""
@@ -93,7 +94,7 @@ class Workspace:
         return other
 
     def cache_info(self) -> CacheInfo:
-        direct = count_so_far(self.direct_calls)
+        direct = int(self.direct_calls)
         hits = self.calls + direct - self._traced_calls if self.has_segments else 0
         return CacheInfo(hits, self._traced_calls, self.compiler.compiles)
 

@@ -26,8 +26,10 @@ class CannotBuild(Exception):
 class OutputBuilder:
     """What is one object in the recording is one object in every call, and a view is a view of the real array."""
 
-    def __init__(self, program: GuardProgram, origins: Mapping[int, tuple[object, HostValue]]) -> None:
-        self._program, self._origins = program, origins
+    def __init__(
+        self, program: GuardProgram, origins: Mapping[int, tuple[object, HostValue]], on_host: bool = False
+    ) -> None:
+        self._program, self._origins, self._on_host = program, origins, on_host
         self.wanted: dict[State, Slot] = {}
         """What the tape must compute, each with the slot in which the launch is to leave it."""
         self.cost = 0
@@ -87,7 +89,11 @@ class OutputBuilder:
     def _array(self, state: State) -> object:
         if state.parent and state.step:
             template, sizes = state.step.form.template, state.step.sizes
+            parent = self.build(state.parent)
             if type(template.function) is Subscript:
-                return self._program.call(operator.getitem, self.build(state.parent), template.function.key(sizes))
-            return self._program.call(template.view_of, self.build(state.parent), sizes)
+                return self._program.call(operator.getitem, parent, template.function.key(sizes))
+            arguments, keywords = template.filled([parent], sizes, [])
+            if self._on_host and not keywords and arguments[0] is parent:
+                return self._program.call(template.function, *arguments)
+            return self._program.call(template.view_of, parent, sizes)
         return self.wanted.setdefault(state, Slot()) if state.host is None else state.host.slot

@@ -151,7 +151,7 @@ class Recording:
         """Of the step in hand."""
         self._heap = Heap(self.prologue, self._adopt)
         self._interpreter = Interpreter(self.recorder, self._heap, package)
-        self._builder = OutputBuilder(self.epilogue, self._heap.origins)
+        self._builder = OutputBuilder(self.epilogue, self._heap.origins, recorder.device is None)
         first = start.code.co_varnames[0] if start.code.co_argcount else None
         self._frame = self._interpreter.top = Activation(
             start.scope, start.code, lambda: self._variable(GLOBALS), self._outer, {}, first

@@ -29,6 +29,7 @@ from fusewright.targets.cpu.runtime import allocator, nest_support, pool
 from fusewright.targets.cpu.runtime.python_api import (
     array_data,
     builtin_function,
+    data_of,
     keep_forever,
     python_function,
     python_symbols,
@@ -50,14 +51,14 @@ def runtime_text(target: Processor) -> str:
 
 
 def _entry(f: Function, own: Value, arguments: Value, count: Value) -> None:
-    """`entry(table, *arrays)`, all of them ndarrays, by CPython's fast calling convention.
+    """`entry(table, *arrays)`, by CPython's fast calling convention. A new NumPy scalar may stand for an output.
 
     `own` is an ndarray too, of the pool's address, the most threads to use, and the poll's watch. It stops at the first
     call that is to be made, and returns the word at which its row starts. At the end of the table it returns 0.
     """
     table, arrays = array_data(f, f.load(arguments, POINTER)), f.emit(POINTER, 1, f"alloca ptr, i64 {count.text}")
     with f.each(count - 1) as place:
-        f.store(f.advance(arrays, place), array_data(f, f.load_word(arguments, place + 1, POINTER)))
+        f.store(f.advance(arrays, place), data_of(f, f.load_word(arguments, place + 1, POINTER)))
     settings = array_data(f, own)
     shared = f.load(settings, POINTER), f.load_word(settings, 1)
     poll = pool.start_polling(f, f.load(table))

@@ -24,7 +24,8 @@ from fusewright.targets.cpu.runtime.python_api import C_INT
 PYTHON_SYMBOLS = (
     "Py_IncRef", "Py_DecRef", "PyObject_Vectorcall", "PyObject_RichCompareBool", "PyErr_ExceptionMatches",
     "PyErr_Clear", "PyTuple_New", "PyTuple_Size", "PyTuple_GetItem", "PyTuple_SetItem", "PyDict_GetItem",
-    "PyFloat_AsDouble", "PyLong_AsLongLongAndOverflow", "PyObject_Call", "PyDict_Size",
+    "PyFloat_AsDouble", "PyLong_AsLongLongAndOverflow", "PyObject_Call", "PyDict_Size", "PyType_GenericAlloc",
+    "PyFunction_GetCode",
 )  # fmt: skip
 
 MOST_SLOTS = 4096
@@ -164,6 +165,14 @@ def _new_array(f: Function, row: _StepWords) -> None:
     row.fill(f.call("PyArray_NewFromDescr", POINTER, kind, dtype, rank.cast(C_INT), shape, strides, null, flags, null))
 
 
+def _new_scalar(f: Function, row: _StepWords) -> None:
+    row.fill(f.call("PyType_GenericAlloc", POINTER, row.object(0), f.constant(0)))
+
+
+def _count(f: Function, row: _StepWords) -> None:
+    f.atomic_update("add", _field(f, row.object(0), _DATA), 1)
+
+
 def _scalar_array(f: Function, row: _StepWords) -> None:
     number, null, zero = row.object(0), f.constant(0, POINTER), f.constant(0, C_INT)
     with f.when(~_are_same(_field(f, number, _TYPE), row.object(1))):
@@ -209,6 +218,10 @@ def _has_no_item(f: Function, row: _StepWords) -> None:
     _require(f, _is_null(f.call("PyDict_GetItem", POINTER, row.object(0), row.object(1))))
 
 
+def _has_code(f: Function, row: _StepWords) -> None:
+    _require(f, _are_same(f.call("PyFunction_GetCode", POINTER, row.object(0)), row.object(1)))
+
+
 def _distinct(f: Function, row: _StepWords) -> None:
     with f.each(row.length) as later, f.each(later) as earlier:
         _require(f, ~_are_same(row.object(later), row.object(earlier)))
@@ -237,6 +250,8 @@ STEPS: dict[StepName, Callable[[Function, _StepWords], None]] = {
     "call": _call,
     "pack": _pack,
     "new_array": _new_array,
+    "new_scalar": _new_scalar,
+    "count": _count,
     "scalar_array": _scalar_array,
     "unpack": _unpack,
     "same": _same,
@@ -245,6 +260,7 @@ STEPS: dict[StepName, Callable[[Function, _StepWords], None]] = {
     "within": _within,
     "item": _has_item,
     "no_item": _has_no_item,
+    "has_code": _has_code,
     "distinct": _distinct,
     "geometry": _geometry,
     "writeable": _writeable,

@@ -16,6 +16,7 @@ from fusewright.targets.cpu.codegen.llvm import Function
 C_INT: DType = np.dtype(np.int32)
 
 _METH_KEYWORDS, _METH_FASTCALL = 0x03, 0x80
+_BASIC_SIZE = 2  # a type's `tp_basicsize`, in words after the header that all objects have
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -45,6 +46,13 @@ def numpy_api() -> Any:
 def array_data(f: Function, array: Value) -> Value:
     """In native code, the address of an ndarray's first element."""
     return f.load(f.advance(array, object.__basicsize__, BYTE), POINTER)
+
+
+def data_of(f: Function, holder: Value) -> Value:
+    """As `array_data`, but also for a NumPy scalar. That is smaller, and has its value in place of the address."""
+    place = f.advance(holder, object.__basicsize__, BYTE)
+    size = f.load_word(f.advance(f.load_word(place, -1, POINTER), object.__basicsize__, BYTE), _BASIC_SIZE)
+    return f.branch(size >= np.ndarray.__basicsize__, lambda: (f.load(place, POINTER),), (place,))[0]
 
 
 def keep_forever(value: object) -> None:
