@@ -29,8 +29,8 @@ def diffuse(start):
 
 def gather_and_scatter(x, places):
     sums = np.zeros(len(x))
-    np.add.at(sums, places, x[places, 3])
-    return sums
+    sums[places] = x[places, 3]
+    return np.sort(sums)
 
 
 PROGRAMS = {
@@ -39,7 +39,7 @@ PROGRAMS = {
     "float16": (lambda x: x * x + x, [X.astype(np.float16)], 0),
     "complex": (lambda z: z * z[::-1] + 1j, [X + 2j * X[::-1]], 8),
     "polynomials": (lambda x, y: (np.tanh(x), np.log1p(x * x), np.sin(y * 1e6)), [SINGLE, X], 8),
-    "c_library": (lambda x: np.fmod(x * 1e12, 7), [X], 0),
+    "c_library": (lambda x: np.fmod(x * 1e30, np.where(x > 1, 0, 7)), [X], 0),
     "strides": (lambda x: x.T[::-1, ::2] + x[:19, 0], [SINGLE], 0),
     "interleaved": (lambda x: np.stack([x[:, 0] + x[:, 2], x[:, 1]], -1), [normal(101, 3, dtype=np.float32)], 0),
     "rows": (softmax, [SINGLE], 16),

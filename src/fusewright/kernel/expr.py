@@ -127,6 +127,8 @@ class Reducer:
     """For a scan: it is associative, so neighbouring items may be merged early, so long as their order is kept."""
     is_float_sum: bool = False
     """Rounding errors pile up in a long float sum, so it is taken in blocks."""
+    stops_early: bool = False
+    """The state's first value is a bool. Once that is not the identity's, no later item changes the result."""
     is_given_start: bool = False
     """The state starts as the item's first values, which are the same in every iteration, and not as the identity."""
     cost: int = 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from fusewright.kernel import builder
 from fusewright.kernel.builder import State, Value, copysign, lesser, select, select_each
-from fusewright.kernel.math import powers
+from fusewright.kernel.math import floats, powers
 from fusewright.ops.elementwise import ScalarBody, elementwise, elementwise_pair
 
 
@@ -25,9 +25,13 @@ def multiply(a: Value, b: Value) -> Value:
 elementwise(np.subtract, onnx="Sub")(operator.sub)
 elementwise(np.divide, cost=8)(operator.truediv)
 elementwise(np.negative, onnx="Neg")(operator.neg)
-elementwise(np.absolute, onnx="Abs")(abs)
-elementwise(np.fabs)(abs)
 elementwise(np.sqrt, cost=12, onnx="Sqrt")(builder.sqrt)
+
+
+@elementwise(np.fabs, reads_half_bits=True)
+@elementwise(np.absolute, reads_half_bits=True, onnx="Abs")
+def absolute(x: Value) -> Value:
+    return (x.as_unsigned() & 0x7FFF).bitcast(x.dtype) if floats.is_half(x) else abs(x)
 
 
 @elementwise(np.conjugate, cost=0)

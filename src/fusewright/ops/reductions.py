@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from fusewright.ir.node import Node, Op
 from fusewright.ir.types import Array, DType, TensorType
-from fusewright.kernel.builder import State, is_nan, select_each
+from fusewright.kernel.builder import State, Value, is_nan, select_each
 from fusewright.kernel.expr import Reducer, lift
 from fusewright.ops import arithmetic, comparison
 from fusewright.ops.complex_numbers import by_parts
@@ -81,6 +82,10 @@ class Reduce(Op):
             expanded = view(kept, IndexMap.rearrange(kept.shape, [a for a in range(x.ndim) if a not in self.axis]))
         elif x.dtype == np.float16:
             expanded = Tensor.of(self, x.astype(np.float32)).astype(result.dtype)
+        elif self.kind.finds_position and x.dtype.kind in "iu" and x.dtype.itemsize <= 2:
+            # Two passes are quicker than one that carries a position, of eight bytes, beside each narrow number.
+            best = (x.max if self.kind.function is np.argmax else x.min)(self.axis, keepdims=True)
+            expanded = Tensor.of(replace(self, kind=_KINDS[np.argmax]), x == best)
         else:
             return None
         return as_tensor(expanded).node
@@ -111,7 +116,7 @@ def limits(dtype: DType) -> tuple[float, float]:
 
 
 def _sum(dtype: DType) -> Reducer:
-    return Reducer("sum", (0,), lift(arithmetic.add), is_float_sum=dtype.kind == "f")
+    return Reducer("sum", (0,), lift(arithmetic.add), is_float_sum=dtype.kind == "f", stops_early=dtype.kind == "b")
 
 
 def _prod(dtype: DType) -> Reducer:
@@ -119,7 +124,12 @@ def _prod(dtype: DType) -> Reducer:
     return Reducer("prod", (1,), lift(arithmetic.multiply), may_reorder=dtype.kind != "f")
 
 
-def _position_of(name: str, worst: float, no_better: Callable[[Any, Any], Any]) -> Reducer:
+def _extreme(name: str, worst: int, better: Callable[[Value, Value], Value], dtype: DType) -> Reducer:
+    """`worst` is a place among the dtype's `limits`."""
+    return Reducer(name, (limits(dtype)[worst],), lift(better), stops_early=dtype.kind == "b")
+
+
+def _position_of(name: str, worst: int, no_better: Callable[[Any, Any], Any], dtype: DType) -> Reducer:
     """Finds the first best value, where NaN is best of all."""
 
     def append(state: State, item: State) -> State:
@@ -129,17 +139,17 @@ def _position_of(name: str, worst: float, no_better: Callable[[Any, Any], Any]) 
         a_holds, b_holds = no_better(b[0], a[0]) | is_nan(a[0]), no_better(a[0], b[0]) | is_nan(b[0])
         return select_each(a_holds & (~b_holds | (a[1] < b[1])), a, b)
 
-    return Reducer(name, (worst, 0), merge, append)
+    return Reducer(name, (limits(dtype)[worst], 0), merge, append, stops_early=dtype.kind == "b")
 
 
 _declare(Reduction(np.sum, _sum, takes_dtype=True))
 _declare(Reduction(np.prod, _prod, takes_dtype=True))
-_declare(Reduction(np.max, lambda dtype: Reducer("max", limits(dtype)[:1], lift(comparison.maximum))))
-_declare(Reduction(np.min, lambda dtype: Reducer("min", limits(dtype)[1:], lift(comparison.minimum))))
-_declare(Reduction(np.any, lambda dtype: Reducer("any", (False,), lift(operator.or_))))
-_declare(Reduction(np.all, lambda dtype: Reducer("all", (True,), lift(operator.and_))))
-_declare(Reduction(np.argmax, lambda dtype: _position_of("argmax", limits(dtype)[0], operator.le), finds_position=True))
-_declare(Reduction(np.argmin, lambda dtype: _position_of("argmin", limits(dtype)[1], operator.ge), finds_position=True))
+_declare(Reduction(np.max, partial(_extreme, "max", 0, comparison.maximum)))
+_declare(Reduction(np.min, partial(_extreme, "min", 1, comparison.minimum)))
+_declare(Reduction(np.any, partial(_extreme, "any", 0, operator.or_)))
+_declare(Reduction(np.all, partial(_extreme, "all", 1, operator.and_)))
+_declare(Reduction(np.argmax, partial(_position_of, "argmax", 0, operator.le), finds_position=True))
+_declare(Reduction(np.argmin, partial(_position_of, "argmin", 1, operator.ge), finds_position=True))
 OPS.forward({"amax": "max", "amin": "min"})
 
 

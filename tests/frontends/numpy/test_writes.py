@@ -303,14 +303,28 @@ def test_what_an_integer_array_takes(value, key):
     agrees_in_effect(fw.jit(function), lambda: (np.zeros(5, np.uint8),))
 
 
-def test_unbuffered_updates_run_in_the_plan():
+def test_unbuffered_updates_run_between_segments():
     def histogram(bins, weights):
         totals = np.zeros(10)
         np.add.at(totals, bins, weights * 2)
         return totals + 1
 
-    jitted = check(histogram, np.arange(50) % 7, normal(50))
-    assert jitted.cache_info().hits == 1
+    jitted = fw.jit(histogram, strict=True)
+    agrees_in_effect(jitted, lambda: (np.arange(50) % 7, normal(50)))
+    assert jitted.cache_info().compiles
+
+
+def test_an_unbuffered_update_copies_nothing():
+    jitted = fw.jit(lambda x, places: np.add.at(x, places * 2 - 1, 1.0), strict=True)
+    x, places = np.zeros(10**6), np.ones(5, int)
+    jitted(x, places)
+    tracemalloc.start()
+    try:
+        jitted(x, places)
+        assert tracemalloc.get_traced_memory()[1] < x.nbytes // 8
+    finally:
+        tracemalloc.stop()
+    assert x[1] == x.sum() == 10
 
 
 def test_selections_by_one_mask_need_no_length():

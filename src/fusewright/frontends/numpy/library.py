@@ -65,25 +65,9 @@ def _found(names: str) -> dict[Any, str]:
 FIXED_SHAPE, DATA_DEPENDENT = _found(_FIXED_SHAPE), _found(_DATA_DEPENDENT)
 
 
-@immutable
-class UnbufferedUpdate:
-    """`ufunc.at`, on a copy."""
-
-    ufunc: np.ufunc
-
-    @property
-    def __name__(self) -> str:
-        return f"np.{self.ufunc.__name__}.at"
-
-    def __call__(self, array: Array, *arguments: Any) -> Array:
-        result = array.copy("K")
-        self.ufunc.at(result, *arguments)
-        return result
-
-
 def is_library_routine(function: Any) -> bool:
     """Those that have a handler count too, for the arguments that it declines, unless they give views or write."""
-    owner = function.ufunc if type(function) is UnbufferedUpdate else getattr(function, "__self__", function)
+    owner = getattr(function, "__self__", function)
     if isinstance(owner, np.ufunc):
         return owner is getattr(np, owner.__name__, None) and function.__name__ != "at"
     handler = handler_for(function)

@@ -54,7 +54,8 @@ def _declare_reduction(function: Callable[..., Any]) -> None:
 def _declare_scan(function: Callable[..., Any]) -> None:
     @translates(function, role="pure")
     def scan(a: Any, axis: int | None = None, dtype: DTypeArg = None) -> Symbolic:
-        compiled_dtype(function(sample(a), axis, dtype).dtype)
+        if compiled_dtype(function(sample(a), axis, dtype).dtype) == np.float16 and not a.context.on_gpu:
+            raise unsupported("a scan in float16, which NumPy rounds more quickly")
         a, axis = (np.ravel(a), 0) if axis is None or not a.ndim else (a, operator.index(axis))
         result = OPS[function.__name__].build(a.tensor, axis, dtype)
         return new_array(a.context, result, a.placement_like("operands"))

@@ -99,14 +99,31 @@ def fmod(x: Value, y: Value) -> Value:
     if x.bits == 32 and not x.builder.has_fma:  # half of a float32 would make most quotients huge
         return fmod(x.cast(np.float64), y.cast(np.float64)).cast(x.dtype)
     dividend, divisor = abs(x), abs(y)
+    quotient_bits = mantissa_bits(x) + 1 if x.builder.has_fma else mantissa_bits(x) // 2
+
+    def by_long_division() -> Value:
+        """Each step takes away multiples of the divisor times a power of two, so that its quotient is exact."""
+        is_odd = ~(is_finite(x) & (divisor >= np.finfo(x.dtype).smallest_normal))
+
+        def step(state: State) -> State:
+            gap = (state[0].as_signed() - divisor.as_signed()) >> mantissa_bits(x)
+            scaled = divisor.as_signed() + (builder.greater(0, gap - (quotient_bits - 2)) << mantissa_bits(x))
+            return (_left_over(state[0], scaled.bitcast(x.dtype))[0],)
+
+        (rest,) = x.builder.repeat(lambda state: ~is_odd & (state[0] >= divisor), step, (select(is_odd, 0, dividend),))
+        return builder.select_rarely(is_odd, lambda: x.builder.call_library("fmod", x, y), rest)
+
+    left, quotient = _left_over(dividend, divisor)
+    return copysign(builder.select_rarely(quotient >= 2.0**quotient_bits, by_long_division, left), x)
+
+
+def _left_over(dividend: Value, divisor: Value) -> State:
+    """For magnitudes: the remainder, which is exact if the quotient is small enough, and that quotient."""
     quotient = trunc(dividend / divisor)
-    if x.builder.has_fma:
-        quotient_bits = mantissa_bits(x) + 1
+    if dividend.builder.has_fma:
         left = mul_add(-quotient, divisor, dividend)
     else:
-        quotient_bits = mantissa_bits(x) // 2
         high = floats.upper_half(divisor)
         left = (dividend - quotient * high) - quotient * (divisor - high)
     left = select(left < 0, left + divisor, left)  # the division may have rounded up to a whole number
-    result = select(dividend < divisor, x, copysign(left, x))
-    return builder.select_rarely(quotient >= 2.0**quotient_bits, lambda: x.builder.call_library("fmod", x, y), result)
+    return select(dividend < divisor, dividend, left), quotient

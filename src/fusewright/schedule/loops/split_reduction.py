@@ -20,6 +20,7 @@ from fusewright.support.dag import postorder
 from fusewright.symbolic import dims
 
 _ELEMENTS_PER_CHUNK = 1 << 13
+_SEARCH_COST = 1  # a load
 _FEWEST_ROWS = 32  # with more, memory cannot stream them all; with fewer, the partial results grow
 
 
@@ -35,6 +36,8 @@ def split_reductions(stores: list[Store], outer: tuple[Axis, ...]) -> list[list[
     inside += [store.value for store in stores if len(store.axes) > len(outer)]
     if not chosen or chosen.intersection(expr.walk(inside)):
         return [stores]
+    if not outer and all(map(_is_search, chosen)) and not any(store.axes for store in stores):
+        return [stores]
     stages, merged = [], {}
     for axes, reductions in by_axes.items():
         chunks = _Chunks(outer, axes)
@@ -45,6 +48,12 @@ def split_reductions(stores: list[Store], outer: tuple[Axis, ...]) -> list[list[
             partials, merged[each] = chunks.two_stages(each)
             stages[-1] += partials
     return [*stages, replaced(stores, merged)]
+
+
+def _is_search(reduction: Expr) -> bool:
+    """One through a mask in memory. Whole, it stops at the first hit, where every chunk would have to be started."""
+    assert isinstance(reduction.form, ReductionExpr)
+    return reduction.form.reducer.stops_early and reduction.operands[0].cost <= _SEARCH_COST
 
 
 def split_scans(stores: list[Store]) -> list[list[Store]]:

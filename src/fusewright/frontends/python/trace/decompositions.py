@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fusewright.frontends.numpy.handlers import graph_break, handler_for
-from fusewright.frontends.numpy.library import UnbufferedUpdate
 from fusewright.frontends.python.trace import selection, subscripts
 from fusewright.frontends.python.trace.encoding import NEVER_NESTED
 from fusewright.frontends.python.trace.prologue import HostScalar, pin_all
@@ -205,21 +203,14 @@ def _needs_real_arrays(*_: Any, **__: Any) -> None:
     raise graph_break("np.put, or a question about memory (assign to x[indices] instead)")
 
 
+@decomposes(*(each.at for each in vars(np).values() if isinstance(each, np.ufunc)))
+def _updates_in_place(*_: Any) -> None:
+    """As a call inside the plan it would have to work on a copy, however few elements it changes."""
+    raise graph_break("a ufunc's `at`, which writes in place")
+
+
 def _converted_for(recorder: TapeKeeper, target: Any, values: Any) -> Any:
     """A list of values goes straight to its target's dtype, with none of its own in between."""
     if type(values) not in _SEQUENCES:
         return values
     return subscripts.from_sequence(recorder, values, getattr(target, "dtype", None))
-
-
-def _at(ufunc: np.ufunc, recorder: TapeKeeper, array: Any, *arguments: Any) -> None:
-    leaves = leaves_of(arguments)
-    is_masked = any(getattr(leaf, "dtype", None) == np.bool_ or type(leaf) is slice for leaf in leaves)
-    if type(array) is TracedArray and array._geometry.is_writeable and not is_masked:
-        array[...] = recorder.apply(UnbufferedUpdate(ufunc), (array, *arguments))
-    else:
-        raise left_to_numpy(ufunc.at)
-
-
-for _ufunc in (np.add, np.subtract, np.multiply, np.maximum, np.minimum):
-    decomposes(_ufunc.at)(functools.partial(_at, _ufunc))

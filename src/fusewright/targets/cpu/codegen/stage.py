@@ -7,13 +7,24 @@ interleaved chains, and masks its tail.
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from fusewright.kernel import expr
-from fusewright.kernel.builder import BYTE, INT, POINTER, LoopBody, State, Value, lesser, select
+from fusewright.kernel.builder import BOOL, BYTE, INT, POINTER, LoopBody, State, Value, lesser, select
 from fusewright.kernel.expr import Axis, Buffer, Expr, Load, Store, TableRef
-from fusewright.kernel.loops import ForLoop, Microkernel, Stage, Statement, accesses, microkernels_in, statements
+from fusewright.kernel.loops import (
+    ForLoop,
+    Microkernel,
+    Stage,
+    Statement,
+    accesses,
+    loops_in,
+    microkernels_in,
+    statements,
+)
 from fusewright.symbolic import dims
 from fusewright.symbolic.dims import Dim
 from fusewright.targets.common.chains import LaneTable
@@ -23,6 +34,7 @@ from fusewright.targets.cpu.codegen import vector_memory
 from fusewright.targets.cpu.codegen.llvm import Function, Module
 from fusewright.targets.cpu.codegen.microkernel import call_microkernel, prefetch_for_epilogue
 from fusewright.targets.cpu.codegen.safe_points import SafePoints, loops_that_poll
+from fusewright.targets.cpu.codegen.skipping import Arms, is_hit, is_search, reduced_mask, skippable_arms
 from fusewright.targets.cpu.codegen.templates import is_static
 from fusewright.targets.cpu.codegen.vector_memory import CACHE_LINE, Lanes
 from fusewright.targets.cpu.codegen.vectorization import InterleavedGroup, choose_vectors, interleaved_groups
@@ -33,6 +45,7 @@ _SIGNATURE = (POINTER, POINTER, INT, INT, POINTER)
 """The call's arrays, the stage's parameters, the task's number, the thread's, and its state for `SafePoints`."""
 
 _ONE_LANE = Lanes(1)
+_WORD = 64  # bits
 _MOST_STRENGTH_REDUCED = 4  # accesses; the search grows steeply with them, and what it saves counts ever less
 _LARGEST_DISPLACEMENT = 1 << 24  # between the tables of two lanes, if it is to be part of an instruction
 
@@ -94,6 +107,7 @@ class _TaskEmitter(StageEmitter[Lanes]):
         self._vectors = choose_vectors(stage, f.module.target)
         self._safe_points, self._polling = SafePoints(f, self._parameters.poll), loops_that_poll(stage)
         self._microkernels = microkernels_in(stage.body)
+        self._accumulated = {x for loop in loops_in(stage.body) for each in loop.accumulators for x in each.item}
         self._bounds: dict[ForLoop, tuple[Value, Value]] = {}  # this task's part of each parallel loop
         self._along = ""  # the axis that the lanes now lie along
         self._inside: tuple[Axis, ...] = ()  # the loops within that axis's
@@ -133,14 +147,33 @@ class _TaskEmitter(StageEmitter[Lanes]):
 
     def _block(self, body: list[Statement], lanes: Lanes) -> None:
         groups = interleaved_groups(body, self._along, lanes.width) if lanes.width > 1 else {}
+        skippable = skippable_arms(body, self._accumulated)
         for statement in body:
-            if isinstance(statement, Microkernel):
+            if statement in skippable:
+                if arms := skippable[statement]:
+                    self._where(statement, arms, lanes)
+            elif isinstance(statement, Microkernel):
                 prefetch_for_epilogue(self._f, self._parameters, statement, accesses(body[1:]), self._counters)
                 call_microkernel(self._f, self._parameters, statement, self._counters)
             elif statement not in groups:
                 self._statement(statement, lanes)
             elif group := groups[statement]:
                 self._move_group(group, lanes)
+
+    def _where(self, where: Statement, arms: Arms, lanes: Lanes) -> None:
+        """Each arm runs only if some lane takes it."""
+        assert isinstance(where, Expr)
+        f, condition = self._f, self._values[where.operands[0]]
+
+        def computed(place: int) -> State:
+            self._block(arms[place], lanes)
+            return (self._values[where.operands[place]],)
+
+        for place in arms:
+            is_taken = f.any_lane(condition if place == 1 else ~condition)
+            unused = f.spread(f.constant(0, where.dtype), lanes.width)
+            (self._values[where.operands[place]],) = f.branch(is_taken, functools.partial(computed, place), (unused,))
+        self._statement(where, lanes)
 
     def _index(self, index: Dim, lanes: Lanes) -> Value:
         return self._parameters.index(index, self._counters_by_lane(lanes))
@@ -257,6 +290,41 @@ class _TaskEmitter(StageEmitter[Lanes]):
     def _long_count(self, loop: ForLoop) -> CountedLoop:
         return self._safe_points.count if loop in self._polling else self._f.count
 
+    def _long_for(self, loop: ForLoop, start: Value, stop: Value, stride: int, body: LoopBody, state: State) -> State:
+        run = self._search if is_search(loop) and loop not in self._polling else super()._long_for
+        return run(loop, start, stop, stride, body, state)
+
+    def _search(self, loop: ForLoop, start: Value, stop: Value, stride: int, body: LoopBody, state: State) -> State:
+        """Ends once each reduction has a hit: in any lane if the lanes share it, and otherwise in all."""
+        f = self._f
+
+        def goes_on(carried: State) -> Value:
+            hits = map(is_hit, loop.accumulators, (own[0] for own in split_state(loop, carried[1:])))
+            are_open = (~f.any_lane(each) if loop in self._vectors else f.any_lane(~each) for each in hits)
+            return (carried[0] < stop) & functools.reduce(operator.or_, are_open)
+
+        return f.loop(goes_on, lambda x: (x[0] + stride, *body(x[0], x[1:])), (start, *state))[1:]
+
+    def _sweep_mask(self, loop: ForLoop, mask: list[Expr], start: Value, stop: Value) -> State:
+        """Take a mask as words of bits. Without the positions or the totals beside them, many more lanes fit.
+
+        Gives the range that is left, which is the word with a search's first hit or else the tail, and a count.
+        """
+        f, (accumulator,) = self._f, loop.accumulators
+
+        def take_word(state: State) -> State:
+            at, count, _ = state
+            self._counters[loop.axis.name] = at
+            self._block([*mask], Lanes(_WORD))
+            bits = f.lane_bits(f.spread(is_hit(accumulator, self._values[mask[-1]]), _WORD))
+            if not accumulator.reducer.stops_early:
+                return at + _WORD, count + bits.apply("count_ones"), state[2]
+            return at + _WORD, count, bits != 0
+
+        first = start, f.constant(0), f.constant(False, BOOL)
+        end, count, has_hit = f.loop(lambda state: (state[0] + _WORD <= stop) & ~state[2], take_word, first)
+        return select(has_hit, end - _WORD, end), select(has_hit, end, stop), count
+
     def _vector_loop(self, loop: ForLoop, start: Value, stop: Value) -> State:
         """Whole iterations of several vectors, and then single vectors under a mask."""
         lanes, width = self._vectors[loop].lanes, self._vectors[loop].width
@@ -266,7 +334,12 @@ class _TaskEmitter(StageEmitter[Lanes]):
             return whole(start, ())
         if streamed := next((each for each in self._streams if each in loop.body), None):
             start = self._peel_for_alignment(loop, streamed, start, stop)
-        state, end_of_whole = self._initial_vectors(loop, width), stop - ((stop - start) & (width - 1))
+        state = self._initial_vectors(loop, width)
+        if mask := reduced_mask(loop):
+            start, stop, count = self._sweep_mask(loop, mask, start, stop)
+            if not is_search(loop):
+                state = (select(self._f.lane_numbers(width) == 0, count, 0),)
+        end_of_whole = stop - ((stop - start) & (width - 1))
         if known is None or known >= width:
             state = self._for(loop, start, end_of_whole, width, whole, state)
         state = self._merge_lanes(loop, state, lanes)

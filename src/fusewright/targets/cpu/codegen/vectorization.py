@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fusewright.kernel import loops
+from fusewright.kernel.builder import BOOL
 from fusewright.kernel.expr import Buffer, ChaseExpr, Expr, Load, Number, Store, nonlinear_axes
 from fusewright.kernel.loops import ForLoop, Microkernel, Stage, Statement, access, accesses, loops_in, statements
 from fusewright.symbolic import dims
@@ -23,6 +24,7 @@ from fusewright.targets.cpu.codegen.processors import Processor
 _NARROWEST_SQUARE = 8
 _CHAINS = 16  # in flight: fewer leave cache misses exposed, and more spill from the registers
 _CHAINS_IN_TAIL = 4
+_MOST_CARRIED_BOOLS = 32  # LLVM takes a longer vector of them apart between iterations
 _UNIT_STRIDES = (-1, 0, 1)
 
 
@@ -93,7 +95,9 @@ def _vectorized(loop: ForLoop, target: Processor) -> VectorLoop:
         return VectorLoop(lanes, 1)
     is_light = cost <= 40 and 4 * sum(len(each.identity) for each in reducers) <= target.vector_registers // 2
     unroll, live = 4 if is_light else 2, _live_across_inner_loops(loop)
-    while unroll > 1 and unroll * live > 3 * target.vector_registers // 4:
+    carries_bools = any(each.item[0].dtype == BOOL for inner in nest for each in inner.accumulators)
+    most_lanes = _MOST_CARRIED_BOOLS if carries_bools else unroll * lanes
+    while unroll > 1 and (unroll * live > 3 * target.vector_registers // 4 or unroll * lanes > most_lanes):
         unroll //= 2
     return VectorLoop(lanes, unroll)
 

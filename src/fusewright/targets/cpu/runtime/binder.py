@@ -10,7 +10,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from fusewright.kernel.expr import Axis, at_first_iteration
+from fusewright.kernel.expr import Axis, Buffer, at_first_iteration
 from fusewright.kernel.loops import Stage
 from fusewright.layouts.strides import dense_strides
 from fusewright.schedule.plan import Kernel, Plan, Repeat, all_steps
@@ -21,6 +21,7 @@ from fusewright.targets.common.table import HEADER_WORDS, ROLLED
 from fusewright.targets.cpu.codegen.code import StageCode
 from fusewright.targets.cpu.codegen.stage import FRACTION_BITS, LengthOfPiece, PiecesOf, ThreadStride
 from fusewright.targets.cpu.runtime.program import END_OF_TABLE, THREADS, CpuProgram, OutputForm
+from fusewright.targets.cpu.runtime.zeros import clearing_stages
 from fusewright.targets.sizing.writer import Word, ceil_divide, gcd, less, maximum, minimum, select
 
 # Work is counted in additions on one element.
@@ -31,6 +32,8 @@ _WORK_TO_RELEASE_GIL = 5_000  # taking it back from a busy thread can cost milli
 _MOST_WORK_PER_TASK = 100_000_000  # an interruption waits for the tasks in hand
 _WORK_BETWEEN_LOOKS = 2_000_000  # at the clock, to see whether it is time to handle signals
 
+_SMALLEST_FRESH = 1 << 25  # bytes; below this the C library uses blocks again, and clears them itself
+_ELEMENTS_PER_TOUCH = 4
 _MOST_ROLLED_WORDS = 4096  # a rolled loop's body is copied to the stack
 
 
@@ -41,10 +44,10 @@ def cpu_program(plan: Plan, code: Mapping[Stage, StageCode]) -> CpuProgram:
     writer.emit([binder.spare_word])
     binder.write_rows(plan.steps)
     writer.emit([*END_OF_TABLE, binder.uses_workers, binder.arena_bytes + binder.row_bytes])
-    for each in plan.outputs:
+    for each, buffer in zip(plan.outputs, plan.arrays[len(plan.arrays) - len(plan.outputs) :], strict=True):
         is_plain = list(each.order) == sorted(each.order)
         strides = () if is_plain else dense_strides(each.type.shape, each.order, each.type.dtype.itemsize)
-        writer.emit(map(writer.size, (*each.type.shape, *strides)))
+        writer.emit([binder.comes_zeroed.get(buffer, 0), *map(writer.size, (*each.type.shape, *strides))])
         outputs.append(OutputForm(each.type.dtype, each.type.rank, len(strides)))
     entries = {each.entry.symbol: each.entry for each in code.values()}
     return CpuProgram(
@@ -73,6 +76,10 @@ class _CpuBinder(Binder):
         largest_task = _greatest([largest(work) // each.tasks for (work, _), each in self._splits.items()], 1)
         kernels = ((step, times) for step, times in all_steps(plan.steps) if isinstance(step, Kernel))
         total = sum(largest(code[x].work) * self.writer.size(times) for step, times in kernels for x in step.stages)
+        self._clearing = clearing_stages(plan)
+        other_work = total - sum(largest(code[each].work) for each in self._clearing)
+        self.comes_zeroed = {x: self._is_barely_touched(x, other_work) for x in self._clearing.values()}
+        """Whether an output is made as `np.zeros` makes it, in place of being cleared."""
         self._has_jumps = has_jumps(plan.steps)
         may_be_long = 1 if self._has_jumps else less(_WORK_TO_RELEASE_GIL, total)
         self.spare_word = may_be_long * maximum(1, _WORK_BETWEEN_LOOKS // largest_task)
@@ -97,7 +104,10 @@ class _CpuBinder(Binder):
                 return ceil_divide(units[parameter.axis] * (1 << FRACTION_BITS), maximum(pieces[parameter.axis], 1))
             return thread_stride if type(parameter) is ThreadStride else self.value(parameter)
 
-        return writer.symbol(code.entry.symbol), math.prod(pieces.values()), [*map(value, code.interface.parameters)]
+        tasks = math.prod(pieces.values())
+        if stage in self._clearing:
+            tasks = select(self.comes_zeroed[self._clearing[stage]], 0, tasks)
+        return writer.symbol(code.entry.symbol), tasks, [*map(value, code.interface.parameters)]
 
     def write_counted_loop(self, loop: Repeat) -> Word:
         """An innermost loop of kernels is rolled into one row, since few of its words change."""
@@ -115,6 +125,11 @@ class _CpuBinder(Binder):
             writer.emit([ROLLED, trip_count, length, *fixed], before_loop=True)
             writer.emit(changing.values())
         return length
+
+    def _is_barely_touched(self, output: Buffer, work: Word) -> Word:
+        """Otherwise clearing a block that is used again is cheaper than the faults of a fresh one."""
+        is_large = less(_SMALLEST_FRESH, self.writer.size(output.nbytes))
+        return is_large * less(_ELEMENTS_PER_TOUCH * work, self.writer.size(output.length))
 
     def _kind_of(self, stage: Stage) -> tuple[Dim, tuple[tuple[Axis, int], ...]]:
         """All that its split depends on."""

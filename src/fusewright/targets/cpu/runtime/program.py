@@ -6,6 +6,7 @@ A program holds nothing of its plan, so one from the disk cache runs without the
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -47,12 +48,15 @@ class CpuProgram:
         has_arena: bool,
         entries: Mapping[str, EntryPoint],
     ) -> None:
-        """The binder emits a table, whether it needs workers, the arena's size, and each output's shape and strides."""
+        """The binder emits a table, whether it needs workers, and the arena's size.
+
+        Then for each output it emits whether that must come zeroed, its shape and its strides.
+        """
         self._unlinked, self.calls, self.constants, self._outputs = binder, calls, constants, outputs
         self._has_arena, self._entries, self.runtime = has_arena, entries, runtime()
         addresses = {symbol: each.address for symbol, each in entries.items()}
         self._binder = binder.given(addresses | {THREADS: self.runtime.threads})
-        self._after_table = 2 + sum(each.rank + each.strides for each in outputs)
+        self._after_table = 2 + sum(1 + each.rank + each.strides for each in outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Its machine code is on disk already, so a pickle has only the symbols."""
@@ -68,11 +72,14 @@ class CpuProgram:
     def bind(self, sizes: Values, device: int | None) -> CpuLaunch:
         table, array_maker = self._binder.words(sizes), self.runtime.array_maker
         uses_workers, arena_bytes, *numbers = table[-self._after_table :].tolist()
-        makers, start = [], 0
+        makers, start = list[Callable[[], Array]](), 0
         for dtype, rank, count in self._outputs:
-            shape, strides = tuple(numbers[start : start + rank]), tuple(numbers[start + rank : start + rank + count])
-            makers.append(array_maker(shape, dtype, strides if count and 0 not in shape else None))
-            start += rank + count
+            is_zeroed, *sizes_of_output = numbers[start : (start := start + 1 + rank + count)]
+            shape, strides = tuple(sizes_of_output[:rank]), tuple(sizes_of_output[rank:])
+            if is_zeroed:
+                makers.append(functools.partial(np.zeros, shape, dtype))
+            else:
+                makers.append(array_maker(shape, dtype, strides if count and 0 not in shape else None))
         if self._has_arena:
             makers.append(array_maker((_size_class(arena_bytes),), _BYTES, None))
         return CpuLaunch(self, table[: -self._after_table], makers, bool(uses_workers))
