@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import scipy.special
 
+import fusewright.frontends.numpy.searching
 import fusewright.frontends.python.jitted  # noqa: F401 (fills the tables)
 from fusewright.frontends.numpy.elementwise import op_for
 from fusewright.frontends.numpy.handlers import HANDLERS, Method, name_of
@@ -52,6 +53,8 @@ those that are complex, deeper than 4,096, of 2 or 3 rows or a few columns, or o
 | `insert`, `delete` | there are at most 16 places, or one slice without a step to delete, and no kernel computes them |
 | `piecewise` | each piece is a number, or an elementwise function without effects |
 | `np.polynomial` | it is `polyval`, `chebval` or the like, in 1 to 3 variables, or a call of a series or a `poly1d` |
+| `searchsorted`, `digitize`, `interp` | there are as many real values as points, or more; no `sorter` or `period` |
+| `histogram` | it is given floats, a smaller number of `bins`, and at most a `range` |
 | `x.__array_namespace__()` | always |
 
 ### Python's functions on computed scalars
@@ -84,6 +87,7 @@ HEADINGS = {
     "Views": ("views", "several_results"),
     "Rearranging": ("rearranging",),
     "By index": ("indexing", "idioms"),
+    "Searching": ("searching",),
     "Products": ("products",),
     "Making and copying": ("creation", "copies"),
 }

@@ -42,7 +42,7 @@ def test_a_product_into_one_of_its_operands():
     [
         np.sort, lambda x: np.argsort(x, 0), np.fft.rfft, np.linalg.inv, np.linalg.slogdet, np.median,
         lambda x: np.linalg.solve(x, x[0]), lambda x: np.linalg.eigh(x + x.T), lambda x: np.percentile(x, [10, 90], 1),
-        lambda x: np.interp(x, np.arange(5.0), x[0, :5]), lambda x: x.sum(where=x > 0), lambda x: np.tanh(x * 1j),
+        lambda x: np.convolve(x[0], x[1, :5]), lambda x: x.sum(where=x > 0), lambda x: np.tanh(x * 1j),
     ],
 )  # fmt: skip
 def test_a_library_routine_runs_inside_the_plan(routine):

@@ -6,7 +6,7 @@ NumPy itself on tiny samples (`operands`). Whatever it learns from a size or a s
 
 `dispatch.translate_call` is the way in. A routine that has no handler may run as a `library` call inside the plan, and
 `traps` adds the tests that are needed where NumPy's warnings are errors. The other modules each hold a family of
-handlers, and are imported here so that they register.
+handlers, and are imported here so that they register, or else `handlers.ON_DEMAND`.
 """
 
 from fusewright.frontends.numpy import (  # noqa: F401

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from fusewright.errors import UnsupportedError
@@ -58,7 +60,13 @@ def translates(
     return register
 
 
+ON_DEMAND = dict.fromkeys((np.searchsorted, np.digitize, np.interp, np.histogram), "searching")
+"""Functions whose family is imported only when one of them is met, so that other programs start sooner."""
+
+
 def handler_for(function: object) -> Handler | None:
+    if function in ON_DEMAND:
+        importlib.import_module(f"{__package__}.{ON_DEMAND[function]}")
     return HANDLERS.get(function) or HANDLERS.get(type(function))
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fusewright.errors import SourceLine, UnsupportedError
-from fusewright.frontends.numpy.handlers import NeedsValues
+from fusewright.frontends.numpy.handlers import NeedsValues, handler_for
 from fusewright.frontends.python.segments.launching import Tables
 from fusewright.frontends.python.tape.forms import Geometry
 from fusewright.frontends.python.tape.tape import CallSite, TapeStep
@@ -99,6 +99,8 @@ class _Probe(Recorder):
 
 def translate_alone(call: FlatCall, literals: Collection[complex]) -> TranslatedCall | None:
     """None if it depends on the data, or cannot be compiled. Raises what NumPy would for these shapes and dtypes."""
+    if (handler := handler_for(call.function)) and handler.family == "searching":  # its tables cannot be split
+        return None
     probe = _Probe()
     by_id = {id(proxy): probe.operand(proxy._geometry) for proxy in call.operands}
     operands = [by_id[id(proxy)] for proxy in call.operands]
