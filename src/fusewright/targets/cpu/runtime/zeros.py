@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-import itertools
-
 from fusewright.kernel.expr import Buffer, Expr, Number
-from fusewright.kernel.loops import Stage, expressions_in
-from fusewright.schedule.plan import Kernel, Plan, Repeat
+from fusewright.kernel.loops import Stage, statements
+from fusewright.schedule.plan import HostCall, Kernel, Plan, Repeat
 
 
 def clearing_stages(plan: Plan) -> dict[Stage, Buffer]:
     """Those before any loop that store nothing but zeros, to an output in C order that nothing else has touched yet."""
+    parts: list[Stage | HostCall] = []
+    for step in plan.steps:
+        if isinstance(step, Repeat):
+            break
+        parts += step.stages if isinstance(step, Kernel) else [step]
+    clearing = {each for each in parts if isinstance(each, Stage) and _stores_zeros(each)}
     outputs = zip(reversed(plan.arrays), reversed(plan.outputs), strict=False)
     untouched = {buffer for buffer, output in outputs if list(output.order) == sorted(output.order)}
     found: dict[Stage, Buffer] = {}
-    for step in itertools.takewhile(lambda step: untouched and not isinstance(step, Repeat), plan.steps):
-        for part in step.stages if isinstance(step, Kernel) else [step]:
-            buffers = part.buffers
-            is_first = len(buffers) == 1 and buffers[0] in untouched
-            if is_first and isinstance(part, Stage) and all(map(_is_zero, expressions_in(part.body))):
-                found[part] = buffers[0]
-            else:
-                untouched.difference_update(buffers)
+    for part in parts if clearing else ():
+        buffers = part.buffers
+        if isinstance(part, Stage) and part in clearing and len(buffers) == 1 and buffers[0] in untouched:
+            found[part] = buffers[0]
+        else:
+            untouched.difference_update(buffers)
     return found
 
 
-def _is_zero(value: Expr) -> bool:
-    return isinstance(value.form, Number) and not any(value.form.bits)
+def _stores_zeros(stage: Stage) -> bool:
+    forms = (each.form for each in statements(stage.body) if isinstance(each, Expr))
+    return all(isinstance(each, Number) and not any(each.bits) for each in forms)
