@@ -11,7 +11,9 @@ suit, such as a depthwise layer or a product of two activations, is centred and 
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,6 +41,7 @@ _SIGN_BIT = 128
 _MOST_IN_16_BITS = 128  # times an unsigned byte
 _LARGEST_REDUCED = _MOST_IN_16_BITS // 2
 _MOST_STEPS_WITHOUT_GAIN = 0.4
+_GRADED_TOGETHER = 1 << 17  # bytes, whose temporaries stay in the cache
 
 
 def prepare_integer_matrix(s: LoweringContext, matrix: Tensor, zero: Tensor | None) -> Prepared:
@@ -156,24 +159,34 @@ def _with_grades(s: LoweringContext, panels: Tensor, depth: int, form: Quads) ->
     words = _known(panels)
     assert words is not None
     stack, width = words.shape[: -depth - 1], words.shape[-1]
-    halves = np.ascontiguousarray(words).view(np.int16).reshape(*stack, -1, 2, 2 * width)
-    low, high = (halves << 8) >> 8, halves >> 8
-    magnitudes, sums = abs(low) + abs(high), low + high
-
-    def fit(magnitudes: Array, sums: Array) -> Any:
-        """Whether neither the positive bytes nor the negative ones add up to too much, anywhere in a step."""
-        return (magnitudes + abs(sums)).reshape(*halves.shape[:-2], -1).max(-1) <= 2 * _MOST_IN_16_BITS
-
-    grades: Array = np.full(halves.shape[:-2], Grade.PAIRS, np.uint8)
-    grades[fit(*(each[..., 0, :] + each[..., 1, :] for each in (magnitudes, sums)))] = Grade.FOURS
-    if not form.is_reduced:
-        grades[~fit(magnitudes, sums)] = Grade.NONE
+    steps = np.ascontiguousarray(words).view(np.int16).reshape(-1, 2, 2 * width)
+    count = _GRADED_TOGETHER // steps[0].nbytes
+    parts = [_grades_of(steps[first : first + count], form) for first in range(0, len(steps), count)]
+    grades: Array = np.concatenate(parts).reshape(*stack, -1)
     if np.mean(grades == (Grade.PAIRS if form.is_reduced else Grade.NONE)) > _MOST_STEPS_WITHOUT_GAIN:
         return panels, form
     grades = np.pad(grades, [*[(0, 0)] * len(stack), (0, -grades.shape[-1] % (WORD_BYTES * width))])
     ending = as_tensor(grades.view(WORD).reshape(*stack, *[1] * (depth - 1), -1, width))
     rows = s.reshape(panels, (*ending.shape[:-2], math.prod(words.shape[len(stack) : -1]), width))
     return concatenate(rows, ending, axis=rows.ndim - 2), form._replace(is_graded=True)
+
+
+def _grades_of(steps: Array, form: Quads) -> Array:
+    """A step is two rows of a panel, in halves of words."""
+    low, high = (steps << 8) >> 8, steps >> 8
+    magnitudes, sums = abs(low) + abs(high), low + high
+
+    def fit(magnitudes: Array, sums: Array) -> Any:
+        """Whether neither the positive bytes nor the negative ones add up to too much, anywhere in a step."""
+        # NumPy reduces short rows slowly, so eight flags at a time are taken as one word.
+        excess = (magnitudes + abs(sums) > 2 * _MOST_IN_16_BITS).reshape(len(steps), -1).view(np.uint64)
+        return functools.reduce(operator.or_, excess.T) == 0
+
+    grades = np.full(len(steps), Grade.PAIRS, np.uint8)
+    grades[fit(*(each[:, 0] + each[:, 1] for each in (magnitudes, sums)))] = Grade.FOURS
+    if not form.is_reduced:
+        grades[~fit(magnitudes, sums)] = Grade.NONE
+    return grades
 
 
 def _as_rows(s: LoweringContext, x: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor | None]:

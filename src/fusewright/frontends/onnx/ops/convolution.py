@@ -27,17 +27,21 @@ from fusewright.symbolic.dims import Dim, Shape
 from fusewright.symbolic.sizes import Sizes
 
 
-@defines("Conv")
-class Conv(Windowed):
-    weights_at = 1
+class Filtering(Windowed):
+    """A convolution, of floats or of bytes."""
 
     def shape(self, *inputs: Node) -> Shape:
         slides = self.slides(*inputs)
         extents = (dims.ceil_divide(x.extent, x.stride) if self.pads_to_fit else x.positions() for x in slides)
-        return inputs[0].shape[0], inputs[1].shape[0], *extents
+        return inputs[0].shape[0], self._filters(inputs).shape[0], *extents
 
     def equalities(self, *inputs: Node) -> list[tuple[Dim, Dim]]:
-        return [(inputs[0].shape[1], inputs[1].shape[1] * self["group"])]
+        return [(inputs[0].shape[1], self._filters(inputs).shape[1] * self["group"])]
+
+
+@defines("Conv")
+class Conv(Filtering):
+    weights_at = 1
 
     def effort(self, node: Node) -> int:
         """Its reference may loop over the groups of each image."""

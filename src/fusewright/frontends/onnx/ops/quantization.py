@@ -5,26 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
 
 from fusewright.frontends.onnx import facts
-from fusewright.frontends.onnx.facts import INT32, dtype_for
+from fusewright.frontends.onnx.facts import INT32, NotKnown, dtype_for
 from fusewright.frontends.onnx.nodes import axis_in, optional
 from fusewright.frontends.onnx.operator import Dialect, Operator, defines
 from fusewright.frontends.onnx.ops.common import Pairwise
+from fusewright.frontends.onnx.ops.convolution import Filtering
 from fusewright.frontends.onnx.ops.products import MatMul
-from fusewright.frontends.onnx.ops.windows import Windowed, windows_of_array
+from fusewright.frontends.onnx.ops.windows import windows_of_array
 from fusewright.ir.node import Node
-from fusewright.ir.types import Array, DType
+from fusewright.ir.types import Array, DType, TensorType
 from fusewright.ops.lowering import LoweringContext, NotLowered, Prepared, empty
 from fusewright.ops.nn import integer_products, quantization
 from fusewright.ops.nn.quantization import centre, dequantize, per_axis, per_block, quantize, requantize
 from fusewright.ops.tensor import Numeric, Tensor, as_tensor
 from fusewright.symbolic import dims
-from fusewright.symbolic.dims import Dim
+from fusewright.symbolic.dims import Dim, Shape
 
 
 def _on_axis(parameter: Array | None, x: Array, axis: int) -> Any:
@@ -52,8 +53,15 @@ class Quantization(Operator):
 
 @defines("QuantizeLinear")
 class Quantize(Quantization):
+    def dtype(self, *inputs: Any) -> DType:
+        zero = optional(inputs, 2)
+        return dtype_for(self["output_dtype"] or TensorProto.UINT8) if zero is None else zero.dtype
+
+    def shape(self, *inputs: Node) -> Shape:
+        return inputs[0].shape
+
     def lower(self, s: LoweringContext, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Numeric:
-        dtype = dtype_for(self["output_dtype"] or TensorProto.UINT8) if zero is None else zero.dtype
+        dtype = self.dtype(x, scale, zero)
         precision = dtype_for(self["precision"] or TensorProto.FLOAT)
         if dtype.kind not in "iu" or precision not in facts.FLOATS:
             raise NotLowered
@@ -63,6 +71,14 @@ class Quantize(Quantization):
 
 @defines("DequantizeLinear")
 class Dequantize(Quantization):
+    def dtype(self, *inputs: Node) -> DType:
+        if not (self["output_dtype"] or inputs[1].dtype.kind == "f"):
+            raise NotKnown
+        return dtype_for(self["output_dtype"]) if self["output_dtype"] else inputs[1].dtype
+
+    def shape(self, *inputs: Node) -> Shape:
+        return inputs[0].shape
+
     def evaluate(self, x: Array, scale: Array, zero: Array | None = None) -> Any:
         """The usual form is done here, since a model may have hundreds of such weights."""
         axis, is_plain = 1 if self["axis"] is None else self["axis"], not (self["block_size"] or self["output_dtype"])
@@ -81,6 +97,10 @@ class Dequantize(Quantization):
 @defines("DynamicQuantizeLinear")
 class DynamicQuantize(Operator):
     takes_empty = True
+
+    def types(self, *inputs: Node) -> list[TensorType]:
+        byte, single = np.dtype(np.uint8), np.dtype(np.float32)
+        return [TensorType(byte, inputs[0].shape), TensorType(single, ()), TensorType(byte, ())][: len(self.outputs)]
 
     def lower(self, s: LoweringContext, x: Tensor) -> Sequence[Tensor]:
         if 0 in x.shape:
@@ -118,13 +138,8 @@ class QLinearMatMul(IntegerMatrices, Pairwise):
         return requantize(sums, scales, per_axis(s, scale, sums, -2), per_axis(s, zero, sums, -2))
 
 
-class IntegerFilters(Pairwise, Windowed):
+class IntegerFilters(Pairwise, Filtering):
     """The library's references take the parameters of each filter along the wrong axis, unless the image has two."""
-
-    weights_at: ClassVar[int]
-
-    def equalities(self, *inputs: Node) -> list[tuple[Dim, Dim]]:
-        return [(inputs[0].shape[1], inputs[self.weights_at].shape[1] * self["group"])]
 
     def sums_of_arrays(self, x: Array, zero: Array | None, filters: Array, filter_zero: Array | None) -> Any:
         groups, slides = self["group"], self.padded_slides(x, filters)
@@ -144,6 +159,9 @@ class IntegerFilters(Pairwise, Windowed):
 class ConvInteger(IntegerFilters):
     weights_at, weights_with = 1, (3,)
 
+    def dtype(self, *inputs: Node) -> DType:
+        return INT32
+
     def evaluate(self, *arrays: Any) -> Any:
         return self.sums_of_arrays(arrays[0], optional(arrays, 2), arrays[1], optional(arrays, 3))
 
@@ -156,6 +174,9 @@ class ConvInteger(IntegerFilters):
 @defines("QLinearConv")
 class QLinearConv(IntegerFilters):
     weights_at, weights_with = 3, (5,)
+
+    def dtype(self, *inputs: Node) -> DType:
+        return inputs[7].dtype
 
     def evaluate(self, *arrays: Any) -> Any:
         x, x_scale, x_zero, filters, filter_scale, filter_zero, scale, zero = arrays[:8]

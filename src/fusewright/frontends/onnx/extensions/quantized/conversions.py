@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import numpy as np
-
 from fusewright.frontends.onnx import facts
 from fusewright.frontends.onnx.extensions import MICROSOFT
-from fusewright.frontends.onnx.nodes import optional
 from fusewright.frontends.onnx.operator import Dialect, Extension, extends
 from fusewright.frontends.onnx.ops.common import SameShape
 from fusewright.frontends.onnx.ops.quantization import Dequantize, Quantization, Quantize
@@ -32,8 +29,7 @@ class BackportedConversion(Extension, SameShape):
 
 @extends("QuantizeLinear")
 class BackportedQuantize(BackportedConversion, Quantize):
-    def dtype(self, *inputs: Node) -> DType:
-        return inputs[2].dtype if optional(inputs, 2) else np.dtype(np.uint8)
+    pass
 
 
 @extends("DequantizeLinear")
