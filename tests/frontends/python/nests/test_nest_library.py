@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 import pytest
-from nests import check
+from nests import check, counted
 from sources import executed
+
+import fusewright as fw
 
 EXPRESSIONS = """
 np.cumsum(v)
@@ -143,3 +145,36 @@ def test_a_nan_is_left_to_numpy():
             result[i] = np.median(x[i : i + 5])
 
     check(medians, lambda: (np.where(np.arange(3005) == 700, np.nan, np.sin(np.arange(3005))), np.zeros(3000)), False)
+
+
+def determinants(stack):
+    found = np.zeros(len(stack))
+    for i in range(len(stack)):
+        found[i] = np.linalg.det(stack[i])
+    return found
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 6])
+def test_determinants(size):
+    stack, jitted = np.random.default_rng(0).standard_normal((500, size, size)), fw.jit(determinants)
+    with counted() as counts:
+        np.testing.assert_allclose(jitted(stack), determinants(stack), rtol=1e-11)
+    assert (counts.entries, counts.resumptions) == (1, 0)
+    stack[100, -1], stack[200, 0, 0] = 0, np.nan
+    stack[300] = np.diag([1e200, 1e200, 1e-200, 1e-200, 1, 1][:size])
+    stack[400] = np.diag([1e-200, 1e-200, 1e200, 1e200, 1, 1][:size])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(jitted(stack), determinants(stack), rtol=1e-11)
+
+
+def test_a_singular_matrix_raises():
+    def inverses(stack):
+        for i in range(len(stack)):
+            stack[i] = np.linalg.inv(stack[i]) + np.linalg.solve(stack[i], stack[i])
+
+    def arguments():
+        stack = np.tile(np.diag([2.0, 4.0]), (500, 1, 1))
+        stack[300] = [[1, 2], [2, 4]]
+        return (stack,)
+
+    check(inverses, arguments, stays_native=False)

@@ -99,23 +99,34 @@ def _rows(writer: NestWriter, value: Any) -> list[list[Term]]:
     return [items[start : start + width] for start in range(0, len(items), width)]
 
 
-def _solved(writer: NestWriter, matrix: list[list[Term]], right: list[list[Term]]) -> list[list[Scalar]]:
-    """By Gaussian elimination with partial pivoting, as in LAPACK. NumPy is left to raise if it is singular."""
+def _eliminated(
+    writer: NestWriter, matrix: list[list[Term]], right: list[list[Term]]
+) -> tuple[list[list[Term]], list[Term], Term]:
+    """By Gaussian elimination with partial pivoting, as in LAPACK. A singular matrix is left to NumPy.
+
+    Gives the rows of both sides, the reciprocals of the pivots, and the sign of the permutation.
+    """
     size = len(matrix)
     if {len(matrix[0]), len(right)} != {size}:
         raise unsupported("a system whose shapes do not match")
     rows = [a + b for a, b in zip(matrix, right, strict=True)]
-    scales = []
+    scales, sign = [], terms.constant(1, FLOAT)
     for k in range(size):
         for below in range(k + 1, size):
             is_better, pairs = abs(rows[below][k]) > abs(rows[k][k]), list(zip(rows[k], rows[below], strict=True))
             rows[k] = [terms.select(is_better, b, a) for a, b in pairs]
             rows[below] = [terms.select(is_better, a, b) for a, b in pairs]
+            sign = terms.select(is_better, -sign, sign)
         scales.append(terms.constant(1, FLOAT) / rows[k][k])
         writer.require(terms.is_finite(scales[k]))
         for below in range(k + 1, size):
             factor = rows[below][k] * scales[k]
             rows[below] = [a - factor * b for a, b in zip(rows[below], rows[k], strict=True)]
+    return rows, scales, sign
+
+
+def _solved(writer: NestWriter, matrix: list[list[Term]], right: list[list[Term]]) -> list[list[Scalar]]:
+    size, (rows, scales, _) = len(matrix), _eliminated(writer, matrix, right)
     for k in reversed(range(size)):
         rows[k][size:] = [each * scales[k] for each in rows[k][size:]]
         for row in rows[:k]:
@@ -135,6 +146,17 @@ def _solve(writer: NestWriter, a: Any, b: Any) -> Array:
     right = arrays.as_array(writer, b)
     rows = _solved(writer, _rows(writer, _matrix(writer, a)), _rows(writer, right))
     return arrays.as_array(writer, tuple(tuple(row) if right.ndim == 2 else row[0] for row in rows))
+
+
+@handles(np.linalg.det)
+def _determinant(writer: NestWriter, a: Any) -> Scalar:
+    matrix = _rows(writer, _matrix(writer, a))
+    rows, _, product = _eliminated(writer, matrix, [[] for _ in matrix])
+    for k, row in enumerate(rows):
+        product = product * row[k]
+        # NumPy adds logarithms, and so has a result where a part of the product is out of range.
+        writer.require(terms.is_finite(product), abs(product) >= float(np.finfo(FLOAT).tiny))
+    return Scalar(np.float64, (product,))
 
 
 def _matrix(writer: NestWriter, value: Any) -> Array:
