@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import scipy.special
 
 from fusewright.kernel.math import special
@@ -34,6 +35,7 @@ def _declared(name: str, cost: int) -> SpecialFunction:
     return SpecialFunction(f"special.{name}", ufunc, ufunc_type_rule(ufunc), getattr(special, name), cost)
 
 
-_OPS = {name: _declared(name, cost) for name, cost in _COSTS.items()}
+# With SCIPY_ARRAY_API set, some of them are Python functions instead.
+_OPS = {name: _declared(name, cost) for name, cost in _COSTS.items() if type(getattr(scipy.special, name)) is np.ufunc}
 SPECIAL = {name: Definition(op.name, op.build, getattr(scipy.special, name).nin) for name, op in _OPS.items()}
 """By the ufunc's name."""

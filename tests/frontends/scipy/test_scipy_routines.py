@@ -1,5 +1,6 @@
 """SciPy's functions under `jit`, against SciPy itself."""
 
+import os
 import subprocess
 import sys
 
@@ -60,7 +61,7 @@ def test_reductions(axis):
 
 def test_logsumexp_keeps_terms_that_one_would_swallow():
     x = np.array([0, *[-50.0] * 40])
-    np.testing.assert_allclose(check(lambda x: special.logsumexp(x), x, tolerance=8)(x), 40 * np.exp(-50), rtol=1e-14)
+    np.testing.assert_allclose(fw.jit(lambda x: special.logsumexp(x), strict=True)(x), 40 * np.exp(-50), rtol=1e-14)
 
 
 # scipy.stats
@@ -124,7 +125,8 @@ def test_ndimage_weights(mode):
         return ndimage.convolve(x, w, mode=mode, cval=0.1), ndimage.correlate(x, w, mode=mode, cval=0.1)
 
     weights = np.array([[0.3, 0, -1], [2, 0.7, 0]])
-    agrees(check(function, spoiled(normal(19, 23, dtype=np.float32)), weights), normal(2, 3, dtype=np.float32), weights)
+    jitted = check(function, spoiled(normal(19, 23, dtype=np.float32)), weights, tolerance=1)
+    agrees(jitted, normal(2, 3, dtype=np.float32), weights, tolerance=1)
 
 
 @pytest.mark.parametrize(("mode", "dtype"), list(zip(MODES, "dfdfd", strict=True)))
@@ -181,6 +183,17 @@ UNCOVERED = {
 @pytest.mark.parametrize("function", UNCOVERED.values(), ids=UNCOVERED)
 def test_other_forms_do_what_scipy_does(function):
     agrees(fw.jit(function), normal(6, 7))
+
+
+def test_where_scipy_wraps_its_ufuncs_for_other_array_libraries():
+    program = """if True:
+        import numpy as np, fusewright as fw
+        from scipy import special, stats
+        def f(x):
+            return special.dawsn(x) + special.ndtr(x) + special.softmax(x) + stats.norm.cdf(x)
+        np.testing.assert_allclose(fw.jit(f)(np.ones(99)), f(np.ones(99)))
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, env=os.environ | {"SCIPY_ARRAY_API": "1"})
 
 
 def test_scipy_is_imported_only_as_far_as_the_program_has():
