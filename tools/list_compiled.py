@@ -69,7 +69,7 @@ one more launch, which `np.log` and `np.minimum` avoid.
 
 NumPy runs these between kernels. The code around them is still fused, and the trace is still reused. At each new shape
 the routine is first tried once on made-up data, to learn the shape of its result. NumPy's other ufuncs, and their
-methods, run this way too.
+methods, run this way too. The exception is `at`, which Python runs in place between two segments.
 
 {calls}
 
