@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -132,14 +132,15 @@ def overwrites_loads(touched: Sequence[Load | Store]) -> bool:
     return any(isinstance(each, Load) and each.buffer in stored for each in touched)
 
 
-def work(body: list[Statement]) -> Dim:
-    """The cost of running the statements, counted in additions on one element."""
+def work(body: list[Statement], measure: Callable[[Dim], Dim] = lambda size: size) -> Dim:
+    """The cost of running the statements, counted in additions on one element. `measure` may estimate each size."""
     total: Dim = 0
     for statement in body:
         if isinstance(statement, ForLoop):
-            total = total + statement.axis.extent * (work(statement.body) + statement.accumulating_cost)
+            iteration = work(statement.body, measure) + statement.accumulating_cost
+            total = total + measure(statement.axis.extent) * iteration
         elif isinstance(statement, Microkernel):
-            total = total + statement.products // 2
+            total = total + measure(statement.products) // 2
         else:
             total = total + (statement.own_cost if isinstance(statement, Expr) else 1)
     return total

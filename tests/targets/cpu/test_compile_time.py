@@ -3,6 +3,7 @@
 import ctypes
 
 import numpy as np
+import pytest
 from onnx_oracle import assert_close, parse, run
 from oracle import normal
 
@@ -50,5 +51,16 @@ def test_stages_beside_large_products_are_not_optimized_and_give_the_same_bits(m
 def test_a_function_without_products_is_optimized_throughout(monkeypatch, capsys):
     monkeypatch.setenv("FUSEWRIGHT_DEBUG", "code")
     fw.jit(lambda x, y: (np.exp(x).sum(), y + 1), strict=True)(normal(300, 300), normal(3))
+    printed = capsys.readouterr().err
+    assert "define" in printed and "optnone" not in printed
+
+
+@pytest.mark.parametrize("function", [lambda x: x[20:-20] * 2, lambda x: x[16:] @ x[:, 16:]], ids=["crop", "product"])
+def test_a_plan_that_needs_large_sizes_is_compiled_and_optimized(function, monkeypatch, capsys):
+    monkeypatch.setenv("FUSEWRIGHT_DEBUG", "code")
+    jitted = fw.jit(function, strict=True)
+    for size in 200, 211:
+        x = normal(size, size)
+        np.testing.assert_allclose(jitted(x), function(x), atol=1e-10)
     printed = capsys.readouterr().err
     assert "define" in printed and "optnone" not in printed

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from typing import cast
 
 from fusewright.kernel.expr import Buffer, at_first_iteration
 from fusewright.kernel.loops import ForLoop, Microkernel, Stage, Statement, structural_key, work
@@ -53,7 +55,7 @@ class CpuCodeCache:
         uses = Counter(copies[each].template if each in copies else each for each in stages)
         instances = dict(as_instances(uses))
         works = {stage: at_first_iteration(work(stage.body)) for stage in uses}
-        cold = _cold_stages(uses, works)
+        cold = _cold_stages(uses)
         hot = dict.fromkeys(each.template for stage, each in instances.items() if stage not in cold)
         written: dict[Stage, tuple[str, Interface]] = {}
         with COMPILING, machine.object_queue(target, allowed_here() - 1) as queue:
@@ -84,25 +86,31 @@ def _copies_among(stages: list[Stage]) -> dict[Stage, Instance]:
     return {stage: each for stage, each in found.items() if each.template is not stage}
 
 
-def _cold_stages(uses: Mapping[Stage, int], works: Mapping[Stage, Dim]) -> set[Stage]:
-    """Those that are not worth optimizing: the lighter ones of a plan whose work is mostly done by microkernels.
-
-    Code serves all sizes, so they are taken to be small, where products count for least.
-    """
-    sizes = defaultdict[str, int](lambda: SMALL_EXTENT)
+def _cold_stages(uses: Mapping[Stage, int]) -> set[Stage]:
+    """Those that are not worth optimizing: the lighter ones of a plan whose work is mostly done by microkernels."""
 
     def in_microkernels(part: Statement) -> int:
         if isinstance(part, ForLoop):
-            return int(dims.evaluate(at_first_iteration(part.axis.extent), sizes)) * sum(
-                map(in_microkernels, part.body)
-            )
-        return dims.evaluate(work([part]), sizes) if isinstance(part, Microkernel) else 0
+            return _supposed(part.axis.extent) * sum(map(in_microkernels, part.body))
+        return cast(int, work([part], _supposed)) if isinstance(part, Microkernel) else 0
 
-    each = {stage: dims.evaluate(works[stage], sizes) for stage in uses}
+    each = {stage: cast(int, work(stage.body, _supposed)) for stage in uses}
     own = {stage: count * (each[stage] - sum(map(in_microkernels, stage.body))) for stage, count in uses.items()}
     total = sum(count * each[stage] for stage, count in uses.items())
     is_mostly_products = sum(own.values()) < (1 - _MOSTLY) * total
     return {stage for stage in uses if is_mostly_products and own[stage] < _COLD_SHARE * total}
+
+
+def _supposed(size: Dim) -> int:
+    """Code serves all sizes, so they are taken to be small, where products count for least.
+
+    They may be too small for the plan's guards, and then a size can be negative or have no value.
+    """
+    with suppress(ZeroDivisionError):
+        value: int = dims.evaluate(at_first_iteration(size), defaultdict(lambda: SMALL_EXTENT))
+        if value >= 0:
+            return value
+    return SMALL_EXTENT
 
 
 def source_of(stages: Iterable[Stage], target: Processor) -> str:
