@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from fusewright.errors import UnsupportedError
 from fusewright.support.locks import IMPORTING
 from fusewright.targets.cpu.codegen import machine, processors
+from fusewright.targets.cpu.runtime.entry import runtime
 
 if TYPE_CHECKING:
     from fusewright.targets.target import Target
@@ -75,6 +76,11 @@ def device_named(name: str) -> Device:
         known = " and ".join(map(repr, DEVICES))
         raise UnsupportedError(f"there is no back end for the device {name!r}; there are for {known}")
     return device
+
+
+def link_runtime() -> None:
+    """Have the native code ready that every device needs, since size programs run on the host."""
+    runtime()
 
 
 def target_for_arrays(device: int | None) -> TargetFactory:

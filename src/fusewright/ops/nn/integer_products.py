@@ -145,7 +145,7 @@ def _as_quads(
     is_centred = bool(reach.min() >= -_SIGN_BIT and reach.max() < _SIGN_BIT)
     offset = zero if is_centred else as_tensor(weights.dtype.type(_SIGN_BIT * (weights.dtype == np.uint8)))
     zero_of_each = s.reshape(s.expand(zero.astype(WORD), (count, *[1] * (weights.ndim - axis - 1))), (count,))
-    sums = weights.sum(summed, dtype=WORD) - zero_of_each * (values.size // values.shape[axis])
+    sums = as_tensor(values.sum(summed, dtype=WORD)) - zero_of_each * (values.size // values.shape[axis])
     others = (sums,) if is_centred else (sums, zero_of_each - offset.astype(WORD))
     signed = weights if is_centred and not zeros.any() else weights - offset  # which wraps to the right bits
     packed, form = panels(signed), Quads(bool(abs(reach).max() <= _LARGEST_REDUCED))

@@ -21,7 +21,7 @@ from fusewright.symbolic import dims
 
 _ELEMENTS_PER_CHUNK = 1 << 13
 _SEARCH_COST = 1  # a load
-_FEWEST_ROWS = 32  # with more, memory cannot stream them all; with fewer, the partial results grow
+_FEWEST_ROWS = 16  # with more, memory cannot stream them all; with fewer, the partial results grow
 
 
 def split_reductions(stores: list[Store], outer: tuple[Axis, ...]) -> list[list[Store]]:

@@ -29,8 +29,7 @@ from fusewright.support.interpreter import no_full_collections
 from fusewright.support.locks import IMPORTING
 from fusewright.support.memory import release_freed_memory
 from fusewright.support.threads import allowed_here, map_on_threads, meanwhile
-from fusewright.targets.cpu.runtime.entry import runtime
-from fusewright.targets.lookup import Device, device_named
+from fusewright.targets.lookup import Device, device_named, link_runtime
 
 if TYPE_CHECKING:
     from fusewright.explain.report import Report
@@ -207,7 +206,7 @@ class _Programs:
         self._source.model()  # which finds its files of external data
         is_kept = outline and disk_cache.has_room_for(self._source.size)
         key = functools.cache(lambda: ModelKey.of(self._source, outline) if outline and is_kept else None)
-        with meanwhile(runtime, key):
+        with meanwhile(link_runtime, key):
             self.interface = self._compiling().interface
             self._compiling().build(ProgramKey(), None)
         self._cache = ModelCache(found) if (found := key()) else None
