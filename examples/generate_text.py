@@ -26,8 +26,9 @@ def generate(model, config: dict, prompt: list[int]) -> Iterator[int]:
     """The likeliest next token, again and again."""
     inputs, outputs = {each.name: each for each in model.get_inputs()}, [each.name for each in model.get_outputs()]
     size = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    heads = config.get("num_key_value_heads") or config["num_attention_heads"]
     past = {
-        name: np.zeros((1, each.shape[1], 0, size), np.float16 if "16" in each.type else np.float32)
+        name: np.zeros((1, heads, 0, size), np.float16 if "16" in each.type else np.float32)
         for name, each in inputs.items()
         if name.startswith("past_key_values")
     }
@@ -57,10 +58,8 @@ def main() -> None:
     if not folder.is_dir():
         wanted = [f"{options.file}*", "tokenizer.json", "config.json"]
         folder = Path(snapshot_download(options.model, allow_patterns=wanted))
-    tokenizer, config = (
-        Tokenizer.from_file(str(folder / "tokenizer.json")),
-        json.loads((folder / "config.json").read_text()),
-    )
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    config = json.loads((folder / "config.json").read_text())
     prompt = tokenizer.encode(CHAT.format(options.question)).ids
 
     answer, shown, times = [], "", []

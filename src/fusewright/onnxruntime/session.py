@@ -30,7 +30,6 @@ from fusewright.onnxruntime.values import OrtValue, unwrapped
 from fusewright.support.cancellation import call_cancellable
 from fusewright.support.locks import IMPORTING
 from fusewright.support.threads import call_limited_to, pool_size
-from fusewright.targets.lookup import at_precision
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -99,12 +98,12 @@ class InferenceSession:
         elif isinstance(path_or_bytes, bytes):
             self._model_bytes = path_or_bytes
         self._device, self._providers = device, providers_on(device, providers, provider_options)
-        device = at_precision(device, precision)
         options = self._sess_options = own_copy(sess_options)
         self._threads = thread_limit(options)
         self._profile = SessionProfile(options.profile_file_prefix) if options.enable_profiling else None
         with self._event("session_initialization"):
-            self._engine = call_limited_to(self._threads, _loaded, path_or_bytes, options, custom_ops or {}, device)
+            settings = options, custom_ops or {}, device, precision
+            self._engine = call_limited_to(self._threads, _loaded, path_or_bytes, *settings)
         options._edits = None  # they may hold weights, which the engine has copied
         if self._profile:
             self._write_profile = weakref.finalize(self, self._profile.write)
@@ -238,7 +237,9 @@ def run_watched(session: InferenceSession, runner: Runner, feeds: Feeds) -> list
     return session._engine.run(None, feeds, runner)
 
 
-def _loaded(source: Source, options: SessionOptions, custom_ops: Mapping[str, Any], device: str) -> Engine:
+def _loaded(
+    source: Source, options: SessionOptions, custom_ops: Mapping[str, Any], device: str, precision: str
+) -> Engine:
     data_folder = options._entries.get(DATA_FOLDER)
     if options._edits or data_folder or options.optimized_model_filepath:
         with IMPORTING:
@@ -246,7 +247,7 @@ def _loaded(source: Source, options: SessionOptions, custom_ops: Mapping[str, An
     try:
         if options._edits or data_folder:
             source = editing.edited(source, options._edits or ModelEdits(), data_folder)
-        engine = Engine.load(source, custom_ops, device)
+        engine = Engine.load(source, custom_ops, device, precision)
     except ModelError as error:
         if isinstance(source, str | os.PathLike) and not os.path.exists(source):
             raise NoSuchFile(*error.args) from None

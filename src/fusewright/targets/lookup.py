@@ -58,24 +58,20 @@ DEVICES = {
 PRECISIONS = "float32", "bfloat16"
 
 _ROUNDING_DEVICES = {
-    "cpu in bfloat16": DEVICES["cpu"]._replace(
+    "cpu": DEVICES["cpu"]._replace(
         target=lambda: _cpu(may_round=True), cache_key=lambda: f"{machine.identity(processors.host())} in bfloat16"
     )
 }
 
 
-def at_precision(device: str, precision: str) -> str:
-    """The name of the device that computes so. One that has no use for the precision stays as it is."""
-    if not isinstance(precision, str) or precision not in PRECISIONS:
-        raise ValueError(f"the precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
-    return name if (name := f"{device} in {precision}") in _ROUNDING_DEVICES else device
-
-
-def device_named(name: str) -> Device:
-    if (device := DEVICES.get(name) or _ROUNDING_DEVICES.get(name)) is None:
+def device_named(name: str, precision: str = "float32") -> Device:
+    """One that has no use for the precision stays as it is."""
+    if (device := DEVICES.get(name)) is None:
         known = " and ".join(map(repr, DEVICES))
         raise UnsupportedError(f"there is no back end for the device {name!r}; there are for {known}")
-    return device
+    if not isinstance(precision, str) or precision not in PRECISIONS:
+        raise ValueError(f"the precision must be {' or '.join(map(repr, PRECISIONS))}, not {precision!r}")
+    return _ROUNDING_DEVICES.get(name, device) if precision == "bfloat16" else device
 
 
 def link_runtime() -> None:

@@ -42,7 +42,7 @@ def test_stages_beside_large_products_are_not_optimized_and_give_the_same_bits(m
     monkeypatch.setenv("FUSEWRIGHT_DEBUG", "code")
     (cold,) = fw.load(model).run(None, feeds)
     assert "optnone" in capsys.readouterr().err
-    monkeypatch.setattr(code, "_cold_stages", lambda *_: set())
+    monkeypatch.setattr(code, "cold_stages", lambda *_: set())
     np.testing.assert_array_equal(cold, fw.load(model).run(None, feeds)[0])
     assert "optnone" not in capsys.readouterr().err
     assert_close([cold], run(model, feeds))

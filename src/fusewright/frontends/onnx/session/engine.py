@@ -47,10 +47,10 @@ _GEOMETRY = operator.attrgetter("__class__", "dtype", "shape", "strides")
 class Engine:
     """A loaded model, behind the public `InferenceSession`. Several threads may run it at once."""
 
-    def __init__(self, source: ModelSource, custom_ops: CustomOps, device: str) -> None:
+    def __init__(self, source: ModelSource, custom_ops: CustomOps, device: str, precision: str) -> None:
         """Whatever is wrong with the model or the device is raised here, and not by the first run."""
-        self._source, self._custom_ops, self.device = source, custom_ops, device
-        self._programs = _Programs(source, custom_ops, device_named(device))
+        self._source, self._custom_ops, self.device, self._precision = source, custom_ops, device, precision
+        self._programs = _Programs(source, custom_ops, device_named(device, precision))
         self.inputs, self.overridable, self.outputs, self.metadata, self._signature = self._programs.interface
         self._places = {each.name: place for place, each in enumerate(self.outputs)}
         self._counts, self._may_assume = self._programs.counts, True
@@ -59,17 +59,17 @@ class Engine:
         False if they can have none."""
 
     @classmethod
-    def load(cls, source: Source, custom_ops: CustomOps, device: str) -> Engine:
+    def load(cls, source: Source, custom_ops: CustomOps, device: str, precision: str) -> Engine:
         with no_full_collections():  # it may import the compiler
-            return cls(source_for(source), dict(custom_ops), device)
+            return cls(source_for(source), dict(custom_ops), device, precision)
 
     @classmethod
-    def restore(cls, model: Model, custom_ops: CustomOps, device: str) -> Engine:
-        return cls(ParsedModel(model), custom_ops, device)
+    def restore(cls, model: Model, custom_ops: CustomOps, device: str, precision: str = "float32") -> Engine:
+        return cls(ParsedModel(model), custom_ops, device, precision)
 
-    def arguments(self) -> tuple[Model, CustomOps, str]:
+    def arguments(self) -> tuple[Model, CustomOps, str, str]:
         """For `restore` in another process. Plans and code stay behind, since they fit only this one."""
-        return self._source.model(), self._custom_ops, self.device
+        return self._source.model(), self._custom_ops, self.device, self._precision
 
     def explain(self, input_feed: Mapping[str, Any]) -> Report:
         """Runs the model, and reports the kernels of that run and the ops that ran in NumPy."""

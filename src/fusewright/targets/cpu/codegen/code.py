@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
-from contextlib import suppress
-from typing import cast
+from collections import Counter
+from collections.abc import Hashable, Iterable
 
 from fusewright.kernel.expr import Buffer, at_first_iteration
-from fusewright.kernel.loops import ForLoop, Microkernel, Stage, Statement, structural_key, work
+from fusewright.kernel.loops import Stage, structural_key, work
 from fusewright.schedule.reuse import StageCopy
 from fusewright.support.bounded import BoundedDict
 from fusewright.support.locks import COMPILING
 from fusewright.support.records import immutable
 from fusewright.support.threads import allowed_here
-from fusewright.symbolic import dims
-from fusewright.symbolic.dims import SMALL_EXTENT, Dim
+from fusewright.symbolic.dims import Dim
 from fusewright.targets.cpu.codegen import machine
+from fusewright.targets.cpu.codegen.cold_stages import cold_stages
 from fusewright.targets.cpu.codegen.generator import CodeGenerator
 from fusewright.targets.cpu.codegen.linking import EntryPoint
 from fusewright.targets.cpu.codegen.llvm import Module
@@ -26,8 +24,6 @@ from fusewright.targets.cpu.codegen.templates import Instance, as_instances
 
 _MOST_STAGES = 4096
 _NAME = "stage"
-_MOSTLY = 0.8  # of a plan's work
-_COLD_SHARE = 1 / 64
 
 
 @immutable
@@ -55,7 +51,7 @@ class CpuCodeCache:
         uses = Counter(copies[each].template if each in copies else each for each in stages)
         instances = dict(as_instances(uses))
         works = {stage: at_first_iteration(work(stage.body)) for stage in uses}
-        cold = _cold_stages(uses)
+        cold = cold_stages(uses)
         hot = dict.fromkeys(each.template for stage, each in instances.items() if stage not in cold)
         written: dict[Stage, tuple[str, Interface]] = {}
         with COMPILING, machine.object_queue(target, allowed_here() - 1) as queue:
@@ -84,33 +80,6 @@ def _copies_among(stages: list[Stage]) -> dict[Stage, Instance]:
         first, parts, _ = found[copy.original]
         found[copy] = Instance(first, {theirs: copy.renaming[own] for theirs, own in parts.items()}, {})
     return {stage: each for stage, each in found.items() if each.template is not stage}
-
-
-def _cold_stages(uses: Mapping[Stage, int]) -> set[Stage]:
-    """Those that are not worth optimizing: the lighter ones of a plan whose work is mostly done by microkernels."""
-
-    def in_microkernels(part: Statement) -> int:
-        if isinstance(part, ForLoop):
-            return _supposed(part.axis.extent) * sum(map(in_microkernels, part.body))
-        return cast(int, work([part], _supposed)) if isinstance(part, Microkernel) else 0
-
-    each = {stage: cast(int, work(stage.body, _supposed)) for stage in uses}
-    own = {stage: count * (each[stage] - sum(map(in_microkernels, stage.body))) for stage, count in uses.items()}
-    total = sum(count * each[stage] for stage, count in uses.items())
-    is_mostly_products = sum(own.values()) < (1 - _MOSTLY) * total
-    return {stage for stage in uses if is_mostly_products and own[stage] < _COLD_SHARE * total}
-
-
-def _supposed(size: Dim) -> int:
-    """Code serves all sizes, so they are taken to be small, where products count for least.
-
-    They may be too small for the plan's guards, and then a size can be negative or have no value.
-    """
-    with suppress(ZeroDivisionError):
-        value: int = dims.evaluate(at_first_iteration(size), defaultdict(lambda: SMALL_EXTENT))
-        if value >= 0:
-            return value
-    return SMALL_EXTENT
 
 
 def source_of(stages: Iterable[Stage], target: Processor) -> str:

@@ -14,13 +14,12 @@ def clearing_stages(plan: Plan) -> dict[Stage, Buffer]:
         if isinstance(step, Repeat):
             break
         parts += step.stages if isinstance(step, Kernel) else [step]
-    clearing = {each for each in parts if isinstance(each, Stage) and _stores_zeros(each)}
     outputs = zip(reversed(plan.arrays), reversed(plan.outputs), strict=False)
     untouched = {buffer for buffer, output in outputs if list(output.order) == sorted(output.order)}
     found: dict[Stage, Buffer] = {}
-    for part in parts if clearing else ():
+    for part in parts:
         buffers = part.buffers
-        if isinstance(part, Stage) and part in clearing and len(buffers) == 1 and buffers[0] in untouched:
+        if isinstance(part, Stage) and len(buffers) == 1 and buffers[0] in untouched and _stores_zeros(part):
             found[part] = buffers[0]
         else:
             untouched.difference_update(buffers)
