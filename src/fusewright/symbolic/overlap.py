@@ -40,6 +40,8 @@ def are_disjoint(a: IndexMap, b: IndexMap, sizes: Sizes) -> bool:
         return True
     for first, second in zip(_bounds(a, sizes), _bounds(b, sizes), strict=True):
         gaps = (second[0] - first[1] - 1, first[0] - second[1] - 1) if first and second else ()
+        if any(map(sizes.is_nonnegative_by_chance, gaps)):
+            return False
         if any(map(sizes.guard_nonnegative, gaps)):
             return True
     return a != b and is_never_read(a, [ViewAccess(b)], sizes)

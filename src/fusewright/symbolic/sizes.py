@@ -176,6 +176,13 @@ class Sizes:
         """As `guard_sign`, for a choice that changes no bit of any result. It always follows this call."""
         return Guard(size, is_zero=False).holds(self.values) if self._probes else self.guard_sign(size)
 
+    def is_nonnegative_by_chance(self, size: Dim) -> bool:
+        """Whether it is so only as a division happens to come out, and not at both of the largest probes."""
+        if not (self._probes and dims.compounds(size)):
+            return False
+        guard = Guard(size, is_zero=False)
+        return guard.holds(self.values) and not all(map(guard.holds, self._probes[-2:]))
+
     def may_be_short(self, extent: Dim) -> bool:
         """Whether the outermost loop might have too few iterations for the threads, as one over a batch does."""
         return extent <= SMALL_EXTENT if isinstance(extent, int) else bool(self._probes and dims.symbol_name(extent))

@@ -163,3 +163,18 @@ def test_equal_rows_of_a_product_give_equal_results(depth):
         (y,) = loaded.run(None, feeds)
         assert_close([y], run(model, feeds))
         assert (y == y[0]).all()
+
+
+@pytest.mark.parametrize("first", [219, 201])
+def test_a_pad_that_a_stride_happens_to_skip_is_no_class_of_size(first):
+    settings = "strides=[2,2], pads=[1,1,1,1]"
+    text = f"""g (uint8[1,4,16,W] x) => (int32[1,16,4,V] y) {{
+        c = ConvInteger<{settings}>(x, a)  f = Cast<to=1>(c)  q, scale, zero = DynamicQuantizeLinear(f)
+        y = ConvInteger<{settings}>(q, b, zero, b_zero) }}"""
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(0, 256, (count, channels, 3, 3), np.uint8) for count, channels in ((8, 4), (16, 8)))
+    loaded = fw.load(model := parse(text, a=a, b=b, b_zero=np.uint8(100)))
+    for width in first, 200, 201, 202, 203:
+        feeds = {"x": rng.integers(0, 256, (1, 4, 16, width), np.uint8)}
+        np.testing.assert_array_equal(loaded.run(None, feeds), run(model, feeds))
+    assert loaded.cache_info().compiles == 1
