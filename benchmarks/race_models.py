@@ -60,21 +60,25 @@ def measure(name, path, inputs):
     return statistics.median(times) * 1e3, results
 
 
-def race(names, path, inputs):
+def race(names, path, inputs, tolerance):
     """Each turn has a process of its own, so that no contestant's threads spin during another's."""
     turns = {name: [] for name in names}
     for name in names * ROUNDS:
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             turns[name].append(pool.apply(measure, (name, str(path), inputs)))
     for got, want in zip(turns["fusewright"][0][1], turns[names[0]][0][1], strict=True):
-        np.testing.assert_allclose(got, want, atol=1e-3 * np.abs(want).max())
+        np.testing.assert_allclose(got, want, atol=tolerance * np.abs(want).max())
     return [min(turn[0] for turn in turns[name]) for name in names]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path, metavar="MODEL INPUTS")
-    files, names = parser.parse_args().files, [name for name in CONTESTANTS if importlib.util.find_spec(name)]
+    parser.add_argument(
+        "--tolerance", type=float, default=1e-3, help="of the largest result; quantized models need more"
+    )
+    options = parser.parse_args()
+    files, names = options.files, [name for name in CONTESTANTS if importlib.util.find_spec(name)]
     if len(files) % 2 or len(names) < 2:
         parser.error("it needs inputs for each model, and a peer")
     print(
@@ -82,7 +86,7 @@ def main():
     )
     ratios = []
     for path, inputs in zip(files[::2], files[1::2], strict=True):
-        times = race(names, path, inputs)
+        times = race(names, path, inputs, options.tolerance)
         ratios.append(min(times[:-1]) / times[-1])
         share = floors.share_text(floors.floor_of_model(path, dict(np.load(inputs))), times[-1] / 1e3)
         print(
